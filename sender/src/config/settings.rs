@@ -1,0 +1,209 @@
+//! A configuration once it is checked and its defaults are filled in.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use crate::{DeadLetter, Event};
+
+/// Everything that a sender needs to know. No duration is long enough to overflow an `Instant`.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub transport: Transport,
+    /// Never empty.
+    pub hosts: Vec<Host>,
+    pub tls: Option<Trust>,
+    pub credentials: Option<Credentials>,
+    pub buffers: BufferSettings,
+    pub queue: QueueSettings,
+    pub spool: Option<SpoolSettings>,
+    pub link: LinkSettings,
+    pub retry: RetrySettings,
+    pub udp: UdpSettings,
+    pub http: HttpSettings,
+    pub observers: Observers,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transport {
+    WebSocket,
+    Udp,
+    Http,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Host {
+    /// A DNS name or an IP address, without brackets, and safe to put in a header.
+    pub name: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, port } = self;
+        if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
+    }
+}
+
+/// Whose word a server's certificate is taken on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Trust {
+    SystemRoots,
+    PemFile(PathBuf),
+    Anyone,
+}
+
+pub(crate) type TokenSource =
+    Arc<dyn Fn() -> Result<String, Box<dyn std::error::Error + Send + Sync>> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) enum Credentials {
+    Basic { username: String, password: SecretString },
+    Bearer(SecretString),
+    Rotating(TokenSource),
+}
+
+/// A trigger that is `None` is off; with `auto_flush=off` all three are.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct BufferSettings {
+    pub flush_rows: Option<usize>,
+    pub flush_bytes: Option<usize>,
+    pub flush_interval: Option<Duration>,
+    pub initial_bytes: usize,
+    /// Below 4 GiB, so that text offsets fit 32 bits.
+    pub max_bytes: usize,
+    pub max_name_len: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct QueueSettings {
+    pub max_bytes: u64,
+    /// The largest frame, and the size at which the spool starts a new segment.
+    pub segment_bytes: usize,
+    pub append_deadline: Duration,
+    /// Zero skips the wait.
+    pub close_timeout: Duration,
+    pub transaction: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SpoolSettings {
+    pub dir: PathBuf,
+    pub sender_id: String,
+    pub durability: Durability,
+    pub sync_interval: Duration,
+    pub max_dead_letter_bytes: u64,
+    /// How many abandoned slots to deliver at a time; zero leaves them alone.
+    pub orphan_drainers: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LinkSettings {
+    pub initial_connect: InitialConnect,
+    /// For the TCP connect to one address.
+    pub connect_timeout: Option<Duration>,
+    /// For one whole attempt on one host: DNS, TCP, TLS and the upgrade.
+    pub handshake_timeout: Duration,
+    /// How long a peer may neither ack nor answer pings.
+    pub silence_timeout: Duration,
+    pub durable_ack: bool,
+    pub durable_ack_ping: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RetrySettings {
+    pub initial_backoff: Duration,
+    /// Never below `initial_backoff`.
+    pub max_backoff: Duration,
+    /// Bounds a blocking first connect.
+    pub first_connect_timeout: Duration,
+    /// Refusals at one position stall the sender once they reach this count and span the window.
+    pub max_rejections: u32,
+    pub rejection_window: Duration,
+    /// How long to look for a host whose size cap takes a symbol that the present one does not.
+    pub oversized_symbol_window: Duration,
+    pub policies: Policies,
+}
+
+/// `on_server_error` is already folded into the other five.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Policies {
+    pub schema: ErrorPolicy,
+    pub parse: ErrorPolicy,
+    pub security: ErrorPolicy,
+    pub internal: ErrorPolicy,
+    pub write: ErrorPolicy,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct UdpSettings {
+    pub max_datagram_size: usize,
+    pub multicast_ttl: u8,
+    pub bind_interface: Option<IpAddr>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct HttpSettings {
+    /// 1 to 3, or `None` to ask the server.
+    pub protocol_version: Option<u8>,
+    pub request_timeout: Duration,
+    /// Bytes a second; zero adds nothing to the timeout.
+    pub min_throughput: u64,
+    /// Takes the place of the reconnect backoff's limit between tries of a refused request.
+    pub retry_max_backoff: Duration,
+}
+
+pub(crate) type Handler<T> = Arc<dyn Fn(T) + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Observers {
+    pub on_event: Option<Handler<Event>>,
+    pub on_dead_letter: Option<Handler<DeadLetter>>,
+    pub error_inbox_capacity: usize,
+    pub connection_inbox_capacity: usize,
+}
+
+/// What `connect` does when no host answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InitialConnect {
+    /// Try each host once, then fail (`off`).
+    Once,
+    /// Block and retry, up to `reconnect_max_duration_millis` (`on`).
+    Retry,
+    /// Return at once and connect in the background (`async`).
+    Background,
+}
+
+/// What to do when the server refuses a frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum ErrorPolicy {
+    /// Decide by the class of the failure.
+    #[default]
+    Auto,
+    /// Halt, with the rows kept.
+    Terminal,
+    /// Reconnect and send the frame again.
+    Retriable,
+    /// Send the frame again, to the next host.
+    RetriableOther,
+    /// Find the guilty rows and set them aside.
+    DeadLetter,
+}
+
+/// When the spool is synced to disk. Rows outlive the process under all three.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// When the operating system chooses.
+    Memory,
+    /// Every `sf_sync_interval_millis`.
+    Periodic,
+    /// Before `flush` returns, so that its rows survive a power loss.
+    Flush,
+}

@@ -1,0 +1,164 @@
+//! The one error type.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// What went wrong, grouped by what the caller can do about it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The connect string or a builder setting is wrong. Fix it.
+    Config,
+    /// The row or batch is not valid and was not kept. Earlier rows still are.
+    InvalidRow,
+    /// The row does not fit one message or datagram and was not kept.
+    RowTooLarge,
+    /// The pending rows have reached `max_buf_size`. Flush, then write the row again.
+    BufferFull,
+    /// The queue has no room. Every kept row is still kept; try again later.
+    QueueFull,
+    /// The spool's disk has no room. Every kept row is still kept; try again later.
+    DiskFull,
+    /// The spool cannot be opened, read or written.
+    Spool,
+    /// No host could be reached, or a link broke.
+    Connection,
+    /// The server turned down the credentials or the write. Delivery is halted, rows are kept.
+    NotAllowed,
+    /// The server refused rows. From `wait` or `close`: delivery is halted, rows are kept.
+    Refused,
+    /// The server keeps failing on the same rows. They are kept, and the sender keeps trying.
+    Stalled,
+    /// Rows went to the dead letters, were discarded or were lost to damage. The rest arrived.
+    SetAside,
+    /// Time ran out with rows still unconfirmed.
+    Timeout,
+    /// The sender is closed.
+    Closed,
+}
+
+/// Any failure of this crate. Its `Display` alone tells the whole story.
+///
+/// The text never holds a secret or a control character, so it is safe to log.
+#[derive(Clone)]
+pub struct Error(Arc<Detail>);
+
+#[derive(Debug, Clone)]
+struct Detail {
+    kind: ErrorKind,
+    message: String,
+    table: Option<String>,
+    column: Option<String>,
+    rows: Option<u64>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The table at fault, if one is known.
+    pub fn table(&self) -> Option<&str> {
+        self.0.table.as_deref()
+    }
+
+    /// The column at fault, if one is known.
+    pub fn column(&self) -> Option<&str> {
+        self.0.column.as_deref()
+    }
+
+    /// How many rows are unconfirmed or, for [`ErrorKind::SetAside`], were set aside.
+    pub fn rows(&self) -> Option<u64> {
+        self.0.rows
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self(Arc::new(Detail {
+            kind,
+            message,
+            table: None,
+            column: None,
+            rows: None,
+            source: None,
+        }))
+    }
+
+    /// An error that reads "`doing`: `cause`" and keeps the cause as its source.
+    pub(crate) fn caused(
+        kind: ErrorKind,
+        doing: impl fmt::Display,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(kind, format_args!("{doing}: {cause}"))
+            .edit(|it| it.source = Some(Arc::new(cause)))
+    }
+
+    pub(crate) fn in_table(self, table: &str) -> Self {
+        self.edit(|it| it.table = Some(shortened(table)))
+    }
+
+    pub(crate) fn in_column(self, column: &str) -> Self {
+        self.edit(|it| it.column = Some(shortened(column)))
+    }
+
+    pub(crate) fn counting(self, rows: u64) -> Self {
+        self.edit(|it| it.rows = Some(rows))
+    }
+
+    /// The same fault under another kind, with more said around its message.
+    pub(crate) fn restated(self, kind: ErrorKind, wrap: impl FnOnce(&str) -> String) -> Self {
+        self.edit(|it| (it.kind, it.message) = (kind, wrap(&it.message)))
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Detail)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+/// Cuts a name that is far past any valid length, so that an error stays readable.
+fn shortened(name: &str) -> String {
+    match name.char_indices().nth(160) {
+        Some((end, _)) => format!("{}…", &name[..end]),
+        None => name.to_owned(),
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.table(), self.column()) {
+            (Some(table), Some(column)) => write!(f, "table {table:?}, column {column:?}: ")?,
+            (Some(table), None) => write!(f, "table {table:?}: ")?,
+            (None, Some(column)) => write!(f, "column {column:?}: ")?,
+            (None, None) => {}
+        }
+        // Servers and files have a say in the message, and it ends up in logs and terminals.
+        self.0.message.chars().try_for_each(|c| match c {
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                write!(f, "{}", c.escape_unicode())
+            }
+            c if c.is_control() => write!(f, "{}", c.escape_debug()),
+            c => write!(f, "{c}"),
+        })
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+// The source is only ever read, so a panic cannot leave it half changed.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}
