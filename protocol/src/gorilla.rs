@@ -1,0 +1,89 @@
+//! Delta-of-delta compression of timestamps. Values go in and out as little-endian `i64`s.
+
+/// For each size class: its prefix (low bit first), the prefix's length, and the bits of the value.
+const CLASSES: [(u64, u32, u32); 5] =
+    [(0x0, 1, 0), (0x1, 2, 7), (0x3, 3, 9), (0x7, 4, 12), (0xF, 4, 32)];
+
+/// The first two values are written whole.
+const SEED_LEN: usize = 16;
+
+/// Appends `values` compressed. Returns `false`, with `out` as it was, if they are fewer than
+/// three or a step between them changes by more than 32 bits.
+pub fn encode(values: &[u8], out: &mut Vec<u8>) -> bool {
+    let [first, second, rest @ ..] = values.as_chunks::<8>().0 else { return false };
+    if rest.is_empty() {
+        return false;
+    }
+    let start = out.len();
+    out.extend_from_slice(&values[..SEED_LEN]);
+    // Each value stores a whole word, so that the loop needs no branch.
+    out.resize(start + SEED_LEN + (rest.len() * 36).div_ceil(8) + 8, 0);
+    let stream = &mut out[start + SEED_LEN..];
+
+    let mut previous = i64::from_le_bytes(*second);
+    let mut step = previous.wrapping_sub(i64::from_le_bytes(*first));
+    let (mut word, mut bits, mut offset, mut widest) = (0u64, 0u32, 0usize, 0i64);
+    for value in rest {
+        let value = i64::from_le_bytes(*value);
+        let change = value.wrapping_sub(previous).wrapping_sub(step);
+        (step, previous) = (value.wrapping_sub(previous), value);
+
+        let magnitude = change ^ (change >> 63);
+        widest |= magnitude;
+        let class = usize::from(change != 0)
+            + usize::from(magnitude > 63)
+            + usize::from(magnitude > 255)
+            + usize::from(magnitude > 2047);
+        let (prefix, prefix_len, value_len) = CLASSES[class];
+        word |= (prefix | (change as u64 & ((1 << value_len) - 1)) << prefix_len) << bits;
+        bits += prefix_len + value_len;
+        stream[offset..offset + 8].copy_from_slice(&word.to_le_bytes());
+        offset += bits as usize / 8;
+        word >>= bits & !7;
+        bits &= 7;
+    }
+    let fits = widest <= i32::MAX.into();
+    out.truncate(if fits { start + SEED_LEN + offset + usize::from(bits > 0) } else { start });
+    fits
+}
+
+/// Expands `count` values from the start of `bytes`, and says how many bytes they took.
+/// Returns `None` if the stream is cut short or its padding is not zero.
+pub fn decode(bytes: &[u8], count: usize) -> Option<(Vec<u8>, usize)> {
+    let (seed, stream) = bytes.split_at_checked(count.min(2) * 8)?;
+    let [first, second] = seed.as_chunks::<8>().0 else { return Some((seed.to_vec(), seed.len())) };
+    if (count - 2).div_ceil(8) > stream.len() {
+        return None;
+    }
+    let mut values = vec![[0; 8]; count];
+    values[..2].copy_from_slice(&[*first, *second]);
+
+    let mut previous = i64::from_le_bytes(*second);
+    let mut step = previous.wrapping_sub(i64::from_le_bytes(*first));
+    let mut position = 0;
+    for value in &mut values[2..] {
+        let word = word_at(stream, position);
+        let (_, prefix_len, value_len) = CLASSES[(word & 0xF).trailing_ones() as usize];
+        // Two shifts each way, since a class without a value would shift by the whole word.
+        let change =
+            ((word >> prefix_len << 32 << (32 - value_len)) as i64) >> 32 >> (32 - value_len);
+        position += (prefix_len + value_len) as usize;
+        step = step.wrapping_add(change);
+        previous = previous.wrapping_add(step);
+        *value = previous.to_le_bytes();
+    }
+    let len = position.div_ceil(8);
+    let padding = word_at(stream, position) & ((1 << (len * 8 - position)) - 1);
+    (len <= stream.len() && padding == 0).then(|| (values.into_flattened(), SEED_LEN + len))
+}
+
+/// At least 57 bits from bit `position` on, with zeros past the end.
+#[inline]
+fn word_at(stream: &[u8], position: usize) -> u64 {
+    let rest = stream.get(position / 8..).unwrap_or_default();
+    let word = match rest.first_chunk() {
+        Some(word) => u64::from_le_bytes(*word),
+        None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    word >> (position % 8)
+}

@@ -1,0 +1,83 @@
+//! The server's rules for table and column names.
+
+use std::borrow::Cow;
+
+/// Why a name is not valid.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NameError {
+    /// It has no characters.
+    #[error("the name is empty")]
+    Empty,
+    /// It has too many bytes.
+    #[error("the name is too long: {len} bytes, and the limit is {limit}")]
+    TooLong {
+        /// Its length.
+        len: usize,
+        /// The most allowed.
+        limit: usize,
+    },
+    /// It holds this character.
+    #[error("the name holds the invalid character {0:?}")]
+    Forbidden(char),
+    /// A table name has a dot first, last or twice in a row.
+    #[error("the name is invalid: a '.' may not come first, last or twice in a row")]
+    MisplacedDot,
+    /// A table name has a space first or last.
+    #[error("the name is invalid: a space may not come first or last")]
+    MisplacedSpace,
+}
+
+/// Checks a table name of at most `limit` bytes.
+pub fn check_table(name: &str, limit: usize) -> Result<(), NameError> {
+    check(name, limit, |_| false)?;
+    if name.starts_with('.') || name.ends_with('.') || name.contains("..") {
+        Err(NameError::MisplacedDot)
+    } else if name.starts_with(' ') || name.ends_with(' ') {
+        Err(NameError::MisplacedSpace)
+    } else {
+        Ok(())
+    }
+}
+
+/// Checks a column name of at most `limit` bytes.
+pub fn check_column(name: &str, limit: usize) -> Result<(), NameError> {
+    check(name, limit, |c| c == '.' || c == '-')
+}
+
+fn check(name: &str, limit: usize, also_forbidden: impl Fn(char) -> bool) -> Result<(), NameError> {
+    let forbidden = |c| {
+        matches!(c, '?' | ',' | '\'' | '"' | '\\' | '/' | ':' | '(' | ')' | '+' | '*' | '%' | '~')
+            || matches!(c, '\0'..='\x0f' | '\x7f' | '\u{feff}')
+            || also_forbidden(c)
+    };
+    match name.len() {
+        0 => Err(NameError::Empty),
+        len if len > limit => Err(NameError::TooLong { len, limit }),
+        _ => name.chars().find(|&c| forbidden(c)).map_or(Ok(()), |c| Err(NameError::Forbidden(c))),
+    }
+}
+
+/// The spelling that is equal for all names that the server takes as one.
+pub fn fold(name: &str) -> Cow<'_, str> {
+    if name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        Cow::Borrowed(name)
+    } else {
+        name.chars().map(fold_char).collect()
+    }
+}
+
+/// Whether the server takes two names as one.
+pub fn same(a: &str, b: &str) -> bool {
+    a == b || a.chars().map(fold_char).eq(b.chars().map(fold_char))
+}
+
+/// The server lowers one UTF-16 unit at a time, so it leaves the higher planes alone.
+#[inline]
+fn fold_char(c: char) -> char {
+    match c {
+        '\0'..='\x7f' => c.to_ascii_lowercase(),
+        '\u{80}'..='\u{ffff}' => c.to_lowercase().next().unwrap_or(c),
+        _ => c,
+    }
+}

@@ -1,0 +1,103 @@
+//! Symbol dictionaries, and moving ids from one to another.
+
+use crate::{Column, ColumnType, varint};
+
+/// Gives the text of a symbol id.
+pub trait Symbols {
+    /// The text of `id`, if it is defined.
+    fn text(&self, id: u32) -> Option<&str>;
+}
+
+impl<S: AsRef<str>> Symbols for [S] {
+    #[inline]
+    fn text(&self, id: u32) -> Option<&str> {
+        self.get(id as usize).map(S::as_ref)
+    }
+}
+
+/// A dictionary that only grows, with all its text in one buffer.
+#[derive(Debug, Clone, Default)]
+pub struct Dictionary {
+    text: String,
+    ends: Vec<usize>,
+}
+
+impl Dictionary {
+    /// Adds `symbol` and returns its id.
+    pub fn push(&mut self, symbol: &str) -> u32 {
+        self.text.push_str(symbol);
+        self.ends.push(self.text.len());
+        self.len() - 1
+    }
+
+    /// How many ids it defines.
+    pub fn len(&self) -> u32 {
+        self.ends.len() as u32
+    }
+
+    /// Whether it defines none.
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    /// The bytes of all its text.
+    pub fn text_len(&self) -> usize {
+        self.text.len()
+    }
+}
+
+impl Symbols for Dictionary {
+    #[inline]
+    fn text(&self, id: u32) -> Option<&str> {
+        let end = *self.ends.get(id as usize)?;
+        let start = id.checked_sub(1).map_or(0, |previous| self.ends[previous as usize]);
+        self.text.get(start..end)
+    }
+}
+
+/// Numbers the ids that some columns use from 0, so that they can travel with just those symbols.
+#[derive(Debug, Default)]
+pub struct Renumbering {
+    /// By old id; the default for one not met yet.
+    new_ids: Vec<varint::Short>,
+    used: Vec<u32>,
+}
+
+impl Renumbering {
+    /// Forgets the ids met so far.
+    pub fn restart(&mut self) {
+        self.used.drain(..).for_each(|id| self.new_ids[id as usize] = varint::Short::default());
+    }
+
+    /// Rewrites the ids of `column`, if it holds symbols.
+    pub fn apply(&mut self, column: &mut Column<'_>) {
+        if column.kind.ty != ColumnType::Symbol {
+            return;
+        }
+        let (mut values, mut len) = (vec![0; column.count * 3 + 1], 0);
+        for id in varint::iter(&column.values).take(column.count) {
+            if id as usize >= self.new_ids.len() {
+                self.new_ids.resize(id as usize + 1, varint::Short::default());
+            }
+            let new_id = &mut self.new_ids[id as usize];
+            if *new_id == varint::Short::default() {
+                *new_id = varint::Short::new(self.used.len() as u32);
+                self.used.push(id);
+            }
+            let (bytes, used) = new_id.padded();
+            values[len..len + 4].copy_from_slice(&bytes);
+            len += used;
+        }
+        values.truncate(len);
+        column.values = values.into();
+    }
+
+    /// The texts of the new ids, in order. `None` if `symbols` lacks one.
+    pub fn texts<'s>(&self, symbols: &'s (impl Symbols + ?Sized)) -> Option<Vec<&'s str>> {
+        let mut texts = Vec::with_capacity(self.used.len());
+        for &id in &self.used {
+            texts.push(symbols.text(id)?);
+        }
+        Some(texts)
+    }
+}
