@@ -1,12 +1,18 @@
 //! Stream rows into QuestDB over QWP.
 
 mod config;
+mod dead_letter;
 mod error;
+mod frame;
+mod queue;
+mod sync;
 
 pub use config::{Durability, ErrorPolicy, InitialConnect};
+pub use dead_letter::DeadLetter;
 pub use error::{Error, ErrorKind};
+pub use qwp_protocol::{
+    Array, Date, Decimal, GeoHash, Long256, Row as DecodedRow, Timestamp, Uuid, Value,
+};
 
 /// Something that happened to delivery.
 pub struct Event;
-/// Rows that were set aside.
-pub struct DeadLetter;

@@ -1,0 +1,75 @@
+//! Gathers encoded blocks into a frame.
+
+use qwp_protocol::Block;
+
+use super::{Epoch, Frame, Role, Span};
+
+/// A frame in the making. It keeps its allocations from one frame to the next.
+#[derive(Debug, Default)]
+pub(crate) struct FrameBuilder {
+    body: Vec<u8>,
+    spans: Vec<Span>,
+    gorilla: bool,
+}
+
+impl FrameBuilder {
+    pub fn new(gorilla: bool, capacity: usize) -> Self {
+        Self { body: Vec::with_capacity(capacity), spans: Vec::new(), gorilla }
+    }
+
+    pub(super) fn like(frame: &Frame) -> Self {
+        Self::new(frame.gorilla, 0)
+    }
+
+    pub fn gorilla(&self) -> bool {
+        self.gorilla
+    }
+
+    /// The size of the body so far.
+    pub fn len(&self) -> usize {
+        self.body.len()
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// Adds the block that `encode` appends. It returns the block's rows.
+    #[inline]
+    pub fn push_with(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> usize) {
+        let start = self.body.len() as u32;
+        let rows = encode(&mut self.body) as u32;
+        self.spans.push(Span { start, end: self.body.len() as u32, rows });
+    }
+
+    pub fn push(&mut self, block: &Block<'_>) {
+        let gorilla = self.gorilla;
+        self.push_with(|out| {
+            block.encode(out, gorilla);
+            block.rows
+        });
+    }
+
+    pub(super) fn push_encoded(&mut self, block: &[u8], rows: usize) {
+        self.push_with(|out| {
+            out.extend_from_slice(block);
+            rows
+        });
+    }
+
+    /// Copies the blocks out as a frame of just their size, and starts afresh.
+    pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
+        let frame = Frame {
+            body: self.body[..].into(),
+            spans: self.spans[..].into(),
+            rows: self.spans.iter().map(|span| u64::from(span.rows)).sum(),
+            gorilla: self.gorilla,
+            epoch: epoch.clone(),
+            symbol_count,
+            role: Role::Loose,
+        };
+        self.body.clear();
+        self.spans.clear();
+        frame
+    }
+}

@@ -1,0 +1,32 @@
+//! The symbol dictionary that frames refer to.
+
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+
+use qwp_protocol::Dictionary;
+
+/// One dictionary, from its first id until it rolls over. It only grows, so an id in a queued
+/// frame means the same for as long as the frame holds its epoch.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Epoch(Arc<RwLock<Dictionary>>);
+
+impl Epoch {
+    /// Leaves room for the rows in progress, well below the million ids that we allow a connection.
+    const FULL_AT_IDS: u32 = 450_000;
+    const FULL_AT_BYTES: usize = 16 << 20;
+
+    /// Defines `symbol`. Returns its id, and whether it is now time to roll over.
+    pub fn define(&self, symbol: &str) -> (u32, bool) {
+        let mut dictionary = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let id = dictionary.push(symbol);
+        (id, id >= Self::FULL_AT_IDS || dictionary.text_len() >= Self::FULL_AT_BYTES)
+    }
+
+    /// Holds up producers that meet a new symbol, so keep it no longer than one frame takes.
+    pub fn read(&self) -> RwLockReadGuard<'_, Dictionary> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
