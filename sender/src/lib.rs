@@ -7,7 +7,7 @@ mod frame;
 mod queue;
 mod sync;
 
-pub use config::{Durability, ErrorPolicy, InitialConnect};
+pub use config::{Builder, Durability, ErrorPolicy, InitialConnect, Scheme};
 pub use dead_letter::DeadLetter;
 pub use error::{Error, ErrorKind};
 pub use qwp_protocol::{

@@ -1,6 +1,24 @@
 //! Connect strings, the builder, and the settings that both lead to.
+//!
+//! A connect string only calls the builder's setters, so both routes pass the same checks. No
+//! error here repeats a value: a slip of punctuation can put a password in any of them.
 
+mod builder;
+mod hosts;
+mod keys;
+mod parse;
+mod resolve;
+mod scheme;
 mod settings;
+mod values;
 
+pub use builder::Builder;
+pub use scheme::Scheme;
 pub(crate) use settings::*;
 pub use settings::{Durability, ErrorPolicy, InitialConnect};
+
+use crate::{Error, ErrorKind};
+
+fn fault(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Config, message)
+}

@@ -1,0 +1,148 @@
+//! Reads `scheme::key=value;…` into a builder.
+
+use std::collections::HashSet;
+
+use strsim::osa_distance;
+
+use super::hosts::hosts;
+use super::keys::{self, IGNORED, KEYS, REFUSED};
+use super::scheme::WS;
+use super::{Builder, Scheme, fault};
+use crate::Error;
+
+/// Longer than any key, so longer text is no misspelling of one.
+const MAX_KEY_LEN: usize = 64;
+
+/// The text between two separators, with `;;` unescaped.
+struct Entry(String);
+
+impl Entry {
+    fn pair(&self) -> Option<(&str, &str)> {
+        self.0.split_once('=')
+    }
+
+    fn unknown_key(&self) -> Option<&str> {
+        self.pair().map(|(key, _)| key).filter(|key| !is_known(key))
+    }
+
+    /// Whether the `;` that ended this entry may have been meant as part of a secret.
+    fn may_spill_secret(&self) -> bool {
+        match self.pair() {
+            Some(("addr", addr)) => hosts(addr, 1).is_err(),
+            Some((key, _)) => {
+                ["user", "pass", "token", "auth"].iter().any(|word| key.contains(word))
+            }
+            None => true,
+        }
+    }
+}
+
+pub(super) fn connect_string(conf: &str) -> Result<Builder, Error> {
+    let (scheme, body) =
+        conf.split_once("::").filter(|(scheme, _)| is_word(scheme)).ok_or_else(|| {
+            fault(
+                "a connect string starts with a scheme and `::`, as in `ws::addr=localhost:9000;`",
+            )
+        })?;
+    let (scheme, entries) = (Scheme::named(scheme), entries(body));
+    // A misspelt key explains most other faults, so it is reported first.
+    check_spelling(&entries, scheme.is_ok())?;
+
+    let mut builder = Builder::blank(scheme?);
+    let mut seen = HashSet::new();
+    for (entry, place) in entries.iter().zip(1..) {
+        let (name, value) = entry.pair().ok_or_else(|| not_a_pair(entry, place))?;
+        if value.contains(char::is_control) {
+            return Err(fault(format_args!("`{name}` must not hold a control character")));
+        }
+        let key = KEYS.iter().find(|key| key.name == name || key.alias == Some(name));
+        let main_name = key.map_or(name, |key| key.name);
+        if !seen.insert(main_name) && name != "addr" {
+            return Err(fault(format_args!("`{main_name}` is given twice")));
+        }
+        if let Some((_, advice)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
+            return Err(fault(format_args!("`{name}` is not supported: {advice}")));
+        }
+        builder.scheme.check_takes(name, key.map_or(WS, |key| key.schemes))?;
+        match (key, &mut builder.given.addr) {
+            (_, Some(earlier)) if name == "addr" => earlier.extend([",", value]),
+            (Some(key), _) => {
+                builder = (key.set)(builder, value)
+                    .map_err(|rule| fault(format_args!("`{name}` {rule}")))?;
+            }
+            (None, _) => debug_assert!(IGNORED.contains(&name)),
+        }
+    }
+    Ok(builder)
+}
+
+fn entries(body: &str) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    let mut chars = body.chars().peekable();
+    while chars.peek().is_some() {
+        let unescaped = std::iter::from_fn(|| match chars.next()? {
+            ';' => chars.next_if_eq(&';'),
+            other => Some(other),
+        });
+        entries.push(Entry(unescaped.collect()));
+    }
+    entries
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn is_known(key: &str) -> bool {
+    keys::names().any(|name| name == key)
+}
+
+fn not_a_pair(Entry(text): &Entry, place: usize) -> Error {
+    match text.trim() {
+        "" => fault(format_args!("entry {place} of the connect string is blank")),
+        key if is_known(key) => fault(format_args!("`{key}` lacks its `=` and a value")),
+        _ => unprintable(place, "is not `key=value`"),
+    }
+}
+
+fn unprintable(place: usize, problem: &str) -> Error {
+    fault(format_args!(
+        "entry {place} of the connect string {problem} (not shown, as it may be part of a \
+         secret; write a `;` inside a value as `;;`)"
+    ))
+}
+
+/// Refuses the first unknown key, and names it unless it may be a piece of a secret.
+fn check_spelling(entries: &[Entry], scheme_is_known: bool) -> Result<(), Error> {
+    let mut unknown = entries.iter().enumerate().filter_map(|(i, it)| Some((i, it.unknown_key()?)));
+    let Some((index, key)) = unknown.next() else { return Ok(()) };
+    let withheld = || unprintable(index + 1, "has an unknown key");
+    if key.len() > MAX_KEY_LEN {
+        return Err(withheld());
+    }
+
+    let lowercase = key.to_ascii_lowercase();
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&lowercase, name);
+    let closer = |best, name| if likeness(name) > likeness(best) { name } else { best };
+    let nearest = keys::names().fold("addr", closer);
+    let is_typo = osa_distance(&lowercase, nearest) <= (key.len() / 3).min(2);
+
+    let follows_secret = entries[..index].last().map_or(!scheme_is_known, Entry::may_spill_secret);
+    // As in `addr=user:123;abc=d@host`.
+    let precedes_host = entries[index..]
+        .iter()
+        .any(|entry| entry.0.contains('@') && entry.pair().is_none_or(|(key, _)| !is_known(key)));
+    if is_typo || (reads_as_key(key) && !follows_secret && !precedes_host) {
+        return Err(fault(format_args!("unknown key `{key}`; did you mean `{nearest}`?")));
+    }
+    Err(withheld())
+}
+
+/// False for a credential that lost its `=`, such as the `tokenabc` of `tokenabc==`.
+fn reads_as_key(text: &str) -> bool {
+    let starts_like =
+        |word: &str| text.get(..word.len()).is_some_and(|it| osa_distance(it, word) < 2);
+    text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+        && !text.is_empty()
+        && !["pass", "token"].into_iter().any(starts_like)
+}
