@@ -10,6 +10,8 @@ mod parse;
 mod resolve;
 mod scheme;
 mod settings;
+#[cfg(all(test, feature = "tls", feature = "http"))]
+mod tests;
 mod values;
 
 pub use builder::Builder;

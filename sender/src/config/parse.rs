@@ -1,5 +1,6 @@
 //! Reads `scheme::key=value;…` into a builder.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use strsim::osa_distance;
@@ -122,10 +123,11 @@ fn check_spelling(entries: &[Entry], scheme_is_known: bool) -> Result<(), Error>
     }
 
     let lowercase = key.to_ascii_lowercase();
-    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&lowercase, name);
-    let closer = |best, name| if likeness(name) > likeness(best) { name } else { best };
-    let nearest = keys::names().fold("addr", closer);
-    let is_typo = osa_distance(&lowercase, nearest) <= (key.len() / 3).min(2);
+    let scored = keys::names().map(|name| (name, osa_distance(&lowercase, name)));
+    // Of equally near names the longest differs least: `passwd` means `password`, not `pass`.
+    let nearest = scored.min_by_key(|&(name, edits)| (edits, Reverse(name.len())));
+    let (nearest, edits) = nearest.ok_or_else(withheld)?;
+    let is_typo = edits <= (key.len() / 3).min(2);
 
     let follows_secret = entries[..index].last().map_or(!scheme_is_known, Entry::may_spill_secret);
     // As in `addr=user:123;abc=d@host`.

@@ -93,3 +93,19 @@ impl fmt::Display for Scheme {
 fn list(schemes: &[Scheme]) -> String {
     schemes.iter().map(|scheme| format!("`{scheme}::`")).collect::<Vec<_>>().join(", ")
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Builder;
+
+    #[test]
+    fn a_scheme_works_only_with_its_feature() {
+        let schemes =
+            [("wss", "tls", cfg!(feature = "tls")), ("http", "http", cfg!(feature = "http"))];
+        for (scheme, feature, built) in schemes {
+            let fault = Builder::from_conf(&format!("{scheme}::addr=h")).err();
+            let expected = format!("`{scheme}::` needs the `{feature}` feature of qwp-sender");
+            assert_eq!(fault.map(|it| it.to_string()), (!built).then_some(expected));
+        }
+    }
+}
