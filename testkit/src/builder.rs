@@ -1,0 +1,150 @@
+//! A receiver's settings.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::{fmt, io};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use qwp_protocol::Row;
+use qwp_protocol::limits::MAX_MESSAGE_LEN;
+
+use crate::Receiver;
+use crate::shared::{OnRow, Shared};
+use crate::tls::Tls;
+
+/// What a receiver speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scheme {
+    /// QWP over WebSocket.
+    Ws,
+    /// QWP over UDP.
+    Udp,
+    /// ILP over HTTP, as a server before QuestDB 10.
+    Http,
+}
+
+/// What a connection goes by, as it stood when the connection began.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub scheme: Scheme,
+    pub max_message_len: usize,
+    /// The `Authorization` header to demand.
+    pub authorization: Option<String>,
+    pub durable_acks: bool,
+    pub ilp_versions: Vec<u8>,
+}
+
+impl Settings {
+    pub fn set_max_message_len(&mut self, len: usize) {
+        self.max_message_len =
+            if self.scheme == Scheme::Ws { len.min(MAX_MESSAGE_LEN) } else { len };
+    }
+
+    pub fn set_bearer_token(&mut self, token: &str) {
+        self.authorization = Some(format!("Bearer {token}"));
+    }
+}
+
+/// Sets up a [`Receiver`]. Made by [`Receiver::builder`].
+#[must_use]
+pub struct Builder {
+    settings: Settings,
+    addr: SocketAddr,
+    tls: bool,
+    on_row: Option<OnRow>,
+}
+
+impl Builder {
+    pub(crate) fn new(scheme: Scheme) -> Self {
+        let max_message_len = match scheme {
+            Scheme::Ws => 2_097_138,
+            Scheme::Udp => 65_536,
+            Scheme::Http => 1 << 30,
+        };
+        let settings = Settings {
+            scheme,
+            max_message_len,
+            authorization: None,
+            durable_acks: false,
+            ilp_versions: vec![1, 2, 3],
+        };
+        Self { settings, addr: (Ipv4Addr::LOCALHOST, 0).into(), tls: false, on_row: None }
+    }
+
+    /// Listens on `addr`. The default is 127.0.0.1, on a port that the system picks.
+    pub fn bind(mut self, addr: impl Into<SocketAddr>) -> Self {
+        self.addr = addr.into();
+        self
+    }
+
+    /// Caps the bytes of a message, a datagram or a request's body. The defaults are 2,097,138,
+    /// 65,536 and 1 GiB; on WebSocket the cap is never above 16 MiB.
+    pub fn max_message_len(mut self, len: usize) -> Self {
+        self.settings.set_max_message_len(len);
+        self
+    }
+
+    /// Speaks TLS, with a self-signed certificate for `localhost`, 127.0.0.1 and ::1. All the
+    /// receivers of a process share it, so one `tls_roots` serves several hosts.
+    pub fn tls(mut self) -> Self {
+        self.tls = true;
+        self
+    }
+
+    /// Answers 401 unless a request has these Basic credentials.
+    pub fn basic_auth(mut self, username: &str, password: &str) -> Self {
+        let pair = BASE64_STANDARD.encode(format!("{username}:{password}"));
+        self.settings.authorization = Some(format!("Basic {pair}"));
+        self
+    }
+
+    /// Answers 401 unless a request has this Bearer token.
+    pub fn bearer_token(mut self, token: &str) -> Self {
+        self.settings.set_bearer_token(token);
+        self
+    }
+
+    /// Grants durable acks to a client that asks. What is acked is durable at its next input.
+    pub fn durable_acks(mut self) -> Self {
+        self.settings.durable_acks = true;
+        self
+    }
+
+    /// Offers these ILP versions, instead of 1 to 3. With none, `/settings` answers 404 and only
+    /// version 1 is taken.
+    pub fn ilp_versions(mut self, versions: &[u8]) -> Self {
+        self.settings.ilp_versions = versions.to_vec();
+        self
+    }
+
+    /// Hands each committed row to `on_row`, before it is acked. The receiver then counts rows and
+    /// messages but keeps neither, nor requests, so it can take a stream of any length.
+    pub fn on_row(mut self, on_row: impl FnMut(Row) + Send + 'static) -> Self {
+        self.on_row = Some(Box::new(on_row));
+        self
+    }
+
+    /// Starts listening. Fails if the address is taken, or on TLS or credentials with UDP.
+    pub fn start(self) -> io::Result<Receiver> {
+        if self.settings.scheme == Scheme::Udp
+            && (self.tls || self.settings.authorization.is_some())
+        {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "UDP has no TLS or credentials",
+            ));
+        }
+        let tls = self.tls.then(Tls::new).transpose()?;
+        Receiver::start(Shared::new(self.settings, tls, self.on_row), self.addr)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Builder");
+        fields
+            .field("scheme", &self.settings.scheme)
+            .field("addr", &self.addr)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,88 @@
+//! Which values the server converts into a column of another type.
+
+use std::fmt::Display;
+
+use qwp_protocol::ColumnType::*;
+use qwp_protocol::{Kind, Value};
+
+/// Whether QWP takes any value of kind `from` into a column of kind `to`.
+pub(crate) fn is_listed(from: Kind, to: Kind) -> bool {
+    let numeric = matches!(to.ty, Byte | Short | Int | Long | Float | Double);
+    let decimal = to.ty.precision().is_some();
+    match from.ty {
+        DoubleArray | Binary => from == to,
+        _ if from == to || to.ty == Varchar => true,
+        Boolean => numeric,
+        Int if to.ty == Ipv4 => true,
+        Byte | Short | Int | Long => {
+            numeric || decimal || matches!(to.ty, Date | Timestamp | TimestampNanos | Symbol)
+        }
+        Float | Double => numeric || decimal || to.ty == Symbol,
+        Varchar => !matches!(to.ty, Ipv4 | DoubleArray),
+        Timestamp | TimestampNanos => to.ty.is_timestamp(),
+        Decimal64 | Decimal128 | Decimal256 => decimal,
+        Symbol | Date | Uuid | Long256 | Ipv4 | Char | GeoHash => false,
+    }
+}
+
+/// Whether `value`, of a kind that is listed for `to`, converts.
+pub(crate) fn fits(value: &Value<'_>, to: Kind) -> bool {
+    match *value {
+        Value::I8(value) => number_fits(value, to),
+        Value::I16(value) => number_fits(value, to),
+        Value::I32(value) => number_fits(value, to),
+        Value::I64(value) => number_fits(value, to),
+        Value::F32(value) => number_fits(value, to),
+        Value::F64(value) => number_fits(value, to),
+        Value::Decimal(value) => number_fits(value, to),
+        Value::Timestamp(time) => to.ty != TimestampNanos || i64::try_from(time.as_nanos()).is_ok(),
+        Value::Text(ref text) => text_fits(text, to),
+        _ => true,
+    }
+}
+
+/// Numbers print exactly and without an exponent, so their text decides.
+fn number_fits(number: impl Display, to: Kind) -> bool {
+    to.ty == Ipv4 || text_fits(&number.to_string(), to)
+}
+
+fn text_fits(text: &str, to: Kind) -> bool {
+    let is_hex =
+        |digits: &str| !digits.is_empty() && digits.bytes().all(|it| it.is_ascii_hexdigit());
+    match to.ty {
+        Boolean => matches!(&*text.to_ascii_lowercase(), "true" | "false" | "1" | "0"),
+        Byte => text.parse::<i8>().is_ok(),
+        Short => text.parse::<i16>().is_ok(),
+        Int => text.parse::<i32>().is_ok(),
+        Long => text.parse::<i64>().is_ok(),
+        Float | Double => text.parse::<f64>().is_ok(),
+        Date | Timestamp | TimestampNanos => text.parse::<i64>().is_ok() || starts_with_date(text),
+        Uuid => text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.split('-').all(is_hex),
+        Long256 => {
+            text.strip_prefix("0x").is_some_and(|digits| digits.len() <= 64 && is_hex(digits))
+        }
+        GeoHash => {
+            let is_digit =
+                |it: u8| it.is_ascii_alphanumeric() && !b"ailo".contains(&it.to_ascii_lowercase());
+            text.len() * 5 >= to.param.into() && text.bytes().all(is_digit)
+        }
+        Ipv4 => text.parse::<std::net::Ipv4Addr>().is_ok(),
+        Decimal64 | Decimal128 | Decimal256 => decimal_fits(text, to),
+        Varchar | Symbol | Binary | Char | DoubleArray => true,
+    }
+}
+
+fn starts_with_date(text: &str) -> bool {
+    let shape = text.bytes().take(10).map(|it| if it.is_ascii_digit() { b'0' } else { it });
+    shape.eq(*b"0000-00-00")
+}
+
+fn decimal_fits(text: &str, to: Kind) -> bool {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let (precision, scale) = (usize::from(to.ty.precision().unwrap_or(0)), usize::from(to.param));
+    whole.len() + fraction.len() > 0
+        && whole.bytes().chain(fraction.bytes()).all(|it| it.is_ascii_digit())
+        && whole.trim_start_matches('0').len() + scale <= precision
+        && fraction.trim_end_matches('0').len() <= scale
+}

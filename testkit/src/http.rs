@@ -1,0 +1,127 @@
+//! As much HTTP/1.1 as a server needs for an upgrade and for ILP.
+
+use std::fmt::{self, Display};
+use std::io;
+
+use httparse::Status::{Complete, Partial};
+use tungstenite::http::StatusCode;
+
+use crate::Fault;
+use crate::builder::Settings;
+use crate::link::{Link, hang_up};
+
+const MAX_HEAD_LEN: usize = 64 << 10;
+
+/// The head of an HTTP request, or of a WebSocket upgrade.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Request {
+    /// Its method.
+    pub method: String,
+    /// Its path, with any query.
+    pub path: String,
+    /// Its headers, as they came.
+    pub headers: Vec<(String, String)>,
+}
+
+impl Request {
+    /// The first header of this name. Letter case is ignored.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let header = self.headers.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
+        header.map(|(_, value)| value.as_str())
+    }
+
+    /// Whether the list in header `name` holds `token`.
+    pub(crate) fn lists(&self, name: &str, token: &str) -> bool {
+        self.header(name)
+            .is_some_and(|list| list.split(',').any(|it| it.trim().eq_ignore_ascii_case(token)))
+    }
+
+    /// The path and the query.
+    pub(crate) fn target(&self) -> (&str, &str) {
+        self.path.split_once('?').unwrap_or((&self.path, ""))
+    }
+
+    pub(crate) fn is_authorized(&self, settings: &Settings) -> bool {
+        settings.authorization.as_deref().is_none_or(|it| self.header("Authorization") == Some(it))
+    }
+
+    pub(crate) fn read(link: &mut Link<'_>) -> io::Result<Self> {
+        loop {
+            let mut headers = [httparse::EMPTY_HEADER; 64];
+            let mut head = httparse::Request::new(&mut headers);
+            match head.parse(&link.input) {
+                Ok(Complete(len)) => {
+                    let owned = |it: &httparse::Header<'_>| {
+                        (it.name.into(), String::from_utf8_lossy(it.value).into())
+                    };
+                    let request = Self {
+                        method: head.method.unwrap_or_default().into(),
+                        path: head.path.unwrap_or_default().into(),
+                        headers: head.headers.iter().map(owned).collect(),
+                    };
+                    link.input.drain(..len);
+                    link.shared.record_request(&request);
+                    return Ok(request);
+                }
+                Ok(Partial) if link.input.len() <= MAX_HEAD_LEN => link.read()?,
+                Ok(Partial) => return reject(link, 431, "the request's head is too long"),
+                Err(error) => return reject(link, 400, format!("malformed request: {error}")),
+            }
+        }
+    }
+}
+
+/// Leaves out the headers' values, which may hold credentials.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} ", self.method, self.path)?;
+        f.debug_list().entries(self.headers.iter().map(|(name, _)| name)).finish()
+    }
+}
+
+/// A response. Each of `headers` ends in CRLF. A body is chunked, as the server's are.
+pub(crate) fn response(status: u16, headers: &str, body: &str) -> Vec<u8> {
+    let body = match body.len() {
+        _ if matches!(status, 100..200 | 204 | 304) => "\r\n".into(),
+        0 => "Content-Length: 0\r\n\r\n".into(),
+        len => format!("Transfer-Encoding: chunked\r\n\r\n{len:x}\r\n{body}\r\n0\r\n\r\n"),
+    };
+    format!("HTTP/1.1 {status} {}\r\n{headers}{body}", reason(status)).into()
+}
+
+fn reason(status: u16) -> &'static str {
+    StatusCode::from_u16(status).ok().and_then(|it| it.canonical_reason()).unwrap_or("Unknown")
+}
+
+/// Answers in plain text and ends the connection.
+fn end_with<T>(link: &mut Link<'_>, status: u16, headers: &str, text: &str) -> io::Result<T> {
+    let headers =
+        format!("Content-Type: text/plain; charset=utf-8\r\nConnection: close\r\n{headers}");
+    link.end_with(&response(status, &headers, text))
+}
+
+/// Answers with a bare status and ends the connection.
+pub(crate) fn decline<T>(link: &mut Link<'_>, status: u16) -> io::Result<T> {
+    end_with(link, status, "", reason(status))
+}
+
+/// Ends the connection over a request that breaks the protocol.
+pub(crate) fn reject<T>(link: &mut Link<'_>, status: u16, why: impl Display) -> io::Result<T> {
+    link.shared.record_violation(&why);
+    end_with(link, status, "", &why.to_string())
+}
+
+/// Plays `fault` if it needs no more than HTTP. All of those end the connection.
+pub(crate) fn play(link: &mut Link<'_>, fault: Option<&Fault>) -> io::Result<()> {
+    match fault {
+        Some(Fault::Status(status)) => decline(link, *status),
+        Some(Fault::Role(role)) => {
+            end_with(link, 421, &format!("X-QuestDB-Role: {role}\r\n"), reason(421))
+        }
+        Some(Fault::Raw(bytes)) => link.end_with(bytes),
+        Some(Fault::Silence) => link.drain(),
+        Some(Fault::Disconnect) => hang_up(),
+        _ => Ok(()),
+    }
+}

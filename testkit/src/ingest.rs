@@ -1,0 +1,177 @@
+//! Turns QWP messages into committed rows.
+
+use std::collections::{HashMap, HashSet};
+use std::mem;
+
+use qwp_protocol::limits::MAX_TABLES;
+use qwp_protocol::{Block, DecodeError, Message, Position, Row, Status, Value, names};
+
+use crate::acks::Txns;
+use crate::convert;
+use crate::shared::{Shared, lock};
+use crate::tables::{Refusal, Tables, is_designated};
+
+/// A table with this many rows in an open group is committed on the spot.
+const MAX_UNCOMMITTED_ROWS: usize = 1_000_000;
+
+/// A connection's dictionary and its open group, which is rolled back by never being committed.
+pub(crate) struct Ingest<'a> {
+    shared: &'a Shared,
+    dictionary: Vec<String>,
+    tables_seen: HashSet<String>,
+    in_group: bool,
+    pending: Vec<Row>,
+    /// By folded table name.
+    pending_counts: HashMap<String, usize>,
+    committed: Txns,
+}
+
+impl<'a> Ingest<'a> {
+    pub fn new(shared: &'a Shared) -> Self {
+        let (dictionary, tables_seen, pending, pending_counts, committed) = Default::default();
+        Self {
+            shared,
+            dictionary,
+            tables_seen,
+            in_group: false,
+            pending,
+            pending_counts,
+            committed,
+        }
+    }
+
+    pub fn is_in_group(&self) -> bool {
+        self.in_group
+    }
+
+    /// Decodes a message and takes its dictionary section.
+    pub fn decode<'m>(&mut self, bytes: &'m [u8]) -> Result<(Message<'m>, Vec<Row>), Refusal> {
+        let message = Message::decode(bytes, self.dictionary.len() as u32).map_err(|error| {
+            let status = match error {
+                DecodeError::DictionaryGap { .. } => Status::DICTIONARY_GAP,
+                DecodeError::TableName(..) => Status::INTERNAL_ERROR,
+                DecodeError::ColumnName(..) => Status::SCHEMA_MISMATCH,
+                _ => Status::PARSE_ERROR,
+            };
+            Refusal::violation(status, error)
+        })?;
+        if message.blocks.iter().any(|block| block.rows > 0 && block.columns.is_empty()) {
+            return Err(Refusal::violation(Status::PARSE_ERROR, "a block has rows but no columns"));
+        }
+        let (start, symbols) = (message.delta.start as usize, &message.delta.symbols);
+        let overwritten = start..self.dictionary.len().min(start + symbols.len());
+        self.dictionary.splice(overwritten, symbols.iter().map(|&symbol| symbol.to_owned()));
+        let rows =
+            message.blocks.iter().flat_map(|block| block.rows(&self.dictionary[..])).collect();
+        Ok((message, rows))
+    }
+
+    /// Adds a message's rows to the group and, unless it defers, commits the group.
+    pub fn append(
+        &mut self,
+        message: &Message<'_>,
+        mut rows: Vec<Row>,
+    ) -> Result<Option<Txns>, Refusal> {
+        for block in &message.blocks {
+            let table = names::fold(block.table).into_owned();
+            self.tables_seen.insert(table.clone());
+            if self.tables_seen.len() > MAX_TABLES {
+                let text = format!("more than {MAX_TABLES} tables on one connection");
+                return Err(Refusal::violation(Status::WRITE_ERROR, text));
+            }
+            check(&mut lock(&self.shared.tables), block, &self.dictionary)?;
+            *self.pending_counts.entry(table).or_default() += block.rows;
+        }
+        self.pending.append(&mut rows);
+        self.in_group = message.flags.defer_commit;
+        if self.in_group {
+            self.commit_full_tables();
+            return Ok(None);
+        }
+        let (tables, rows) = (mem::take(&mut self.pending_counts), mem::take(&mut self.pending));
+        self.commit(tables, rows);
+        Ok(Some(mem::take(&mut self.committed)))
+    }
+
+    fn commit_full_tables(&mut self) {
+        let full: HashMap<_, _> =
+            self.pending_counts.extract_if(|_, rows| *rows >= MAX_UNCOMMITTED_ROWS).collect();
+        if !full.is_empty() {
+            let is_full = |row: &mut Row| full.contains_key(&*names::fold(&row.table));
+            let rows = self.pending.extract_if(.., is_full).collect();
+            self.commit(full, rows);
+        }
+    }
+
+    fn commit(&mut self, counts: HashMap<String, usize>, rows: Vec<Row>) {
+        let written = counts.iter().filter(|(_, rows)| **rows > 0);
+        self.committed.extend(written.map(|(table, _)| lock(&self.shared.tables).commit(table)));
+        self.shared.commit(rows);
+    }
+}
+
+/// Checks a block against its table, creating what is missing.
+fn check(tables: &mut Tables, block: &Block<'_>, dictionary: &[String]) -> Result<(), Refusal> {
+    let mut times = block.columns.iter().filter(|column| is_designated(column.name));
+    let table = tables.open(block.table, times.next().map(|column| column.kind));
+    if times.next().is_some() {
+        let text =
+            format!("table {:?} has its designated column both by name and unnamed", block.table);
+        return Err(Refusal::violation(Status::SCHEMA_MISMATCH, text));
+    }
+    for column in &block.columns {
+        // Only a value tells an array's rank.
+        if column.kind.ty == qwp_protocol::ColumnType::DoubleArray && column.count == 0 {
+            continue;
+        }
+        let target = table.column_or_create(column.name, column.kind);
+        if !convert::is_listed(column.kind, target) {
+            return Err(table.mismatch(column.name, column.kind, target));
+        }
+        let is_time = is_designated(column.name);
+        if column.kind == target && !is_time {
+            continue;
+        }
+        let mut position = Position::default();
+        for value in (0..block.rows).filter_map(|_| column.next_value(&mut position, dictionary)) {
+            match value {
+                Value::Timestamp(time) if is_time => table.check_time(time)?,
+                _ if column.nulls.is_empty() && value.reads_as_null() => {}
+                _ if convert::fits(&value, target) => {}
+                _ => {
+                    return Err(table.mismatch(
+                        column.name,
+                        format!("{:?}", value.to_string()),
+                        target,
+                    ));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Takes one datagram. Its sender hears nothing, so every refusal goes among the violations.
+pub(crate) fn datagram(shared: &Shared, bytes: &[u8]) {
+    if let Err(why) = try_datagram(shared, bytes) {
+        shared.record_violation(why);
+    }
+    shared.record_message(bytes);
+}
+
+fn try_datagram(shared: &Shared, bytes: &[u8]) -> Result<(), String> {
+    let cap = lock(&shared.settings).max_message_len;
+    if bytes.len() > cap {
+        return Err(format!("a datagram has {} bytes, and the cap is {cap}", bytes.len()));
+    }
+    let (message, mut rows) = Ingest::new(shared).decode(bytes).map_err(|refusal| refusal.text)?;
+    if message.flags.delta_dictionary || message.flags.defer_commit {
+        return Err("a datagram has a flag that needs a connection".into());
+    }
+    // A bad block does not take back those before it.
+    message.blocks.iter().try_for_each(|block| {
+        check(&mut lock(&shared.tables), block, &[]).map_err(|refusal| refusal.text)?;
+        shared.commit(rows.drain(..block.rows).collect());
+        Ok(())
+    })
+}

@@ -1,0 +1,122 @@
+//! The sockets and the threads behind a receiver.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use mio::Interest;
+use mio::net::{TcpListener, TcpStream, UdpSocket};
+use socket2::{Domain, Socket, Type};
+
+use crate::alarm::Alarm;
+use crate::link::Link;
+use crate::shared::{Shared, lock};
+use crate::{Scheme, ingest, upgrade, ws};
+
+const UDP_BUFFER_LEN: usize = 32 << 20;
+
+/// A socket that holds `addr` but does not listen yet.
+pub(crate) fn bind(scheme: Scheme, addr: SocketAddr) -> io::Result<Socket> {
+    let ty = if scheme == Scheme::Udp { Type::DGRAM } else { Type::STREAM };
+    let socket = Socket::new(Domain::for_address(addr), ty, None)?;
+    if scheme == Scheme::Udp {
+        // Some systems refuse a size past their limit, where others take the limit.
+        _ = (0..8).find(|halvings| socket.set_recv_buffer_size(UDP_BUFFER_LEN >> halvings).is_ok());
+    } else {
+        // On Windows this option would let two listeners share the port.
+        socket.set_reuse_address(cfg!(unix))?;
+    }
+    socket.set_nonblocking(true)?;
+    socket.bind(&addr.into())?;
+    Ok(socket)
+}
+
+/// Serves `socket` until the signal to stop. The thread ends after all that it started.
+pub(crate) fn spawn(shared: Arc<Shared>, socket: Socket) -> io::Result<JoinHandle<()>> {
+    let thread = thread::Builder::new().name("qwp-testkit".into());
+    if lock(&shared.settings).scheme == Scheme::Udp {
+        let mut socket = UdpSocket::from_std(socket.into());
+        let alarm = Alarm::new(&shared.signals, &mut socket, Interest::READABLE, usize::MAX)?;
+        thread.spawn(move || receive_datagrams(&shared, &socket, alarm))
+    } else {
+        socket.listen(1024)?;
+        let mut listener = TcpListener::from_std(socket.into());
+        let alarm = Alarm::new(&shared.signals, &mut listener, Interest::READABLE, usize::MAX)?;
+        thread.spawn(move || accept_connections(&shared, listener, alarm))
+    }
+}
+
+/// The next thing that `attempt` yields, or `None` at the signal to stop.
+fn next<T>(
+    shared: &Shared,
+    alarm: &mut Alarm,
+    mut attempt: impl FnMut() -> io::Result<T>,
+) -> Option<T> {
+    loop {
+        alarm.check(&shared.signals).ok()?;
+        match attempt().map_err(|error| error.kind()) {
+            Ok(item) => return Some(item),
+            Err(
+                ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset | ErrorKind::Interrupted,
+            ) => {}
+            Err(_) => alarm.wait(&shared.signals).ok()?,
+        }
+    }
+}
+
+fn accept_connections(shared: &Shared, listener: TcpListener, mut alarm: Alarm) {
+    thread::scope(|scope| {
+        while let Some((tcp, _)) = next(shared, &mut alarm, || listener.accept()) {
+            let entry = Entry::new(shared);
+            scope.spawn(move || entry.serve(tcp));
+        }
+    });
+}
+
+/// A connection's place in the log, which it leaves however it ends.
+struct Entry<'a> {
+    shared: &'a Shared,
+    number: usize,
+    close_code: Option<u16>,
+}
+
+impl<'a> Entry<'a> {
+    fn new(shared: &'a Shared) -> Self {
+        let number = shared.record(|log| {
+            log.open.insert(log.connections);
+            log.connections += 1;
+            log.connections - 1
+        });
+        Self { shared, number, close_code: None }
+    }
+
+    fn serve(mut self, tcp: TcpStream) {
+        let settings = lock(&self.shared.settings).clone();
+        let Ok(mut link) = Link::new(self.shared, tcp, self.number) else { return };
+        _ = upgrade::accept(&mut link, &settings).and_then(|upgrade| ws::serve(&mut link, upgrade));
+        self.close_code = link.close_code;
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        self.shared.record(|log| {
+            log.open.remove(&self.number);
+            log.closes.push(self.close_code);
+        });
+    }
+}
+
+/// One thread only empties the socket, so that slow decoding loses no datagram.
+fn receive_datagrams(shared: &Shared, socket: &UdpSocket, mut alarm: Alarm) {
+    let (queue, datagrams) = mpsc::sync_channel::<Vec<u8>>(1 << 16);
+    thread::scope(|scope| {
+        scope.spawn(|| datagrams.into_iter().for_each(|bytes| ingest::datagram(shared, &bytes)));
+        let mut buffer = vec![0; 1 << 16];
+        while let Some(len) = next(shared, &mut alarm, || socket.recv(&mut buffer)) {
+            _ = queue.send(buffer[..len].to_vec());
+        }
+        drop(queue);
+    });
+}

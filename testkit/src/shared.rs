@@ -1,0 +1,123 @@
+//! What a receiver's threads and its owner share.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use qwp_protocol::Row;
+
+use crate::Request;
+use crate::alarm::Signals;
+use crate::builder::Settings;
+use crate::fault::Script;
+use crate::tables::Tables;
+use crate::tls::Tls;
+
+/// How long a wait lasts before it fails the test.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) type OnRow = Box<dyn FnMut(Row) + Send>;
+
+pub(crate) struct Shared {
+    pub settings: Mutex<Settings>,
+    pub script: Mutex<Script>,
+    pub tables: Mutex<Tables>,
+    pub tls: Option<Tls>,
+    pub signals: Signals,
+    pub log: Mutex<Log>,
+    logged: Condvar,
+    on_row: Option<Mutex<OnRow>>,
+}
+
+/// What has happened so far.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub rows: Vec<Row>,
+    pub row_count: usize,
+    pub messages: Vec<Vec<u8>>,
+    pub message_count: usize,
+    pub requests: Vec<Request>,
+    pub connections: usize,
+    /// The numbers of the connections that have not ended.
+    pub open: BTreeSet<usize>,
+    pub closes: Vec<Option<u16>>,
+    pub pings: usize,
+    pub pongs: usize,
+    pub violations: Vec<String>,
+    pub last_refusal: Option<String>,
+}
+
+/// Locks even after a caller's closure has panicked; dropping the receiver reports that.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Shared {
+    pub fn new(settings: Settings, tls: Option<Tls>, on_row: Option<OnRow>) -> Self {
+        Self {
+            settings: settings.into(),
+            script: Mutex::default(),
+            tables: Mutex::default(),
+            tls,
+            signals: Signals::default(),
+            log: Mutex::default(),
+            logged: Condvar::new(),
+            on_row: on_row.map(Mutex::new),
+        }
+    }
+
+    pub fn record<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
+        let result = change(&mut lock(&self.log));
+        self.logged.notify_all();
+        result
+    }
+
+    pub fn record_violation(&self, what: impl Display) {
+        self.record(|log| log.violations.push(what.to_string()));
+    }
+
+    pub fn record_request(&self, request: &Request) {
+        self.record(|log| log.requests.extend(self.on_row.is_none().then(|| request.clone())));
+    }
+
+    pub fn record_message(&self, bytes: &[u8]) {
+        self.record(|log| {
+            log.message_count += 1;
+            log.messages.extend(self.on_row.is_none().then(|| bytes.to_vec()));
+        });
+    }
+
+    pub fn commit(&self, mut rows: Vec<Row>) {
+        let count = rows.len();
+        if let Some(on_row) = &self.on_row {
+            rows.drain(..).for_each(&mut *lock(on_row));
+        }
+        self.record(|log| {
+            log.row_count += count;
+            log.rows.append(&mut rows);
+        });
+    }
+
+    /// Blocks until `count` reaches `n`, and panics if that takes too long.
+    #[track_caller]
+    pub fn wait_for(
+        &self,
+        n: usize,
+        what: &str,
+        count: impl Fn(&Log) -> usize,
+    ) -> MutexGuard<'_, Log> {
+        let waited =
+            self.logged.wait_timeout_while(lock(&self.log), PATIENCE, |log| count(log) < n);
+        let (log, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let Log { connections, message_count, row_count, violations, last_refusal, .. } = &*log;
+        assert!(
+            count(&log) >= n,
+            "the receiver waited {PATIENCE:?} for {n} {what} and has {} (connections: {connections}, \
+             messages: {message_count}, rows: {row_count}, last refusal: {last_refusal:?}, \
+             violations: {violations:?})",
+            count(&log),
+        );
+        log
+    }
+}

@@ -1,0 +1,114 @@
+//! The tables that rows have created, and why rows are refused.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use qwp_protocol::{ColumnType, Kind, Status, Timestamp, names};
+
+use crate::Fault;
+use crate::shared::Shared;
+
+/// What a table that rows created calls its designated column.
+const DESIGNATED: &str = "timestamp";
+
+pub(crate) struct Refusal {
+    pub status: Status,
+    pub text: String,
+    /// Whether the client could have known without asking the server.
+    is_violation: bool,
+}
+
+impl Refusal {
+    pub fn new(status: Status, text: impl Display) -> Self {
+        Self { status, text: text.to_string(), is_violation: false }
+    }
+
+    pub fn violation(status: Status, text: impl Display) -> Self {
+        Self { is_violation: true, ..Self::new(status, text) }
+    }
+
+    /// Logs a violation, and returns the answer to give.
+    pub fn into_fault(self, shared: &Shared) -> Fault {
+        if self.is_violation {
+            shared.record_violation(&self.text);
+        }
+        Fault::Refuse(self.status, self.text)
+    }
+}
+
+pub(crate) fn is_designated(column: &str) -> bool {
+    column.is_empty() || names::same(column, DESIGNATED)
+}
+
+/// By folded name.
+#[derive(Default)]
+pub(crate) struct Tables(HashMap<String, Table>);
+
+impl Tables {
+    /// The table of this name. A new one takes the unit of `time`, if that is a timestamp.
+    pub fn open(&mut self, name: &str, time: Option<Kind>) -> &mut Table {
+        self.0.entry(names::fold(name).into_owned()).or_insert_with(|| Table {
+            name: name.into(),
+            time: time.filter(|it| it.ty.is_timestamp()).unwrap_or(Kind::of(ColumnType::Timestamp)),
+            columns: HashMap::new(),
+            txn: 0,
+        })
+    }
+
+    /// Counts a transaction, and returns the table's own spelling and the transaction's number.
+    pub fn commit(&mut self, name: &str) -> (String, i64) {
+        let table = self.open(name, None);
+        table.txn += 1;
+        (table.name.clone(), table.txn)
+    }
+}
+
+pub(crate) struct Table {
+    name: String,
+    time: Kind,
+    /// By folded name.
+    columns: HashMap<String, Kind>,
+    txn: i64,
+}
+
+impl Table {
+    pub fn column(&self, name: &str) -> Option<Kind> {
+        if is_designated(name) {
+            Some(self.time)
+        } else {
+            self.columns.get(&*names::fold(name)).copied()
+        }
+    }
+
+    pub fn column_or_create(&mut self, name: &str, kind: Kind) -> Kind {
+        self.column(name).unwrap_or_else(|| {
+            self.columns.insert(names::fold(name).into_owned(), kind);
+            kind
+        })
+    }
+
+    /// Checks a designated time, in the table's unit.
+    pub fn check_time(&self, time: Timestamp) -> Result<(), Refusal> {
+        let stored = match self.time.ty {
+            ColumnType::TimestampNanos => {
+                time.as_nanos().try_into().ok().map(Timestamp::from_nanos)
+            }
+            _ => Some(Timestamp::from_micros(time.as_micros())),
+        };
+        if stored.is_some_and(Timestamp::can_be_designated) {
+            return Ok(());
+        }
+        let text =
+            format!("table {:?}: the designated timestamp {time} is out of range", self.name);
+        Err(Refusal {
+            is_violation: !time.can_be_designated(),
+            ..Refusal::new(Status::SCHEMA_MISMATCH, text)
+        })
+    }
+
+    pub fn mismatch(&self, column: &str, what: impl Display, target: Kind) -> Refusal {
+        let text =
+            format!("table {:?}, column {column:?}: cannot write {what} to {target}", self.name);
+        Refusal::new(Status::SCHEMA_MISMATCH, text)
+    }
+}
