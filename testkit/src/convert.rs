@@ -41,6 +41,23 @@ pub(crate) fn fits(value: &Value<'_>, to: Kind) -> bool {
     }
 }
 
+/// Whether ILP takes `value`, of kind `from`, into a column of kind `to`.
+pub(crate) fn ilp_fits(value: &Value<'_>, from: Kind, to: Kind) -> bool {
+    let is_listed = match (value, to.ty) {
+        _ if from == to => return true,
+        (Value::Text(text), Char) => text.len() == 1,
+        (Value::Text(_), Symbol | Uuid | Ipv4 | GeoHash | Decimal64 | Decimal128 | Decimal256) => {
+            true
+        }
+        (Value::Symbol(_), Varchar) | (Value::Timestamp(_), Date) => true,
+        (Value::Text(_), _)
+        | (_, Varchar)
+        | (Value::F64(_), Byte | Short | Int | Long | Symbol) => false,
+        _ => is_listed(from, to),
+    };
+    is_listed && fits(value, to)
+}
+
 /// Numbers print exactly and without an exponent, so their text decides.
 fn number_fits(number: impl Display, to: Kind) -> bool {
     to.ty == Ipv4 || text_fits(&number.to_string(), to)

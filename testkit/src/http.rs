@@ -72,6 +72,37 @@ impl Request {
     }
 }
 
+/// Reads the body of `request`, of at most `cap` bytes.
+pub(crate) fn read_body(link: &mut Link<'_>, request: &Request, cap: usize) -> io::Result<Vec<u8>> {
+    let check = |link: &mut Link<'_>, len: u64| match usize::try_from(len) {
+        Ok(len) if len <= cap => Ok(len),
+        _ => decline(link, 413),
+    };
+    if !request.lists("Transfer-Encoding", "chunked") {
+        let len = request.header("Content-Length").map_or(Ok(0), str::parse);
+        let len = len.or_else(|_| reject(link, 400, "Content-Length is not a number"))?;
+        return check(link, len).and_then(|len| link.take(len));
+    }
+    let mut body = Vec::new();
+    loop {
+        match httparse::parse_chunk_size(&link.input) {
+            Ok(Complete((start, len))) => {
+                check(link, len.saturating_add(body.len() as u64))?;
+                link.input.drain(..start);
+                body.extend(link.take(len as usize)?);
+                if link.take(2)? != b"\r\n" {
+                    break;
+                } else if len == 0 {
+                    return Ok(body);
+                }
+            }
+            Ok(Partial) if link.input.len() <= MAX_HEAD_LEN => link.read()?,
+            _ => break,
+        }
+    }
+    reject(link, 400, "a chunk is malformed")
+}
+
 /// Leaves out the headers' values, which may hold credentials.
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

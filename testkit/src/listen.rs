@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use crate::alarm::Alarm;
 use crate::link::Link;
 use crate::shared::{Shared, lock};
-use crate::{Scheme, ingest, upgrade, ws};
+use crate::{Scheme, ilp, ingest, upgrade, ws};
 
 const UDP_BUFFER_LEN: usize = 32 << 20;
 
@@ -94,7 +94,10 @@ impl<'a> Entry<'a> {
     fn serve(mut self, tcp: TcpStream) {
         let settings = lock(&self.shared.settings).clone();
         let Ok(mut link) = Link::new(self.shared, tcp, self.number) else { return };
-        _ = upgrade::accept(&mut link, &settings).and_then(|upgrade| ws::serve(&mut link, upgrade));
+        _ = match settings.scheme {
+            Scheme::Http => ilp::serve(&mut link, &settings),
+            _ => upgrade::accept(&mut link, &settings).and_then(|it| ws::serve(&mut link, it)),
+        };
         self.close_code = link.close_code;
     }
 }

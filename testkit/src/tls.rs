@@ -22,13 +22,14 @@ impl Tls {
     pub fn new() -> io::Result<Self> {
         let CertifiedKey { cert, signing_key } = IDENTITY.as_ref().map_err(io::Error::other)?;
         let key = PrivatePkcs8KeyDer::from(signing_key.serialize_der());
-        let config =
-            ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-                .with_safe_default_protocol_versions()
-                .and_then(|it| {
-                    it.with_no_client_auth().with_single_cert(vec![cert.der().clone()], key.into())
-                })
-                .map_err(io::Error::other)?;
+        #[allow(deprecated, reason = "a test's loopback needs no post-quantum key exchange")]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .and_then(|it| {
+                it.with_no_client_auth().with_single_cert(vec![cert.der().clone()], key.into())
+            })
+            .map_err(io::Error::other)?;
         let mut file = NamedTempFile::with_suffix(".pem")?;
         file.write_all(cert.pem().as_bytes())?;
         Ok(Self { config: config.into(), pem: file.into_temp_path() })

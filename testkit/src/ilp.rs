@@ -1,0 +1,167 @@
+//! A connection that takes ILP over HTTP.
+
+use std::io;
+
+use qwp_protocol::limits::MAX_NAME_LEN;
+use qwp_protocol::{ColumnType, Kind, Row, Status, Value};
+use serde_json::json;
+
+use crate::builder::Settings;
+use crate::fault::Event;
+use crate::lines::{Lines, kind_of};
+use crate::link::{Link, hang_up};
+use crate::shared::lock;
+use crate::tables::{Refusal, Tables, is_designated};
+use crate::{Fault, Request, convert, http};
+
+const JSON: &str = "Content-Type: application/json\r\n";
+
+/// Serves requests until the connection ends.
+pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> {
+    let mut request = Request::read(link)?;
+    if let Some((fault, _)) = link.fault_at(Event::Connect) {
+        let response = play(link, fault, 0)?;
+        return link.end_with(&response);
+    }
+    loop {
+        let body = http::read_body(link, &request, settings.max_message_len)?;
+        let response = match (request.method.as_str(), request.target().0) {
+            ("GET", "/settings") if !settings.ilp_versions.is_empty() => {
+                let config = json!({
+                    "line.proto.support.versions": settings.ilp_versions,
+                    "cairo.max.file.name.length": MAX_NAME_LEN,
+                });
+                http::response(200, JSON, &json!({ "config": config }).to_string())
+            }
+            ("POST", "/write" | "/api/v2/write") if request.is_authorized(settings) => {
+                write(link, settings, &request, &body)?
+            }
+            ("POST", "/write" | "/api/v2/write") => return http::decline(link, 401),
+            _ => http::response(404, "Content-Type: text/plain\r\n", "Not Found\r\n"),
+        };
+        link.sit_out(&Fault::HoldAcks)?;
+        if request.lists("Connection", "close") {
+            return link.end_with(&response);
+        }
+        link.write(&response)?;
+        request = Request::read(link)?;
+    }
+}
+
+fn write(
+    link: &mut Link<'_>,
+    settings: &Settings,
+    request: &Request,
+    body: &[u8],
+) -> io::Result<Vec<u8>> {
+    let precision = match request.target().1.split('&').find_map(|it| it.strip_prefix("precision="))
+    {
+        None | Some("n" | "ns") => 1,
+        Some("u" | "us") => 1_000,
+        Some("ms") => 1_000_000,
+        Some("s") => 1_000_000_000,
+        Some(other) => return http::reject(link, 400, format!("unknown precision {other:?}")),
+    };
+    let version = settings.ilp_versions.iter().copied().max().unwrap_or(1);
+    let fault = take_lines(link, Lines { rest: body, version, precision });
+    link.shared.record_message(body);
+    match fault {
+        Some((fault, row)) => play(link, fault, row + 1),
+        None => Ok(http::response(204, "", "")),
+    }
+}
+
+/// Commits all the lines, or returns what is to happen instead and the row to blame.
+fn take_lines(link: &mut Link<'_>, mut lines: Lines<'_>) -> Option<(Fault, usize)> {
+    let shared = link.shared;
+    let (mut rows, mut time_kinds, mut malformed) = (Vec::new(), Vec::new(), None);
+    while !lines.rest.is_empty() && malformed.is_none() {
+        match lines.next_line() {
+            Ok((row, time_kind)) => {
+                rows.push(row);
+                time_kinds.push(time_kind);
+            }
+            Err(why) => {
+                malformed = Some(Refusal::violation(Status::PARSE_ERROR, why).into_fault(shared))
+            }
+        }
+    }
+    let fault = link.fault_at(Event::Message(&rows));
+    // A scripted refusal yields to a bad line before its own.
+    let reached = match fault {
+        None | Some((Fault::DisconnectAfterCommit, _)) => rows.len(),
+        Some((Fault::Refuse(..), row)) => row,
+        Some(_) => return fault,
+    };
+    for (index, (row, time_kind)) in rows[..reached].iter_mut().zip(time_kinds).enumerate() {
+        if let Err(refusal) = check(&mut lock(&shared.tables), row, time_kind) {
+            return Some((refusal.into_fault(shared), index));
+        }
+    }
+    match (&fault, malformed) {
+        (Some((Fault::Refuse(..), _)), _) => {}
+        (_, Some(refusal)) => return Some((refusal, rows.len())),
+        (_, None) => shared.commit(rows),
+    }
+    fault
+}
+
+/// Checks a row against its table, creating what is missing.
+fn check(tables: &mut Tables, row: &mut Row, time_kind: Option<Kind>) -> Result<(), Refusal> {
+    let table = tables.open(&row.table, time_kind);
+    // The server reports faults of the designated column as its own.
+    let internal = |mut refusal: Refusal| {
+        refusal.status = Status::INTERNAL_ERROR;
+        refusal
+    };
+    for (name, value) in row.cells.extract_if(.., |(name, _)| is_designated(name)) {
+        let Value::Timestamp(time) = value else {
+            return Err(internal(table.mismatch(
+                &name,
+                kind_of(&value),
+                Kind::of(ColumnType::Timestamp),
+            )));
+        };
+        row.at = Some(time);
+    }
+    row.at.map_or(Ok(()), |time| table.check_time(time)).map_err(internal)?;
+
+    // It also stores a geohash that is spelt in bits as null, without a word.
+    row.cells.retain(|(name, value)| {
+        let is_in_bits = matches!(value, Value::Text(text) if text.starts_with("##"));
+        !is_in_bits || table.column(name).is_none_or(|kind| kind.ty != ColumnType::GeoHash)
+    });
+    row.cells.iter().try_for_each(|(name, value)| {
+        let kind = kind_of(value);
+        if matches!(value, Value::Decimal(_)) && table.column(name).is_none() {
+            let text = format!(
+                "table {:?}, column {name:?}: ILP does not create decimal columns",
+                row.table
+            );
+            return Err(Refusal::new(Status::SCHEMA_MISMATCH, text));
+        }
+        let target = table.column_or_create(name, kind);
+        if convert::ilp_fits(value, kind, target) {
+            Ok(())
+        } else {
+            Err(table.mismatch(name, kind, target))
+        }
+    })
+}
+
+/// The response to a refusal of `line`. Any other fault ends the connection.
+fn play(link: &mut Link<'_>, fault: Fault, line: usize) -> io::Result<Vec<u8>> {
+    http::play(link, Some(&fault))?;
+    let Fault::Refuse(status, text) = fault else { return hang_up() };
+    let (status, code) = match status {
+        Status::SCHEMA_MISMATCH | Status::PARSE_ERROR => (400, "invalid"),
+        Status::SECURITY_ERROR => (403, "unauthorized"),
+        _ => (500, "internal error"),
+    };
+    let id = link.shared.record(|log| {
+        log.last_refusal = Some(text.clone());
+        format!("testkit-{}", log.message_count)
+    });
+    let error = json!({ "code": code, "message": text, "line": line, "errorId": id });
+    Ok(http::response(status, JSON, &error.to_string()))
+}
