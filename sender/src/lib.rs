@@ -5,6 +5,7 @@ mod dead_letter;
 mod error;
 mod frame;
 mod queue;
+pub mod spool;
 mod sync;
 
 pub use config::{Builder, Durability, ErrorPolicy, InitialConnect, Scheme};

@@ -1,0 +1,96 @@
+//! Keeping, listing and deleting dead letters.
+
+use super::*;
+
+fn listed(sim: &Sim) -> Vec<(u64, u64)> {
+    let slot = slot(sim);
+    let letters = slot.dead_letters().unwrap().map(Result::unwrap);
+    letters.map(|it| (it.id, number_of(&it.contents.frame))).collect()
+}
+
+fn keep_all(spool: &Spool, numbers: Range<u64>) {
+    numbers.for_each(|number| spool.keep(&letter(number)).unwrap());
+    settle(spool);
+}
+
+#[test]
+fn a_letter_comes_back_with_its_rows_and_reason() {
+    let (sim, spool) = filled(0..0);
+    keep_all(&spool, 4..6);
+    let slot = slot(&sim);
+    let letters = slot.dead_letters().unwrap().map(|it| it.unwrap().contents);
+    let found: Vec<_> = letters.map(|it| (number_of(&it.frame), it.reason, it.tried)).collect();
+    assert_eq!(found, [(4, "no 4".into(), true), (5, "no 5".into(), false)]);
+}
+
+#[test]
+fn letters_are_synced_before_the_mark_passes_them_even_without_durability() {
+    let (sim, spool) = filled(0..8);
+    (0..8).for_each(|number| spool.keep(&letter(number)).unwrap());
+    acknowledge(&spool, 0..8);
+    settle(&spool);
+    assert_eq!(sim.state().syncs, 3, "one batch: its file and two directories");
+    dir(&sim).parent().unwrap().sync().unwrap();
+    Dir::on(Arc::new(sim.clone()), "/var".into()).sync().unwrap();
+    Dir::on(Arc::new(sim.clone()), "/".into()).sync().unwrap();
+    for seed in 0..10 {
+        assert_eq!(listed(&sim.after_power_loss(&mut fastrand::Rng::with_seed(seed))).len(), 8);
+    }
+}
+
+#[test]
+fn at_the_cap_a_letter_is_refused_until_others_are_deleted() {
+    let (sim, mut setup) = (Sim::default(), Setup::new(Durability::Memory));
+    setup.spool.max_dead_letter_bytes = 300;
+    let (spool, _) = setup.open(&sim).unwrap();
+    keep_all(&spool, 0..2);
+    spool.close().unwrap();
+
+    let (spool, _) = setup.open(&sim).unwrap();
+    let error = spool.keep(&letter(2)).unwrap_err();
+    assert!(error.to_string().contains("cap of 300"), "{error}");
+    assert_eq!(listed(&sim), [(1, 0), (2, 1)]);
+    assert_eq!(slot(&sim).clear_dead_letters().unwrap(), 2);
+    keep_all(&spool, 2..3);
+    assert_eq!(listed(&sim), [(3, 2)]);
+}
+
+#[test]
+fn deleting_takes_just_the_named_letters_and_then_their_file() {
+    let (sim, spool) = filled(0..0);
+    keep_all(&spool, 0..3);
+    keep_all(&spool, 3..5);
+    assert_eq!(slot(&sim).delete_dead_letters([2, 4, 77]).unwrap(), 2);
+    assert_eq!(listed(&sim), [(1, 0), (3, 2), (5, 4)]);
+    assert_eq!(slot(&sim).delete_dead_letters([4, 5]).unwrap(), 1);
+    assert_eq!(sim.paths(".seg").len(), 1);
+    assert_eq!(slot(&sim).verify().unwrap().damage, []);
+}
+
+#[test]
+fn ids_stay_distinct_across_a_crash() {
+    let (sim, spool) = filled(0..0);
+    (0..3).for_each(|number| spool.keep(&letter(number)).unwrap());
+    let sim = sim.after_kill();
+    keep_all(&open(&sim).0, 3..5);
+    let ids: Vec<_> = listed(&sim).into_iter().map(|(id, _)| id).collect();
+    assert!(ids.len() == 5 && ids.is_sorted_by(|a, b| a < b), "{ids:?}");
+}
+
+#[test]
+fn a_damaged_letter_is_reported_and_hides_no_other() {
+    let (original, spool) = filled(0..0);
+    keep_all(&spool, 0..3);
+    let path = original.paths(".seg").remove(0);
+    for at in 16..original.edit(&path, |bytes| bytes.len()) {
+        let sim = original.after_kill();
+        sim.edit(&path, |bytes| bytes[at] ^= 1);
+        let report = slot(&sim).verify().unwrap();
+        assert_eq!((report.dead_letters, report.damage.len()), (2, 1));
+
+        slot(&sim).delete_dead_letters(listed(&sim).into_iter().map(|(id, _)| id)).unwrap();
+        assert_eq!(slot(&sim).verify().unwrap().damage, report.damage);
+        slot(&sim).clear_dead_letters().unwrap();
+        assert_eq!(sim.paths(".seg").len(), 0);
+    }
+}
