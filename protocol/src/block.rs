@@ -84,11 +84,6 @@ impl Column<'_> {
                     self.dictionary.as_ref().map_or_else(|| symbols.text(id), |own| own.text(id));
                 text.map(|text| Value::Symbol(text.into()))
             }
-            ColumnType::GeoHash
-                if self.nulls.is_empty() && bytes.iter().all(|&byte| byte == 0xFF) =>
-            {
-                None
-            }
             _ => Some(Value::read(self.kind, bytes)),
         }
     }

@@ -153,7 +153,7 @@ fn values<'a>(
         }
         ColumnType::Varchar | ColumnType::Binary => with_offsets(reader, column)?.into(),
         ColumnType::DoubleArray => arrays(reader, column)?.into(),
-        ColumnType::GeoHash => geohashes(reader, column)?.into(),
+        ColumnType::GeoHash => geohashes(reader, column)?,
         _ => reader.bytes(count * column.kind.width().unwrap_or_default())?.into(),
     };
     Ok(())
@@ -210,15 +210,24 @@ fn arrays<'a>(reader: &mut Reader<'a>, column: &mut Column<'a>) -> Result<&'a [u
     reader.bytes(reader.0.len() - ahead.0.len())
 }
 
-fn geohashes<'a>(reader: &mut Reader<'a>, column: &mut Column<'a>) -> Result<&'a [u8]> {
+fn geohashes<'a>(reader: &mut Reader<'a>, column: &mut Column<'a>) -> Result<Cow<'a, [u8]>> {
     let bits = reader.count(MAX_GEOHASH_BITS.into(), "geohash precision")?;
     ensure(bits > 0, "geohash precision")?;
     column.kind.param = bits as u8;
-    let values = reader.bytes(column.count * bits.div_ceil(8))?;
-    let valid = |hash: &[u8]| {
-        let is_null = column.nulls.is_empty() && hash.iter().all(|&byte| byte == 0xFF);
-        is_null || hash.get(bits / 8).is_none_or(|top| top >> (bits % 8) == 0)
-    };
-    ensure(values.chunks(bits.div_ceil(8)).all(valid), "geohash")?;
+    let width = bits.div_ceil(8);
+    let mut values = Cow::from(reader.bytes(column.count * width)?);
+
+    // Without a bitmap, all ones is null. A view always marks its nulls in the bitmap.
+    let is_null = |hash: &[u8]| hash.iter().all(|&byte| byte == 0xFF);
+    if column.nulls.is_empty() && values.chunks(width).any(is_null) {
+        let pack = |eight: &[u8]| {
+            eight.chunks(width).rfold(0, |byte, hash| byte << 1 | u8::from(is_null(hash)))
+        };
+        column.nulls = values.chunks(8 * width).map(pack).collect();
+        values = values.chunks(width).filter(|hash| !is_null(hash)).flatten().copied().collect();
+        column.count = values.len() / width;
+    }
+    let fits = |hash: &[u8]| hash.get(bits / 8).is_none_or(|top| top >> (bits % 8) == 0);
+    ensure(values.chunks(width).all(fits), "geohash")?;
     Ok(values)
 }

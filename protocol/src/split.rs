@@ -79,7 +79,8 @@ impl<'a> Splitter<'a> {
     /// Aims a little under the limit, since a miss costs a second encoding.
     fn guess(&self, limit: usize) -> usize {
         let (rows, bytes) = self.sample;
-        (rows as u64 * (limit - limit / 32) as u64 / bytes.max(1) as u64) as usize
+        let guess = rows as u128 * (limit - limit / 32) as u128 / bytes.max(1) as u128;
+        guess.try_into().unwrap_or(usize::MAX)
     }
 
     fn peek(&self, rows: usize) -> (Block<'a>, Vec<Position>) {
