@@ -1,6 +1,7 @@
 //! Views of columns in wire form, whether decoded or about to be encoded.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use crate::{ColumnType, Kind, Row, Symbols, Value, varint};
 
@@ -33,7 +34,7 @@ pub struct Column<'a> {
     /// For text and binary, where each value ends, as little-endian `u32`s.
     pub ends: Cow<'a, [u8]>,
     /// The column's own symbols, if its ids are not the connection's.
-    pub dictionary: Option<Cow<'a, [&'a str]>>,
+    pub dictionary: Option<Arc<[&'a str]>>,
 }
 
 /// A place between two rows of a column. The default is the start.
@@ -107,7 +108,7 @@ impl Column<'_> {
             count,
             values: self.values[from.offset..to.offset].into(),
             ends: ends.iter().flat_map(rebased).collect(),
-            dictionary: self.dictionary.as_deref().map(Cow::Borrowed),
+            dictionary: self.dictionary.clone(),
         };
         (column, to)
     }

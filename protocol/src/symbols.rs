@@ -20,6 +20,7 @@ impl<S: AsRef<str>> Symbols for [S] {
 pub struct Dictionary {
     text: String,
     ends: Vec<usize>,
+    longest: usize,
 }
 
 impl Dictionary {
@@ -27,6 +28,7 @@ impl Dictionary {
     pub fn push(&mut self, symbol: &str) -> u32 {
         self.text.push_str(symbol);
         self.ends.push(self.text.len());
+        self.longest = self.longest.max(symbol.len());
         self.len() - 1
     }
 
@@ -38,6 +40,11 @@ impl Dictionary {
     /// Whether it defines none.
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
+    }
+
+    /// The bytes of its longest symbol.
+    pub fn longest(&self) -> usize {
+        self.longest
     }
 
     /// The bytes of all its text.
