@@ -1,19 +1,42 @@
 //! Stream rows into QuestDB over QWP.
 
+mod buffer;
 mod config;
 mod dead_letter;
+mod engine;
 mod error;
+mod event;
 mod frame;
+mod front;
+mod link;
 mod queue;
+mod row;
+mod session;
 pub mod spool;
+mod stats;
 mod sync;
 
+pub use buffer::Pending;
 pub use config::{Builder, Durability, ErrorPolicy, InitialConnect, Scheme};
 pub use dead_letter::DeadLetter;
 pub use error::{Error, ErrorKind};
+pub use event::{Event, EventKind};
+#[cfg(feature = "tokio")]
+pub use front::{AsyncSender, TryWriteError};
+pub use front::{Sender, SharedSender};
+pub use queue::Receipt;
 pub use qwp_protocol::{
     Array, Date, Decimal, GeoHash, Long256, Row as DecodedRow, Timestamp, Uuid, Value,
 };
+pub use row::{
+    Cell, ColumnHandle, ColumnName, ColumnValue, Fields, InTable, Record, Row, RowTime, RowWriter,
+    StagedRow, SymbolValue,
+};
+pub use stats::{Failures, State, Stats};
 
-/// Something that happened to delivery.
-pub struct Event;
+/// What derived code needs. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::buffer::CachedPosition;
+    pub use crate::row::FieldName;
+}

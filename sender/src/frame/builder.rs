@@ -4,6 +4,8 @@ use qwp_protocol::Block;
 
 use super::{Epoch, Frame, Role, Span};
 
+const LARGE: usize = 256 << 10;
+
 /// A frame in the making. It keeps its allocations from one frame to the next.
 #[derive(Debug, Default)]
 pub(crate) struct FrameBuilder {
@@ -68,6 +70,10 @@ impl FrameBuilder {
             symbol_count,
             role: Role::Loose,
         };
+        // One large frame does not set the size for ever.
+        if self.body.capacity() > LARGE.max(8 * self.body.len()) {
+            self.body.shrink_to(2 * self.body.len());
+        }
         self.body.clear();
         self.spans.clear();
         frame

@@ -1,0 +1,182 @@
+//! One column of a table buffer, kept in wire form so that a flush is a copy.
+
+use bumpalo::Bump;
+use qwp_protocol::{self as protocol, ColumnType, Kind};
+
+use super::key::Label;
+use super::lane::Lane;
+
+#[derive(Debug)]
+pub(super) struct Column<'a> {
+    pub label: Label,
+    /// Binding only while the column has values: one without takes the kind of the next.
+    pub kind: Kind,
+    /// The rows that it has a value or a null for. A row that leaves it out costs nothing: the
+    /// nulls are filled in when it is next written or sealed.
+    pub filled: usize,
+    pub values: Lane<'a>,
+    /// Where each text, binary or array value ends. The wire's first offset, 0, is not stored, so
+    /// an emptied column holds no bytes.
+    ends: Lane<'a>,
+    nulls: Lane<'a>,
+    null_count: usize,
+    /// Whether pending rows that are already sealed into a frame gave it a value.
+    pub has_sealed_values: bool,
+}
+
+impl<'a> Column<'a> {
+    pub fn new(label: Label) -> Self {
+        let [values, ends, nulls] = Default::default();
+        let kind = Kind::of(ColumnType::Timestamp);
+        Self {
+            label,
+            kind,
+            filled: 0,
+            values,
+            ends,
+            nulls,
+            null_count: 0,
+            has_sealed_values: false,
+        }
+    }
+
+    /// How many of its rows are not null.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.filled - self.null_count
+    }
+
+    /// Whether any pending row gave it a value, and so fixed its type.
+    pub fn is_used(&self) -> bool {
+        self.count() > 0 || self.has_sealed_values
+    }
+
+    /// Adds a row with the `len` bytes that `fill` writes. `kind` is the column's, but known at
+    /// compile time.
+    #[inline(always)]
+    pub fn push(&mut self, arena: &'a Bump, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.filled += 1;
+        self.values.append(arena, len, |spare| {
+            fill(spare);
+            len
+        });
+        if kind.width().is_none() && kind.ty != ColumnType::Symbol {
+            self.ends.push(arena, &(self.values.len() as u32).to_le_bytes());
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_symbol(&mut self, arena: &'a Bump, id: protocol::varint::Short) {
+        let (bytes, len) = id.padded();
+        self.filled += 1;
+        self.values.append(arena, bytes.len(), |spare| {
+            spare.copy_from_slice(&bytes);
+            len
+        });
+    }
+
+    /// Adds nulls until it has `rows` rows.
+    #[inline]
+    pub fn fill_nulls(&mut self, arena: &'a Bump, rows: usize) {
+        if self.filled >= rows {
+            return;
+        }
+        self.nulls.pad_to(arena, rows.div_ceil(8));
+        let (first, last) = (self.filled, rows - 1);
+        let (from_first, up_to_last) = (0xFF << (first % 8), 0xFF >> (7 - last % 8));
+        match &mut self.nulls.bytes_mut()[first / 8..=last / 8] {
+            [only] => *only |= from_first & up_to_last,
+            [head, middle @ .., tail] => {
+                *head |= from_first;
+                middle.fill(0xFF);
+                *tail |= up_to_last;
+            }
+            [] => {}
+        }
+        self.null_count += rows - first;
+        self.filled = rows;
+    }
+
+    /// The value of `row`, if that is its last row and is not null.
+    pub fn last_value(&self, row: usize) -> Option<&[u8]> {
+        let is_null =
+            self.nulls.bytes().get(row / 8).is_some_and(|byte| byte >> (row % 8) & 1 == 1);
+        if self.filled != row + 1 || is_null {
+            return None;
+        }
+        let values = self.values.bytes();
+        let start = match (self.kind.width(), self.kind.ty) {
+            (Some(width), _) => values.len() - width,
+            (_, ColumnType::Symbol) => values[..values.len() - 1]
+                .iter()
+                .rposition(|&byte| byte < 0x80)
+                .map_or(0, |end| end + 1),
+            _ => self
+                .ends
+                .bytes()
+                .as_chunks()
+                .0
+                .iter()
+                .nth_back(1)
+                .map_or(0, |end| u32::from_le_bytes(*end) as usize),
+        };
+        Some(&values[start..])
+    }
+
+    /// Removes its last row. The values say where they start, so this needs no undo log.
+    pub fn pop(&mut self) {
+        let row = self.filled - 1;
+        if let Some(len) = self.last_value(row).map(<[u8]>::len) {
+            self.values.truncate(self.values.len() - len);
+            self.ends.truncate(self.ends.len().saturating_sub(4));
+        } else {
+            self.nulls.bytes_mut()[row / 8] &= !(1 << (row % 8));
+            self.null_count -= 1;
+        }
+        self.filled = row;
+    }
+
+    /// Empties it, once its rows are in a frame.
+    #[inline]
+    pub fn restart(&mut self) {
+        self.has_sealed_values = self.is_used();
+        (self.filled, self.null_count) = (0, 0);
+        [&mut self.values, &mut self.ends, &mut self.nulls]
+            .into_iter()
+            .for_each(|lane| lane.truncate(0));
+    }
+
+    #[inline]
+    pub fn lanes(&self) -> [&Lane<'a>; 3] {
+        [&self.values, &self.ends, &self.nulls]
+    }
+
+    /// A copy whose lanes `copy` makes.
+    pub fn map_lanes<'b>(&self, copy: impl FnMut(&Lane<'a>) -> Lane<'b>) -> Column<'b> {
+        let [values, ends, nulls] = self.lanes().map(copy);
+        let Self { kind, filled, null_count, has_sealed_values, .. } = *self;
+        Column {
+            label: self.label.clone(),
+            kind,
+            filled,
+            values,
+            ends,
+            nulls,
+            null_count,
+            has_sealed_values,
+        }
+    }
+
+    #[inline]
+    pub fn view(&self) -> protocol::Column<'_> {
+        protocol::Column {
+            name: self.label.as_str(),
+            kind: self.kind,
+            nulls: self.nulls.bytes().into(),
+            count: self.count(),
+            values: self.values.bytes().into(),
+            ends: self.ends.bytes().into(),
+            dictionary: None,
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The columns of one table, and how a name finds its column.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bumpalo::Bump;
+use qwp_protocol::limits::{MAX_COLUMNS, MAX_NAME_LEN};
+use qwp_protocol::{Kind, names};
+
+use super::column::Column;
+use super::draft::{Draft, invalid};
+use super::index::NameIndex;
+use super::key::Label;
+use super::{Name, Traits, rescale};
+use crate::Error;
+
+/// The designated timestamp's place. It is always there, so no handle to it can go stale.
+pub(super) const TIME: usize = 0;
+
+/// The most that a block spends on itself or on a column, beside the name and the values.
+const BLOCK_OVERHEAD: usize = crate::frame::Frame::OVERHEAD + MAX_NAME_LEN + 16;
+const COLUMN_OVERHEAD: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Columns<'a> {
+    /// In the order that rows first named them, behind [`TIME`].
+    pub list: Vec<Column<'a>>,
+    /// The committed rows that are not yet sealed.
+    pub rows: usize,
+    /// At least what a message of one row takes, beside that row's counted bytes.
+    pub overhead: usize,
+    /// Includes the traits of every column.
+    pub traits: Traits,
+    index: NameIndex,
+    /// Unique to this list, and renewed when a column leaves it. A cached position that carries
+    /// another generation is stale.
+    generation: u64,
+}
+
+/// A column's position, cached by a handle along with the generation that it holds for.
+#[derive(Debug, Default)]
+pub struct CachedPosition(AtomicU64);
+
+impl CachedPosition {
+    /// One that holds for no table.
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    fn get(&self, generation: u64) -> Option<usize> {
+        let cached = self.0.load(Ordering::Relaxed);
+        (cached >> 16 == generation).then_some(cached as u16 as usize)
+    }
+
+    fn set(&self, generation: u64, position: usize) {
+        self.0.store(generation << 16 | position as u64, Ordering::Relaxed);
+    }
+}
+
+impl<'a> Columns<'a> {
+    pub fn new() -> Self {
+        Self::of(vec![Column::new(Label::unnamed())], 0)
+    }
+
+    pub fn of(list: Vec<Column<'a>>, rows: usize) -> Self {
+        let index = NameIndex::of(list.iter().map(|column| &column.label));
+        let mut columns =
+            Self { list, rows, overhead: 0, traits: Traits::NONE, index, generation: 0 };
+        columns.renew();
+        columns
+    }
+
+    /// Finds or adds the column `name` and readies it for the open row's cell, or says why not.
+    /// `kind` is `None` for a null. `predicted` is the position to try first.
+    pub fn open(
+        &mut self,
+        arena: &'a Bump,
+        draft: &mut Draft,
+        name: Name<'_>,
+        kind: Option<Kind>,
+        predicted: usize,
+    ) -> Result<usize, Error> {
+        let position = match self.list.get(predicted) {
+            Some(column) if column.label.is(name.text) => predicted,
+            _ => self.locate(draft, name)?,
+        };
+        if self.list[position].filled > self.rows {
+            return Err(invalid(
+                "the column is given twice in this row (names ignore letter case)",
+            ));
+        }
+        if let Some(kind) = kind {
+            self.admit(draft, position, kind)?;
+        }
+        self.list[position].fill_nulls(arena, self.rows);
+        Ok(position)
+    }
+
+    /// Lets a value of `kind` into the column at `position`, or says why not.
+    pub fn admit(&mut self, draft: &mut Draft, position: usize, kind: Kind) -> Result<(), Error> {
+        let column = &mut self.list[position];
+        if column.kind == kind {
+            return Ok(());
+        }
+        if column.is_used() && !rescale::share_a_column(column.kind, kind) {
+            let held = column.kind;
+            return Err(invalid(format_args!(
+                "the value is {kind}, but the column's pending rows have the type {held}; \
+                 keep to one type, or flush before changing it"
+            )));
+        }
+        if column.count() > 0 {
+            draft.defer_rescale(position, kind);
+        } else {
+            column.kind = kind;
+            self.traits = self.traits.with(Traits::of(kind.ty));
+        }
+        Ok(())
+    }
+
+    /// Undoes the open row, which added the last `new_columns` columns.
+    pub fn roll_back(&mut self, new_columns: usize) {
+        if new_columns > 0 {
+            let kept = self.list.len() - new_columns;
+            for (position, column) in (kept..).zip(self.list.drain(kept..)) {
+                self.index.remove(column.label.as_str(), position);
+            }
+            self.renew();
+        }
+        let rows = self.rows;
+        self.list.iter_mut().filter(|column| column.filled > rows).for_each(Column::pop);
+    }
+
+    /// The position of the column `name`, if there is one.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.index.find(name, |position| &self.list[position].label)
+    }
+
+    /// The open row's values, by column.
+    pub fn open_cells(&self) -> impl Iterator<Item = (&Column<'a>, &[u8])> {
+        self.list.iter().filter_map(|column| Some((column, column.last_value(self.rows)?)))
+    }
+
+    /// The columns in the order that they are sent.
+    #[inline]
+    pub fn in_wire_order(&self) -> impl Iterator<Item = &Column<'a>> + Clone {
+        self.list[TIME + 1..].iter().chain(&self.list[..=TIME]).filter(|column| column.count() > 0)
+    }
+
+    fn locate(&mut self, draft: &mut Draft, name: Name<'_>) -> Result<usize, Error> {
+        if let Some(position) = name.cache.and_then(|cache| cache.get(self.generation)) {
+            return Ok(position);
+        }
+        let known = if name.text.len() <= draft.max_name_len { self.find(name.text) } else { None };
+        let position = match known {
+            Some(position) => position,
+            None => self.add(draft, name.text)?,
+        };
+        if let Some(cache) = name.cache {
+            cache.set(self.generation, position);
+        }
+        Ok(position)
+    }
+
+    #[cold]
+    fn add(&mut self, draft: &mut Draft, name: &str) -> Result<usize, Error> {
+        names::check_column(name, draft.max_name_len).map_err(invalid)?;
+        // A flush leaves at most a block's worth of columns behind, so these are all too many.
+        if self.list.len() > 2 * MAX_COLUMNS {
+            return Err(too_many_columns());
+        }
+        let position = self.list.len();
+        self.list.push(Column::new(Label::new(name)));
+        self.index.insert(name, position);
+        self.count_in(position);
+        draft.note_new_column();
+        Ok(position)
+    }
+
+    /// Invalidates every cached position, and derives afresh what follows from the list.
+    fn renew(&mut self) {
+        static GENERATIONS: AtomicU64 = AtomicU64::new(1);
+        self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
+        (self.overhead, self.traits) = (BLOCK_OVERHEAD, Traits::NONE);
+        (0..self.list.len()).for_each(|position| self.count_in(position));
+    }
+
+    fn count_in(&mut self, position: usize) {
+        let column = &self.list[position];
+        self.overhead += column.label.as_str().len() + COLUMN_OVERHEAD;
+        self.traits = self.traits.with(Traits::of(column.kind.ty));
+        if position >= MAX_COLUMNS {
+            self.traits = self.traits.with(Traits::WIDE);
+        }
+        if names::same(column.label.as_str(), DEFAULT_TIME_NAME) {
+            self.traits = self.traits.with(Traits::NAMES_THE_TIME);
+        }
+    }
+}
+
+/// What the server calls the designated column of a table that it creates.
+pub(super) const DEFAULT_TIME_NAME: &str = "timestamp";
+
+pub(super) fn too_many_columns() -> Error {
+    invalid(format_args!(
+        "too many columns: a table's pending rows may use {MAX_COLUMNS}, the time included"
+    ))
+}

@@ -1,0 +1,135 @@
+//! Turns a symbol into its id, with no lock and no copy once the symbol is known.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use qwp_protocol::varint::Short;
+
+use super::key::Key;
+use crate::frame::Epoch;
+use crate::sync::lock;
+
+/// The epoch that all the buffer sets of a queue define their symbols in, so that their frames can
+/// alternate on a connection without replacing its dictionary.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct CurrentEpoch(Arc<Mutex<Epoch>>);
+
+/// The symbols that one buffer set has defined.
+#[derive(Debug)]
+pub(super) struct Interner {
+    short: HashTable<ShortEntry>,
+    long: HashTable<LongEntry>,
+    long_text: String,
+    hasher: RandomState,
+    current: CurrentEpoch,
+    pub epoch: Epoch,
+    /// All its ids are below this.
+    pub count: u32,
+    /// Whether the epoch has reached its budget.
+    pub is_full: bool,
+    /// The memory that it has added to epochs since the last flush.
+    pub new_bytes: u64,
+}
+
+/// The text is in the entry, so a lookup touches nothing else.
+#[derive(Debug)]
+struct ShortEntry {
+    words: [u64; 2],
+    len: u32,
+    id: Short,
+}
+
+#[derive(Debug)]
+struct LongEntry {
+    text: Range<usize>,
+    id: Short,
+}
+
+impl Interner {
+    pub fn new(current: CurrentEpoch) -> Self {
+        let epoch = lock(&current.0).clone();
+        let (short, long, long_text, hasher) = Default::default();
+        Self {
+            short,
+            long,
+            long_text,
+            hasher,
+            current,
+            epoch,
+            count: 0,
+            is_full: false,
+            new_bytes: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn find(&self, text: &str) -> Option<Short> {
+        if text.len() > Key::EXACT_LEN {
+            return self.find_long(text);
+        }
+        let (words, len) = (words(text), text.len() as u32);
+        let same = |entry: &ShortEntry| {
+            entry.words[0] == words[0] && entry.words[1] == words[1] && entry.len == len
+        };
+        self.short.find(hash_words(&self.hasher, words), same).map(|entry| entry.id)
+    }
+
+    #[inline(never)]
+    fn find_long(&self, text: &str) -> Option<Short> {
+        let same =
+            |entry: &LongEntry| self.long_text.as_bytes()[entry.text.clone()] == *text.as_bytes();
+        self.long.find(self.hasher.hash_one(text), same).map(|entry| entry.id)
+    }
+
+    /// The id of `text`, which is defined if it is new.
+    pub fn intern(&mut self, text: &str) -> Short {
+        self.find(text).unwrap_or_else(|| self.define(text))
+    }
+
+    fn define(&mut self, text: &str) -> Short {
+        let (id, is_full) = self.epoch.define(text);
+        (self.count, self.is_full) = (id + 1, is_full);
+        self.new_bytes += (text.len() + size_of::<usize>()) as u64;
+
+        let (id, hasher) = (Short::new(id), &self.hasher);
+        if text.len() <= Key::EXACT_LEN {
+            let hash = |entry: &ShortEntry| hash_words(hasher, entry.words);
+            let entry = ShortEntry { words: words(text), len: text.len() as u32, id };
+            self.short.insert_unique(hash(&entry), entry, hash);
+        } else {
+            let start = self.long_text.len();
+            self.long_text.push_str(text);
+            let hash = |entry: &LongEntry| hasher.hash_one(&self.long_text[entry.text.clone()]);
+            let entry = LongEntry { text: start..start + text.len(), id };
+            self.long.insert_unique(hash(&entry), entry, hash);
+        }
+        id
+    }
+
+    /// Starts over if its epoch is full or another set has replaced it. No unsealed row may hold
+    /// one of its ids.
+    pub fn roll_over_if_due(&mut self) {
+        let mut current = lock(&self.current.0);
+        if self.is_full && current.is(&self.epoch) {
+            *current = Epoch::default();
+        }
+        if !current.is(&self.epoch) {
+            drop(current);
+            *self = Self { new_bytes: self.new_bytes, ..Self::new(self.current.clone()) };
+        }
+    }
+}
+
+#[inline(always)]
+fn words(text: &str) -> [u64; 2] {
+    let words = Key::of(text.as_bytes()).words();
+    [words as u64, (words >> 64) as u64]
+}
+
+#[inline(always)]
+fn hash_words(hasher: &RandomState, [head, tail]: [u64; 2]) -> u64 {
+    hasher.hash_one(u128::from(head) | u128::from(tail) << 64)
+}

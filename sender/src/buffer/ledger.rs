@@ -1,0 +1,102 @@
+//! Keeps the pending counts exact. They change only when a table buffer reports to its owner.
+
+use std::ops::{AddAssign, SubAssign};
+use std::time::Instant;
+
+/// Rows that are committed to a sender's buffers and not yet flushed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct Pending {
+    /// How many rows.
+    pub rows: usize,
+    /// The size of their values before compression, with each symbol counted as its text. A row
+    /// counts the same whatever came before it.
+    pub bytes: usize,
+}
+
+impl AddAssign for Pending {
+    #[inline(always)]
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.bytes += other.bytes;
+    }
+}
+
+impl SubAssign for Pending {
+    fn sub_assign(&mut self, other: Self) {
+        self.rows -= other.rows;
+        self.bytes -= other.bytes;
+    }
+}
+
+/// What is about to happen to a table buffer.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Change {
+    Committed { added: Pending, first: bool },
+    RolledBack,
+    Cleared(Pending),
+    Flushed(Pending),
+}
+
+/// Hears of every change to a table buffer, before the buffer releases anything.
+pub(super) trait Owner {
+    fn handle(&mut self, table: usize, change: Change);
+}
+
+/// The sum over a set's tables.
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub pending: Pending,
+    /// The tables with pending rows, oldest first, and when each got its first.
+    waiting: Vec<(usize, Option<Instant>)>,
+    tracks_age: bool,
+}
+
+impl Ledger {
+    pub fn new(tracks_age: bool) -> Self {
+        Self { pending: Pending::default(), waiting: Vec::new(), tracks_age }
+    }
+
+    /// When the oldest pending row was committed.
+    pub fn oldest(&self) -> Option<Instant> {
+        self.waiting.first()?.1
+    }
+
+    pub fn waiting_tables(&self) -> impl Iterator<Item = usize> {
+        self.waiting.iter().map(|&(table, _)| table)
+    }
+
+    /// The table whose first pending row came last.
+    pub fn newest_table(&self) -> Option<usize> {
+        self.waiting.last().map(|&(table, _)| table)
+    }
+
+    #[cold]
+    fn enlist(&mut self, table: usize) {
+        self.waiting.push((table, self.tracks_age.then(Instant::now)));
+    }
+
+    fn release(&mut self, table: usize, released: Pending) {
+        self.pending -= released;
+        if let Some(index) = self.waiting.iter().rposition(|&(waiting, _)| waiting == table) {
+            self.waiting.remove(index);
+        }
+    }
+}
+
+impl Owner for Ledger {
+    #[inline(always)]
+    fn handle(&mut self, table: usize, change: Change) {
+        match change {
+            Change::Committed { added, first } => {
+                self.pending += added;
+                if first {
+                    self.enlist(table);
+                }
+            }
+            // An open row was never counted.
+            Change::RolledBack => {}
+            Change::Cleared(released) | Change::Flushed(released) => self.release(table, released),
+        }
+    }
+}

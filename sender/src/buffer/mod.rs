@@ -1,0 +1,197 @@
+//! Table buffers: where rows wait, in columns, until they are flushed.
+//!
+//! A row is written straight into the columns. Whatever else it would change (the dictionary, the
+//! unit of earlier values) waits in the draft until it commits, so a rollback only has to take the
+//! last cell off each column and drop what the row added. A row that is left open, however that
+//! came about, is rolled back by the next call that changes the set.
+
+mod column;
+mod columns;
+mod commit;
+mod draft;
+mod index;
+mod interner;
+mod key;
+mod lane;
+mod ledger;
+mod lines;
+mod rescale;
+mod seal;
+mod table;
+mod terms;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use qwp_protocol::names;
+
+pub use columns::CachedPosition;
+use draft::Draft;
+pub(crate) use draft::invalid;
+use index::NameIndex;
+pub(crate) use interner::CurrentEpoch;
+use interner::Interner;
+use key::Label;
+use ledger::Ledger;
+pub use ledger::Pending;
+use table::Table;
+pub(crate) use terms::Terms;
+use terms::Traits;
+pub use writer::Name;
+pub(crate) use writer::{Cursor, Writer};
+
+use crate::Error;
+use crate::config::{Settings, Transport};
+use crate::frame::{Frame, FrameBuilder};
+
+/// The table without a name. It takes the cells of a row whose own table is refused.
+const NO_TABLE: usize = 0;
+
+/// The table buffers of one producer. It is `Send`, and does no I/O.
+pub(crate) struct BufferSet {
+    tables: Vec<Table>,
+    index: NameIndex,
+    /// The table of the open row, or of the last.
+    current: usize,
+    draft: Draft,
+    symbols: Interner,
+    ledger: Ledger,
+    terms: Arc<Terms>,
+    max_bytes: usize,
+    is_for_datagrams: bool,
+    builder: FrameBuilder,
+    /// Pending rows that have left their columns.
+    sealed: Vec<Frame>,
+    flushes: u32,
+}
+
+impl BufferSet {
+    pub fn new(settings: &Settings, terms: Arc<Terms>, epoch: CurrentEpoch) -> Self {
+        let is_for_datagrams = settings.transport == Transport::Udp;
+        Self {
+            tables: vec![Table::new(Label::unnamed())],
+            index: NameIndex::default(),
+            current: NO_TABLE,
+            draft: Draft::new(settings.buffers.max_name_len),
+            symbols: Interner::new(epoch),
+            ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
+            terms,
+            max_bytes: settings.buffers.max_bytes,
+            is_for_datagrams,
+            // Datagrams go without Gorilla, so their frames would only have to undo it.
+            builder: FrameBuilder::new(!is_for_datagrams, settings.buffers.initial_bytes),
+            sealed: Vec::new(),
+            flushes: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn pending(&self) -> Pending {
+        self.ledger.pending
+    }
+
+    /// When the oldest pending row was committed, if there is an age trigger.
+    pub fn oldest(&self) -> Option<Instant> {
+        self.ledger.oldest()
+    }
+
+    /// Opens a row in `table`.
+    #[inline(always)]
+    pub fn begin(&mut self, table: &str) {
+        self.roll_back_if_open();
+        self.draft.is_open = true;
+        if !self.tables[self.current].label.is(table) {
+            self.switch_to(table);
+        }
+    }
+
+    #[inline(always)]
+    pub fn writer<'a>(&'a mut self, cursor: &'a mut Cursor) -> Writer<'a> {
+        Writer {
+            table: &mut self.tables[self.current],
+            draft: &mut self.draft,
+            symbols: &self.symbols,
+            cursor,
+        }
+    }
+
+    /// Dooms the open row.
+    pub fn fail(&mut self, error: Error) {
+        self.draft.fail(error);
+    }
+
+    #[inline(always)]
+    pub fn roll_back_if_open(&mut self) {
+        if self.draft.is_open {
+            self.roll_back();
+        }
+    }
+
+    /// Discards the pending rows of one table.
+    pub fn clear_table(&mut self, name: &str) {
+        self.roll_back_if_open();
+        let Some(id) = self.find(name) else { return };
+        self.tables[id].clear(id, &mut self.ledger);
+        let others = |frame: &Frame| frame.partition(|table| !names::same(table, name)).0;
+        self.sealed = self.sealed.iter().map(others).filter(|frame| frame.rows() > 0).collect();
+    }
+
+    /// Discards all pending rows.
+    pub fn clear(&mut self) {
+        self.roll_back_if_open();
+        while let Some(id) = self.ledger.newest_table() {
+            self.tables[id].clear(id, &mut self.ledger);
+        }
+        self.sealed.clear();
+        self.tables.truncate(NO_TABLE + 1);
+        self.tables.shrink_to_fit();
+        (self.index, self.current) = (NameIndex::default(), NO_TABLE);
+    }
+
+    #[cold]
+    fn roll_back(&mut self) {
+        self.tables[self.current].roll_back(self.draft.new_columns, self.current, &mut self.ledger);
+        if self.draft.is_in_new_table
+            && let Some(table) = self.tables.pop()
+        {
+            self.index.remove(table.label.as_str(), self.current);
+            self.current = NO_TABLE;
+        }
+        self.draft.close();
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, name: &str) {
+        let guess = self.tables[self.current].successor;
+        self.current = match self.tables.get(guess) {
+            Some(table) if table.label.is(name) => guess,
+            _ => self.find_or_add(name),
+        };
+    }
+
+    #[inline(never)]
+    fn find_or_add(&mut self, name: &str) -> usize {
+        let id = self.find(name).unwrap_or_else(|| self.add(name));
+        self.tables[self.current].successor = id;
+        id
+    }
+
+    fn find(&self, name: &str) -> Option<usize> {
+        let could_be_valid = name.len() <= self.draft.max_name_len;
+        could_be_valid.then(|| self.index.find(name, |id| &self.tables[id].label))?
+    }
+
+    #[cold]
+    fn add(&mut self, name: &str) -> usize {
+        if let Err(cause) = names::check_table(name, self.draft.max_name_len) {
+            self.draft.fail(invalid(cause).in_table(name));
+            return NO_TABLE;
+        }
+        let id = self.tables.len();
+        self.tables.push(Table::new(Label::new(name)));
+        self.index.insert(name, id);
+        self.draft.note_new_table();
+        id
+    }
+}

@@ -1,0 +1,137 @@
+//! The I/O thread: it runs the session against real links, and posts what comes of it.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Reactor;
+use super::observers::Reporter;
+use crate::config::{Handler, Settings};
+use crate::link::{Connector, Farewell, Link};
+use crate::queue::{Order, Queue, Stored};
+use crate::session::{Failure, Outbox, Progress, Session};
+use crate::{DeadLetter, Error, ErrorKind, Event};
+
+pub(super) struct Driver {
+    pub settings: Settings,
+    pub queue: Arc<Queue>,
+    pub reactor: Reactor,
+    pub connector: Connector,
+    pub reporter: Reporter,
+    pub mark: u64,
+}
+
+impl Driver {
+    /// Runs until the sender closes. However it ends, the waiters hear of it.
+    pub fn run(self) {
+        let queue = self.queue.clone();
+        let outcome = match catch_unwind(AssertUnwindSafe(|| self.deliver())) {
+            Ok(done) => done
+                .map_err(|cause| Error::caused(ErrorKind::Closed, "the I/O thread failed", cause)),
+            Err(_) => Err(Error::new(ErrorKind::Closed, "the I/O thread panicked")),
+        };
+        queue.finish(outcome);
+    }
+
+    fn deliver(self) -> io::Result<()> {
+        let Self { settings, queue, mut reactor, connector, reporter, mark } = self;
+        let dropped_events = reporter.dropped();
+        let on_dead_letter = settings.observers.on_dead_letter.clone();
+        let outbox = Box::new(QueueOutbox { queue: queue.clone(), on_dead_letter, reporter });
+        let mut session = Session::new(&settings, outbox, mark, fastrand::u64(..), Instant::now());
+        let progress = |session: &Session| -> Progress {
+            let mut progress = session.progress();
+            progress.stats.events_dropped = dropped_events();
+            progress
+        };
+        let mut link: Option<Box<dyn Link>> = None;
+
+        loop {
+            let (tail, is_stopping) = (queue.tail(), queue.is_stopping());
+            queue.take_order(|order| {
+                if order == Order::Discard {
+                    session.discard(Instant::now())
+                } else {
+                    session.resume(Instant::now())
+                }
+                progress(&session)
+            });
+            if !is_stopping && let Some(host) = session.poll_connect(Instant::now()) {
+                match connector.connect(&settings.hosts[host], &mut reactor) {
+                    Ok(connected) => {
+                        session.handle_connected(connected.connection(), Instant::now());
+                        link = Some(connected);
+                    }
+                    Err(_) if queue.is_stopping() => continue,
+                    Err(failure) => session.handle_connect_failure(failure, Instant::now()),
+                }
+            }
+            let link_deadline = drive(&mut link, &mut session, &reactor);
+            queue.publish(progress(&session));
+            if is_stopping {
+                link.into_iter().for_each(|link| link.close(Farewell::Normal));
+                return Ok(());
+            }
+            // A connect may have swallowed the wake-up that came with the order.
+            if !queue.is_stopping() {
+                reactor.sleep(link_deadline.into_iter().chain(session.deadline()).min(), tail)?;
+            }
+        }
+    }
+}
+
+/// Lets the link work, and closes it once the session is done with it. Says when it next needs to.
+fn drive(
+    slot: &mut Option<Box<dyn Link>>,
+    session: &mut Session,
+    reactor: &Reactor,
+) -> Option<Instant> {
+    let now = Instant::now();
+    let (deadline, farewell) = match slot.as_mut()?.drive(session, reactor, now) {
+        Ok(deadline) => (deadline, Farewell::Normal),
+        Err(failure) => {
+            let is_unreadable = matches!(failure, Failure::Unreadable(_));
+            session.handle_failure(failure, Instant::now());
+            (Some(now), if is_unreadable { Farewell::Unreadable } else { Farewell::Normal })
+        }
+    };
+    if let Some(link) = slot.take_if(|_| !session.is_connected()) {
+        link.close(farewell);
+    }
+    deadline
+}
+
+struct QueueOutbox {
+    queue: Arc<Queue>,
+    on_dead_letter: Option<Handler<DeadLetter>>,
+    reporter: Reporter,
+}
+
+impl Outbox for QueueOutbox {
+    fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error> {
+        (position < self.queue.tail()).then(|| self.queue.store.load(position)).transpose()
+    }
+
+    fn keep(&mut self, letter: DeadLetter) -> Result<(), Error> {
+        self.queue.store.keep(&letter)?;
+        let Some(handler) = &self.on_dead_letter else { return Ok(()) };
+        let reason = letter.reason.clone();
+        match catch_unwind(AssertUnwindSafe(|| handler(letter))) {
+            // Without a disk, the handler was the rows' only way out.
+            Err(_) if !self.queue.is_on_disk => Err(Error::new(
+                ErrorKind::Refused,
+                format_args!("the dead-letter handler panicked on: {reason}"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn lose(&mut self, position: u64, cause: Error) {
+        self.queue.record_loss(position, cause);
+    }
+
+    fn report(&mut self, event: Event) {
+        self.reporter.report(event);
+    }
+}

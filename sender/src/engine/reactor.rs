@@ -1,0 +1,105 @@
+//! Where the I/O thread sleeps: until its socket, a waker or a deadline wakes it.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, TryRecvError};
+use std::time::{Duration, Instant};
+
+use mio::event::Source;
+use mio::{Events, Interest, Poll, Token};
+
+use super::timer::Timer;
+use crate::queue::Queue;
+
+pub(super) const WAKER: Token = Token(0);
+const SOCKET: Token = Token(1);
+
+pub(crate) struct Reactor {
+    poll: Poll,
+    events: Events,
+    queue: Arc<Queue>,
+    timer: Arc<Timer>,
+    next_alarm: Option<Instant>,
+}
+
+impl Reactor {
+    pub(super) fn new(poll: Poll, queue: Arc<Queue>, timer: Arc<Timer>) -> Self {
+        Self { poll, events: Events::with_capacity(4), queue, timer, next_alarm: None }
+    }
+
+    /// Readiness is edge-triggered: a socket must have said `WouldBlock` before a sleep.
+    pub fn register(&self, socket: &mut impl Source) -> io::Result<()> {
+        self.poll.registry().register(socket, SOCKET, Interest::READABLE | Interest::WRITABLE)
+    }
+
+    /// Does the chores that are due, then sleeps until `deadline` at most. It does not sleep if
+    /// the queue's tail has moved on from `tail`.
+    pub(super) fn sleep(&mut self, deadline: Option<Instant>, tail: u64) -> io::Result<()> {
+        let now = Instant::now();
+        self.next_alarm = self.timer.poll(self.next_alarm, now);
+        let next =
+            [deadline, self.next_alarm, self.queue.store.maintain(now)].into_iter().flatten().min();
+        let timeout = next.map(|next| next.saturating_duration_since(now));
+        if timeout == Some(Duration::ZERO) || !self.queue.fall_asleep(tail) {
+            return Ok(());
+        }
+        let slept = self.poll.poll(&mut self.events, timeout);
+        self.queue.wake_up();
+        slept.or_else(
+            |error| if error.kind() == io::ErrorKind::Interrupted { Ok(()) } else { Err(error) },
+        )
+    }
+
+    /// Repeats `attempt` while it would block, until `deadline` or until the sender closes. It lets
+    /// a handshake be plain sequential code, while the chores go on.
+    pub fn retry<T>(
+        &mut self,
+        deadline: Instant,
+        mut attempt: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            if self.queue.is_stopping() {
+                return Err(io::Error::other("the sender was closed"));
+            }
+            if Instant::now() >= deadline {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            match attempt() {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.sleep(Some(deadline), self.queue.tail())?;
+                }
+                done => return done,
+            }
+        }
+    }
+
+    /// Runs `work`, which may block for long and cannot be interrupted, on a thread of its own.
+    pub fn start<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<Errand<T>> {
+        let (sender, receiver) = mpsc::channel();
+        let queue = Arc::downgrade(&self.queue);
+        std::thread::Builder::new().name("qwp-errand".into()).spawn(move || {
+            let work = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            // Nobody listens any more if the deadline has passed.
+            let _ = sender.send(work.unwrap_or_else(|_| Err(io::Error::other("it panicked"))));
+            queue.upgrade().inspect(|queue| queue.wake_io());
+        })?;
+        Ok(Errand(receiver))
+    }
+}
+
+/// Work on another thread, which wakes the reactor when it is done.
+pub(crate) struct Errand<T>(mpsc::Receiver<io::Result<T>>);
+
+impl<T> Errand<T> {
+    /// The result, or `WouldBlock` until there is one.
+    pub fn poll(&self) -> io::Result<T> {
+        self.0.try_recv().unwrap_or_else(|error| match error {
+            TryRecvError::Empty => Err(io::ErrorKind::WouldBlock.into()),
+            TryRecvError::Disconnected => Err(io::Error::other("its thread ended")),
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! The age trigger. The I/O thread keeps the time, so that writing a row reads no clock.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use crate::sync::lock;
+
+/// How soon to come back to a producer that was busy when its alarm rang.
+const RETRY_WHEN_BUSY: Duration = Duration::from_millis(2);
+
+/// The alarms of all the producers on one queue.
+#[derive(Default)]
+pub(crate) struct Timer {
+    alarms: Mutex<Vec<Weak<Alarm>>>,
+    /// Whether the I/O thread will look at the alarms again unasked. All have the same interval,
+    /// so one set later is never due earlier, and a busy sender wakes it just once an interval.
+    is_running: AtomicBool,
+}
+
+/// One producer's deadline.
+#[derive(Default)]
+pub(crate) struct Alarm {
+    deadline: Mutex<Option<Instant>>,
+    is_due: AtomicBool,
+    /// Flushes the producer from the I/O thread, if its front allows that.
+    action: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Alarm {
+    #[inline(always)]
+    pub fn is_due(&self) -> bool {
+        self.is_due.load(Ordering::Relaxed)
+    }
+
+    pub fn set_action(&self, action: impl Fn() + Send + Sync + 'static) {
+        self.action.get_or_init(|| Box::new(action));
+    }
+
+    /// Rings it if it is due, and says when to look again.
+    fn poll(&self, now: Instant) -> Option<Instant> {
+        let deadline = lock(&self.deadline);
+        if (*deadline)? > now {
+            return *deadline;
+        }
+        self.is_due.store(true, Ordering::Relaxed);
+        drop(deadline);
+        self.action.get()?();
+        lock(&self.deadline).map(|deadline| deadline.max(now + RETRY_WHEN_BUSY))
+    }
+}
+
+impl Timer {
+    pub fn new_alarm(&self) -> Arc<Alarm> {
+        let alarm = Arc::default();
+        lock(&self.alarms).push(Arc::downgrade(&alarm));
+        alarm
+    }
+
+    /// Moves an alarm. Says whether the I/O thread must be woken to learn of it.
+    pub fn set(&self, alarm: &Alarm, deadline: Option<Instant>) -> bool {
+        let mut held = lock(&alarm.deadline);
+        if *held == deadline {
+            return false;
+        }
+        *held = deadline;
+        alarm.is_due.store(false, Ordering::Relaxed);
+        drop(held);
+        deadline.is_some() && !self.is_running.swap(true, Ordering::SeqCst)
+    }
+
+    /// Rings the alarms that are due. `next` is what the last call returned: when to call again.
+    pub fn poll(&self, next: Option<Instant>, now: Instant) -> Option<Instant> {
+        if next.is_some_and(|next| next > now) || !self.is_running.swap(false, Ordering::SeqCst) {
+            return next.filter(|&next| next > now);
+        }
+        let alarms: Vec<_> = lock(&self.alarms).iter().filter_map(Weak::upgrade).collect();
+        let next = alarms.iter().filter_map(|alarm| alarm.poll(now)).min();
+        self.is_running.fetch_or(next.is_some(), Ordering::SeqCst);
+        next
+    }
+}

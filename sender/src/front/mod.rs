@@ -1,0 +1,12 @@
+//! The senders that applications hold: thin layers on one engine.
+
+mod gauge;
+mod sender;
+mod shared;
+#[cfg(feature = "tokio")]
+mod tasks;
+
+pub use sender::Sender;
+pub use shared::SharedSender;
+#[cfg(feature = "tokio")]
+pub use tasks::{AsyncSender, TryWriteError};

@@ -1,0 +1,156 @@
+//! The sender for one thread.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use crate::engine::{Ending, Engine, Producer};
+use crate::queue::{Intent, Order};
+use crate::{Builder, Error, Pending, Receipt, Record, Row, Stats};
+
+/// Streams rows into QuestDB. This is the fastest of the three senders: writing a row takes no
+/// lock, reads no clock and makes no system call.
+///
+/// Rows are *pending* until a flush hands them to the queue. From there a background thread
+/// delivers them, at least once, through outages and failovers.
+///
+/// ```
+/// use qwp_sender::{Sender, Timestamp};
+/// # let server = qwp_testkit::Receiver::ws();
+/// # let conf = server.conf();
+///
+/// let mut sender = Sender::connect(conf)?; // "ws::addr=localhost:9000;"
+/// sender.table("trades").symbol("symbol", "BTC-USD").column("price", 25741.02).at(Timestamp::now())?;
+/// sender.close()?;
+/// # assert_eq!(server.rows().len(), 1);
+/// # Ok::<(), qwp_sender::Error>(())
+/// ```
+///
+/// Dropping a sender makes the same bounded attempt as [`close`](Self::close), and logs a warning
+/// if rows are left.
+pub struct Sender {
+    pub(crate) producer: Producer,
+    engine: Engine,
+}
+
+impl Builder {
+    /// Connects a [`Sender`].
+    pub fn connect(&self) -> Result<Sender, Error> {
+        let engine = Engine::connect(self.settings()?)?;
+        Ok(Sender { producer: engine.producer(), engine })
+    }
+}
+
+impl Sender {
+    /// Connects as a connect string says, such as `ws::addr=localhost:9000;`.
+    ///
+    /// Fails if the string is wrong or, unless `initial_connect_retry` says otherwise, if no host
+    /// answers. [`Builder`] has the same settings with types, and the callbacks.
+    pub fn connect(conf: impl AsRef<str>) -> Result<Self, Error> {
+        Builder::from_conf(conf.as_ref())?.connect()
+    }
+
+    /// Connects as the environment variable `QDB_CLIENT_CONF` says.
+    pub fn from_env() -> Result<Self, Error> {
+        Builder::from_env()?.connect()
+    }
+
+    /// Starts a row in the table `name`.
+    #[inline(always)]
+    pub fn table(&mut self, name: &str) -> Row<'_> {
+        Row::begin(&mut self.producer, name)
+    }
+
+    /// Writes a record as one row, with the outcomes of [`Row::at`].
+    #[inline]
+    pub fn write(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
+        self.producer.put(record)?;
+        self.producer.flush_if_due();
+        Ok(())
+    }
+
+    /// Writes records in order, up to the first that fails. Those before it are kept.
+    pub fn write_all(&mut self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
+        records.into_iter().try_for_each(|record| self.write(&record))
+    }
+
+    /// The rows that are committed and not yet flushed.
+    #[inline]
+    pub fn pending(&self) -> Pending {
+        self.producer.buffers.pending()
+    }
+
+    /// Discards all pending rows.
+    pub fn clear(&mut self) {
+        self.producer.clear(None);
+    }
+
+    /// Discards the pending rows of the table `name`.
+    pub fn clear_table(&mut self, name: &str) {
+        self.producer.clear(Some(name));
+    }
+
+    /// When the oldest pending row reaches `auto_flush_interval`.
+    ///
+    /// This sender checks that only when a row ends, so call [`flush`](Self::flush) by this time
+    /// if you go idle. [`SharedSender`](crate::SharedSender) flushes by itself.
+    pub fn flush_deadline(&self) -> Option<Instant> {
+        self.producer.deadline()
+    }
+
+    /// Hands the pending rows to the queue, and commits the open transaction if there is one.
+    ///
+    /// It does not wait for the network. If the queue is full it blocks, for up to
+    /// `sf_append_deadline_millis`. After an error the rows are all still pending.
+    pub fn flush(&mut self) -> Result<Receipt, Error> {
+        self.producer.flush(Intent::Commit, self.engine.settings.queue.append_deadline)
+    }
+
+    /// Blocks until the server has every row up to `receipt`. UDP has no acks: there it only means
+    /// that the kernel took the datagrams.
+    ///
+    /// Fails at the timeout, or when delivery halts or stalls; the rows are then still queued.
+    /// Rows that were set aside fail the first wait that covers them.
+    pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
+        self.engine.wait(receipt, timeout)
+    }
+
+    /// The state of delivery and its counters.
+    pub fn stats(&self) -> Stats {
+        self.engine.queue.stats(self.pending())
+    }
+
+    /// Ends a halt, and tries the same rows again. Otherwise it does nothing.
+    pub fn resume(&self) {
+        self.engine.queue.order(Order::Resume);
+    }
+
+    /// Ends a halt, and drops the frame that the server refused, with all of its transaction.
+    /// Otherwise it does nothing.
+    pub fn discard(&self) {
+        self.engine.queue.order(Order::Discard);
+    }
+
+    /// Flushes, waits up to `close_flush_timeout_millis` for the server, and disconnects.
+    ///
+    /// Fails, with their count, if any rows are unconfirmed or were ever set aside.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.end(Ending::Closed)
+    }
+
+    fn end(&mut self, ending: Ending) -> Result<(), Error> {
+        self.engine.close(ending, || vec![&mut self.producer])
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        // It logs what it would have returned.
+        let _ = self.end(Ending::dropped());
+    }
+}
+
+impl fmt::Debug for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Sender").field(&self.stats()).finish()
+    }
+}

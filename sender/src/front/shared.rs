@@ -1,0 +1,214 @@
+//! The sender for many threads.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, TryLockError, Weak};
+use std::time::{Duration, Instant};
+
+use super::gauge::Gauge;
+use crate::engine::{Ending, Engine, Producer};
+use crate::queue::{Intent, Order};
+use crate::sync::{deadline_in, lock};
+use crate::{Builder, Error, Pending, Receipt, Record, RowTime, StagedRow, Stats, Timestamp};
+
+/// Up to this many threads write without meeting each other.
+const SHARDS: usize = 16;
+
+/// A sender that many threads share, over one connection. Clones are the same sender.
+///
+/// Each thread's rows stay in order. Threads write to buffers of their own, to each of which the
+/// auto-flush triggers and `max_buf_size` apply, and `auto_flush_interval` is a real timer. A panic
+/// costs only the row that its thread had open.
+///
+/// ```
+/// # let server = qwp_testkit::Receiver::ws();
+/// let sender = qwp_sender::SharedSender::connect(server.conf())?;
+/// std::thread::scope(|scope| {
+///     for worker in 0..4 {
+///         let sender = &sender;
+///         scope.spawn(move || sender.table("jobs").column("worker", worker).at_now().unwrap());
+///     }
+/// });
+/// sender.close()?;
+/// # assert_eq!(server.rows().len(), 4);
+/// # Ok::<(), qwp_sender::Error>(())
+/// ```
+///
+/// Its methods are those of [`Sender`](crate::Sender). Dropping the last clone closes it.
+#[derive(Clone)]
+pub struct SharedSender(Arc<Inner>);
+
+struct Inner {
+    shards: [Arc<Shard>; SHARDS],
+    engine: Engine,
+}
+
+#[repr(align(128))]
+struct Shard {
+    producer: Mutex<Producer>,
+    gauge: Gauge,
+}
+
+impl Builder {
+    /// Connects a [`SharedSender`].
+    pub fn connect_shared(&self) -> Result<SharedSender, Error> {
+        let engine = Engine::connect(self.settings()?)?;
+        let shards = std::array::from_fn(|_| Shard::new(engine.producer()));
+        Ok(SharedSender(Arc::new(Inner { shards, engine })))
+    }
+}
+
+impl SharedSender {
+    /// Connects as a connect string says.
+    pub fn connect(conf: impl AsRef<str>) -> Result<Self, Error> {
+        Builder::from_conf(conf.as_ref())?.connect_shared()
+    }
+
+    /// Connects as the environment variable `QDB_CLIENT_CONF` says.
+    pub fn from_env() -> Result<Self, Error> {
+        Builder::from_env()?.connect_shared()
+    }
+
+    /// Starts a row in the table `name`.
+    pub fn table(&self, name: &str) -> StagedRow<'_, Self> {
+        StagedRow::begin(self, name)
+    }
+
+    /// Writes a record as one row. The record's own code must not use this sender.
+    #[inline]
+    pub fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
+        self.write_with(|producer| producer.put(record))
+    }
+
+    /// Writes records in order, up to the first that fails. Those before it are kept.
+    pub fn write_all(&self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
+        records.into_iter().try_for_each(|record| self.write(&record))
+    }
+
+    /// Lets `put` add rows to this thread's buffers, and flushes them if that is due.
+    #[inline(always)]
+    pub(crate) fn write_with(
+        &self,
+        put: impl FnOnce(&mut Producer) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local! {
+            static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS;
+        }
+        let shard = &self.0.shards[SHARD.with(|&shard| shard % SHARDS)];
+        let mut producer = lock(&shard.producer);
+        let kept = put(&mut producer);
+        shard.gauge.follow(&producer);
+        if kept.is_ok() && producer.is_due() {
+            producer.flush_if_due();
+            shard.gauge.follow(&producer);
+        }
+        kept
+    }
+
+    /// The rows of all threads that are committed and not yet flushed.
+    pub fn pending(&self) -> Pending {
+        let mut sum = Pending::default();
+        self.0.shards.iter().for_each(|shard| sum += shard.gauge.read());
+        sum
+    }
+
+    /// Hands the pending rows of all threads to the queue, and commits the open transaction.
+    pub fn flush(&self) -> Result<Receipt, Error> {
+        let deadline = deadline_in(self.0.engine.settings.queue.append_deadline);
+        for shard in self.0.shards.iter().filter(|shard| shard.gauge.read().rows > 0) {
+            let mut producer = lock(&shard.producer);
+            producer
+                .flush(Intent::BeforeCommit, deadline.saturating_duration_since(Instant::now()))?;
+            shard.gauge.follow(&producer);
+        }
+        self.0.engine.queue.push(&mut [], 0, Intent::Commit)
+    }
+
+    /// Blocks until the server has every row up to `receipt`.
+    pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
+        self.0.engine.wait(receipt, timeout)
+    }
+
+    /// The state of delivery and its counters.
+    pub fn stats(&self) -> Stats {
+        self.0.engine.queue.stats(self.pending())
+    }
+
+    /// Ends a halt, and tries the same rows again.
+    pub fn resume(&self) {
+        self.0.engine.queue.order(Order::Resume);
+    }
+
+    /// Ends a halt, and drops the frame that the server refused.
+    pub fn discard(&self) {
+        self.0.engine.queue.order(Order::Discard);
+    }
+
+    /// Closes the sender for all clones, which refuse rows from then on.
+    pub fn close(self) -> Result<(), Error> {
+        self.0.end(Ending::Closed)
+    }
+}
+
+impl StagedRow<'_, SharedSender> {
+    /// Ends the row with its designated timestamp, as [`Row::at`](crate::Row::at) does.
+    pub fn at(self, time: impl RowTime) -> Result<(), Error> {
+        let (sender, stage) = self.end(time);
+        let kept = sender.write(&*stage);
+        stage.recycle();
+        kept
+    }
+
+    /// Ends the row with the server's clock.
+    pub fn at_now(self) -> Result<(), Error> {
+        self.at(None::<Timestamp>)
+    }
+}
+
+impl Shard {
+    fn new(mut producer: Producer) -> Arc<Self> {
+        Arc::new_cyclic(|shard: &Weak<Self>| {
+            let shard = shard.clone();
+            producer.flush_by_timer(move || {
+                shard.upgrade().into_iter().for_each(|shard| shard.flush_if_free())
+            });
+            Self { producer: Mutex::new(producer), gauge: Gauge::default() }
+        })
+    }
+
+    /// The timer's flush. It never waits: after a miss the alarm rings again.
+    fn flush_if_free(&self) {
+        let mut producer = match self.producer.try_lock() {
+            Ok(producer) => producer,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return,
+        };
+        if producer.try_flush(Intent::Auto).is_ok() {
+            self.gauge.follow(&producer);
+        }
+    }
+}
+
+impl Inner {
+    fn end(&self, ending: Ending) -> Result<(), Error> {
+        let verdict = self
+            .engine
+            .close(ending, || self.shards.iter().map(|shard| lock(&shard.producer)).collect());
+        self.shards.iter().for_each(|shard| shard.gauge.follow(&lock(&shard.producer)));
+        verdict
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // It logs what it would have returned.
+        let _ = self.end(Ending::dropped());
+    }
+}
+
+impl fmt::Debug for SharedSender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedSender").field(&self.stats()).finish()
+    }
+}

@@ -1,0 +1,193 @@
+//! The sender for tokio tasks.
+
+mod core;
+mod slot;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::core::Core;
+use crate::engine::Ending;
+use crate::queue::{Intent, Order};
+use crate::{
+    Builder, Error, ErrorKind, Pending, Receipt, Record, RowTime, StagedRow, Stats, Timestamp,
+};
+
+/// A sender that tokio tasks share, over one connection. Clones are the same sender.
+///
+/// Nothing here blocks a worker: not a full queue, a disk, or `Drop`. Each task's rows stay in
+/// order, and `auto_flush_interval` is a real timer. The runtime needs its time driver.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), qwp_sender::Error> {
+/// # let server = qwp_testkit::Receiver::ws();
+/// let sender = qwp_sender::AsyncSender::connect(server.conf()).await?;
+/// sender.table("requests").symbol("path", "/").column("status", 200).at_now().await?;
+/// sender.close().await?;
+/// # assert_eq!(server.rows().len(), 1);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Its methods are those of [`Sender`](crate::Sender). Dropping the last clone closes it on a
+/// blocking thread, which a runtime waits for when it shuts down.
+#[derive(Clone)]
+pub struct AsyncSender(Arc<Owner>);
+
+/// Moves the closing of a dropped sender off the worker.
+struct Owner(Option<Arc<Core>>);
+
+/// Why [`AsyncSender::try_write`] did not keep a record.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TryWriteError<R> {
+    /// There is no room just now. Here is the record back.
+    #[error("there is no room for the row just now")]
+    Full(R),
+    /// The row is at fault, or the sender is closed.
+    #[error(transparent)]
+    Failed(Error),
+}
+
+impl Builder {
+    /// Connects an [`AsyncSender`]. Cancelling it stops the attempt.
+    pub async fn connect_async(&self) -> Result<AsyncSender, Error> {
+        let sender = AsyncSender(Arc::new(Owner(Some(Core::start(self.settings()?).await?))));
+        sender.core().first_connection().await?;
+        Ok(sender)
+    }
+}
+
+impl AsyncSender {
+    /// Connects as a connect string says. Cancelling it stops the attempt.
+    pub async fn connect(conf: impl AsRef<str>) -> Result<Self, Error> {
+        Builder::from_conf(conf.as_ref())?.connect_async().await
+    }
+
+    /// Connects as the environment variable `QDB_CLIENT_CONF` says. Cancelling it stops the attempt.
+    pub async fn from_env() -> Result<Self, Error> {
+        Builder::from_env()?.connect_async().await
+    }
+
+    /// Starts a row in the table `name`.
+    pub fn table(&self, name: &str) -> StagedRow<'_, Self> {
+        StagedRow::begin(self, name)
+    }
+
+    /// Writes a record as one row. If the queue is full it first waits for room, for up to
+    /// `sf_append_deadline_millis`. The record's own code must not use this sender.
+    ///
+    /// If it is cancelled, the row was not written.
+    pub async fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
+        self.write_with(|producer| producer.put(record)).await
+    }
+
+    /// Writes records in order, up to the first that fails. Those before it are kept.
+    ///
+    /// If it is cancelled, the last record taken from `records` was not written, and the earlier
+    /// ones were.
+    pub async fn write_all(&self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
+        for record in records {
+            self.write(&record).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn write_with(
+        &self,
+        put: impl FnMut(&mut crate::engine::Producer) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        // A loop of writes that never wait must still let other tasks run.
+        tokio::task::coop::consume_budget().await;
+        self.core().write(put).await
+    }
+
+    /// Writes a record, or hands it back if that would mean waiting: for room in the queue or,
+    /// with a spool, for a flush to reach the disk.
+    pub fn try_write<R: Record>(&self, record: R) -> Result<(), TryWriteError<R>> {
+        match self.core().try_write(|producer| producer.put(&record)) {
+            Some(kept) => kept.map_err(TryWriteError::Failed),
+            None if self.core().engine.queue.is_stopping() => {
+                Err(TryWriteError::Failed(Error::new(ErrorKind::Closed, "the sender is closed")))
+            }
+            None => Err(TryWriteError::Full(record)),
+        }
+    }
+
+    /// The rows that are committed and not yet flushed.
+    pub fn pending(&self) -> Pending {
+        self.core().slot.gauge.read()
+    }
+
+    /// Hands the pending rows to the queue, and commits the open transaction.
+    ///
+    /// If it is cancelled, the rows are either all queued or all still pending.
+    pub async fn flush(&self) -> Result<Receipt, Error> {
+        self.core().flush(Intent::Commit).await
+    }
+
+    /// Waits until the server has every row up to `receipt`. Cancelling it changes nothing.
+    pub async fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
+        self.core().wait(receipt, timeout).await
+    }
+
+    /// The state of delivery and its counters.
+    pub fn stats(&self) -> Stats {
+        self.core().engine.queue.stats(self.pending())
+    }
+
+    /// Ends a halt, and tries the same rows again.
+    pub fn resume(&self) {
+        self.core().engine.queue.order(Order::Resume);
+    }
+
+    /// Ends a halt, and drops the frame that the server refused.
+    pub fn discard(&self) {
+        self.core().engine.queue.order(Order::Discard);
+    }
+
+    /// Closes the sender for all clones, which refuse rows from then on.
+    ///
+    /// If it is cancelled, the closing goes on. Another clone's `close` gives the same result.
+    pub async fn close(self) -> Result<(), Error> {
+        self.core().clone().close().await
+    }
+
+    fn core(&self) -> &Arc<Core> {
+        self.0.0.as_ref().expect("an owner holds its core until it is dropped")
+    }
+}
+
+impl StagedRow<'_, AsyncSender> {
+    /// Ends the row with its designated timestamp, as [`AsyncSender::write`] does.
+    ///
+    /// If it is cancelled, the row was not written.
+    pub async fn at(self, time: impl RowTime) -> Result<(), Error> {
+        let (sender, stage) = self.end(time);
+        let kept = sender.write(&*stage).await;
+        stage.recycle();
+        kept
+    }
+
+    /// Ends the row with the server's clock. If it is cancelled, the row was not written.
+    pub async fn at_now(self) -> Result<(), Error> {
+        self.at(None::<Timestamp>).await
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let ending = Ending::dropped();
+        if let (Ok(runtime), Some(core)) = (tokio::runtime::Handle::try_current(), self.0.take()) {
+            drop(runtime.spawn_blocking(move || core.end(ending)));
+        }
+    }
+}
+
+impl fmt::Debug for AsyncSender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("AsyncSender").field(&self.stats()).finish()
+    }
+}

@@ -1,0 +1,160 @@
+//! QWP over WebSocket: a [`Conversation`] on a tungstenite socket.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use tungstenite::protocol::frame::coding::CloseCode;
+use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tungstenite::{Error as WsError, Message, WebSocket};
+
+use super::conversation::Conversation;
+use super::dial::Dialer;
+use super::stream::{Stream, would_block};
+use super::upgrade::{Upgraded, upgrade};
+use super::{Farewell, Link, network, peer};
+use crate::engine::Reactor;
+use crate::session::{ConnectFailure, Connection, Failure, Session};
+
+/// Waiting frames are joined into writes of about this size.
+const BATCH_LEN: usize = 256 << 10;
+/// Above an ack that lists as many tables as a connection may have.
+const MAX_REPLY_LEN: usize = 2 << 20;
+/// A server that never stops talking must not keep us from all else.
+const REPLIES_PER_DRIVE: usize = 1024;
+
+pub(super) struct WebSocketLink {
+    socket: WebSocket<Stream>,
+    conversation: Conversation,
+    cap: usize,
+    /// The buffer of the last message, taken back for the next.
+    spare: Vec<u8>,
+    /// The bytes that the kernel had taken when a write last blocked.
+    blocked_at: Option<u64>,
+}
+
+impl WebSocketLink {
+    pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
+        let Upgraded { stream, early_bytes, cap } = upgrade(dialer)?;
+        // tungstenite zeroes its whole read buffer before each read, and acks are small.
+        let config = WebSocketConfig::default()
+            .read_buffer_size(4096)
+            .write_buffer_size(usize::MAX - 1)
+            .max_message_size(Some(MAX_REPLY_LEN))
+            .max_frame_size(Some(MAX_REPLY_LEN));
+        let socket =
+            WebSocket::from_partially_read(stream, early_bytes, Role::Client, Some(config));
+        let conversation = Conversation::new(cap, &dialer.settings.link, Instant::now());
+        Ok(Self { socket, conversation, cap, spare: Vec::new(), blocked_at: None })
+    }
+
+    /// Handles the replies that have come, and says whether more may be waiting.
+    fn read(&mut self, session: &mut Session, now: Instant) -> Result<bool, Failure> {
+        for _ in 0..REPLIES_PER_DRIVE {
+            match self.socket.read() {
+                Ok(Message::Binary(reply)) => {
+                    self.conversation.handle_reply(&reply, session, now)?
+                }
+                Ok(Message::Pong(_)) => self.conversation.handle_sign_of_life(now),
+                Ok(Message::Ping(_) | Message::Frame(_)) => {}
+                Ok(Message::Text(_)) => {
+                    return Err(Failure::Unreadable(peer("it sent a text message")));
+                }
+                Ok(Message::Close(frame)) => return Err(closed_by_server(frame)),
+                Err(WsError::Io(error)) if would_block(&error) => return Ok(false),
+                Err(error) => return Err(failure(error)),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Sends one batch of messages, and says whether another could follow at once.
+    fn write(&mut self, session: &mut Session, now: Instant, ping: bool) -> Result<bool, WsError> {
+        if !self.flush(now)? {
+            return Ok(false);
+        }
+        let mut batched = 0;
+        while batched < BATCH_LEN && self.conversation.poll_message(session, now, &mut self.spare) {
+            batched += self.spare.len();
+            let message = Bytes::from(std::mem::take(&mut self.spare));
+            self.socket.write(Message::Binary(message.clone()))?;
+            self.spare = message.into();
+            self.spare.clear();
+        }
+        if ping {
+            self.socket.write(Message::Ping(Bytes::new()))?;
+        }
+        Ok(self.flush(now)? && batched >= BATCH_LEN)
+    }
+
+    /// Says whether all that is buffered has gone out.
+    fn flush(&mut self, now: Instant) -> Result<bool, WsError> {
+        let is_done = match self.socket.flush() {
+            Err(WsError::Io(error)) if would_block(&error) => false,
+            done => done.map(|()| true)?,
+        };
+        // A ping cannot overtake a large frame, but a full socket drains only if the server reads.
+        let written = self.socket.get_ref().written();
+        if self.blocked_at.is_some_and(|at| written > at) {
+            self.conversation.handle_sign_of_life(now);
+        }
+        self.blocked_at = (!is_done).then_some(written);
+        Ok(is_done)
+    }
+}
+
+impl Link for WebSocketLink {
+    fn connection(&self) -> Connection {
+        Connection { cap: self.cap, survives_refusal: false }
+    }
+
+    fn drive(
+        &mut self,
+        session: &mut Session,
+        _: &Reactor,
+        now: Instant,
+    ) -> Result<Option<Instant>, Failure> {
+        let more_to_read = self.read(session, now)?;
+        let ping = self.conversation.poll_ping(now)?;
+        match self.write(session, now, ping) {
+            Ok(more_to_write) if more_to_write || more_to_read => Ok(Some(now)),
+            Ok(_) => Ok(Some(self.conversation.deadline())),
+            Err(error) => {
+                // Acks, or the server's reason for hanging up, may still be there to read.
+                while self.read(session, now)? {}
+                Err(failure(error))
+            }
+        }
+    }
+
+    fn close(mut self: Box<Self>, farewell: Farewell) {
+        let code =
+            if farewell == Farewell::Unreadable { CloseCode::Error } else { CloseCode::Normal };
+        // If the server closed first, this sends the echo. If it cannot hear us, nothing is lost.
+        let _ = self.socket.close(Some(CloseFrame { code, reason: "".into() }));
+    }
+}
+
+fn closed_by_server(frame: Option<CloseFrame>) -> Failure {
+    let Some(CloseFrame { code, reason }) = frame else {
+        return Failure::Broken(peer("the server closed it"));
+    };
+    let error = peer(format!("the server closed it with code {code} {reason}").trim_end());
+    if matches!(code, CloseCode::Normal | CloseCode::Away) {
+        Failure::Broken(error)
+    } else {
+        Failure::HungUp(error)
+    }
+}
+
+fn failure(error: WsError) -> Failure {
+    use tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
+    match error {
+        WsError::Io(cause) => Failure::Broken(network("the link broke", cause)),
+        WsError::ConnectionClosed
+        | WsError::AlreadyClosed
+        | WsError::Protocol(ResetWithoutClosingHandshake) => {
+            Failure::Broken(peer("the server hung up"))
+        }
+        cause => Failure::Unreadable(network("cannot read the server's reply", cause)),
+    }
+}

@@ -1,0 +1,73 @@
+//! Which host to try next, and how long to wait first.
+
+use std::time::Duration;
+
+/// What was last learnt of a host, most promising first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Health {
+    Good,
+    Untried,
+    CatchingUp,
+    Unreachable,
+    WrongRole,
+}
+
+/// Hosts are tried in rounds. A round ends only when rows are confirmed or every host has had its
+/// turn, so a host that connects and then fails cannot starve the others.
+#[derive(Debug)]
+pub(super) struct Hosts {
+    health: Vec<Health>,
+    had_turn: Vec<bool>,
+    /// The host in use, or last tried.
+    pub current: usize,
+}
+
+impl Hosts {
+    pub fn new(count: usize) -> Self {
+        Self { health: vec![Health::Untried; count], had_turn: vec![false; count], current: 0 }
+    }
+
+    pub fn next(&mut self) -> usize {
+        if self.is_round_over() {
+            self.had_turn.fill(false);
+        }
+        let waiting = (0..self.health.len()).filter(|&host| !self.had_turn[host]);
+        self.current = waiting.min_by_key(|&host| self.health[host]).unwrap_or(0);
+        self.had_turn[self.current] = true;
+        self.current
+    }
+
+    pub fn is_round_over(&self) -> bool {
+        self.had_turn.iter().all(|&had_turn| had_turn)
+    }
+
+    pub fn rate_current(&mut self, health: Health) {
+        self.health[self.current] = health;
+    }
+
+    /// Starts a new round, in which the current host has had its turn or, with `stay`, is next.
+    pub fn start_round(&mut self, stay: bool) {
+        self.had_turn.fill(false);
+        self.had_turn[self.current] = !stay;
+    }
+
+    /// Whether the hosts answer, and only the writer is missing.
+    pub fn all_turned_away_by_role(&self) -> bool {
+        self.health.iter().all(|health| matches!(health, Health::CatchingUp | Health::WrongRole))
+    }
+}
+
+/// Pauses that double up to a limit.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Backoff {
+    pub initial: Duration,
+    pub max: Duration,
+}
+
+impl Backoff {
+    /// The pause after `earlier` others. The jitter keeps a fleet from reconnecting in step.
+    pub fn pause(self, earlier: u32, random: &mut fastrand::Rng) -> Duration {
+        let pause = self.initial.saturating_mul(1 << earlier.min(31)).min(self.max);
+        pause + pause.mul_f64(random.f64() / 2.0)
+    }
+}

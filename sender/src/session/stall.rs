@@ -1,0 +1,141 @@
+//! Rows that keep failing for a cause that might pass.
+//!
+//! Retrying them for ever would wedge all that is behind them, and dropping them would lose data to
+//! a fault of the whole server. So a few other rows are sent ahead as a witness. Only if those
+//! pass, and these then fail again, are these to blame.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use super::window::{Part, Standing};
+use super::{Phase, Session};
+use crate::frame::Role;
+use crate::{Error, ErrorKind, EventKind};
+
+/// How many waiting parts a witness is chosen from.
+const LOOK_AHEAD: usize = 64;
+
+#[derive(Debug)]
+pub(super) struct Stall {
+    pub cause: Error,
+    /// Whether this connection has confirmed other rows.
+    pub has_witness: bool,
+    /// Attempts take turns: the stalling rows, then a witness.
+    is_witness_due: bool,
+    /// How often each table has been called, so that a second bad one is not called for ever.
+    calls: HashMap<String, u32>,
+}
+
+impl Session {
+    /// Counts a failure against a waiting part, and pauses before it is tried again.
+    pub(super) fn strike(&mut self, index: usize, cause: Error, may_convict: bool, now: Instant) {
+        let part = &mut self.window.waiting[index];
+        let (count, since) =
+            part.strikes.map_or((1, now), |(count, since)| (count.saturating_add(1), since));
+        part.strikes = Some((count, since));
+
+        let is_spent =
+            count >= self.retry.max_rejections && now >= since + self.retry.rejection_window;
+        let is_witness = part.standing == Standing::Witness && self.stall.is_some();
+        if is_spent && !is_witness {
+            (part.standing, part.is_gate) = (Standing::Stalling, true);
+            let cause = cause.restated(ErrorKind::Stalled, |it| {
+                format!("delivery is stalled after {count} tries: {it}")
+            });
+            if self.stall.is_none() {
+                self.report(EventKind::Stalled, Some(cause.clone()));
+            }
+            let calls = self.stall.take().map(|stall| stall.calls).unwrap_or_default();
+            self.stall =
+                Some(Stall { cause, has_witness: false, is_witness_due: may_convict, calls });
+        }
+        self.dismiss_witnesses();
+
+        self.progress.alarms += u64::from(self.stall.is_some());
+        let earlier = if self.stall.is_some() { u32::MAX } else { count - 1 };
+        self.phase =
+            Phase::Pausing { until: now + self.refusal_backoff.pause(earlier, &mut self.random) };
+    }
+
+    /// Whether a refusal that might pass is this part's own fault after all.
+    pub(super) fn counts_against_data(&mut self, index: usize, may_convict: bool) -> bool {
+        let part = &mut self.window.waiting[index];
+        if may_convict
+            && part.standing == Standing::Stalling
+            && self.stall.take_if(|it| it.has_witness).is_some()
+        {
+            part.standing = Standing::Convicted;
+        }
+        may_convict && matches!(part.standing, Standing::Convicted | Standing::Probe)
+    }
+
+    pub(super) fn note_passed(&mut self, part: &Part) {
+        match &mut self.stall {
+            Some(_) if part.standing == Standing::Stalling => self.stall = None,
+            Some(stall) => stall.has_witness |= part.frame.rows() > 0,
+            None => {}
+        }
+    }
+
+    pub(super) fn is_witness_due(&self) -> bool {
+        self.window.in_flight() == 0
+            && self.stall.as_ref().is_some_and(|stall| stall.is_witness_due)
+    }
+
+    /// Moves one row, or one whole transaction, ahead of the stalling rows, if there is any other.
+    pub(super) fn call_witness(&mut self, now: Instant) {
+        while self.window.waiting.len() < LOOK_AHEAD && self.is_connected() && self.fetch(now) {}
+        let chosen = self.choose_witness().filter(|_| self.is_connected());
+        let Some(stall) = &mut self.stall else { return };
+        stall.is_witness_due = false;
+        let Some((mut index, table)) = chosen else { return };
+        *stall.calls.entry(table.clone()).or_default() += 1;
+
+        if self.window.waiting[index].frame.role == Role::Loose {
+            index += usize::from(self.window.split_tables(index, |other| other != table));
+            index += usize::from(
+                self.window.split_at(index, self.window.waiting[index].frame.rows() - 1),
+            );
+        }
+        let unit = self.window.unit_of(index);
+        for part in self.window.waiting.range_mut(unit.clone()) {
+            (part.standing, part.is_gate, part.strikes) = (Standing::Witness, true, None);
+        }
+        self.window.waiting.make_contiguous()[..unit.end].rotate_right(unit.len());
+    }
+
+    /// A part and one of its tables: the least called, and best one that the stalling rows lack.
+    fn choose_witness(&self) -> Option<(usize, String)> {
+        let (stall, waiting) = (self.stall.as_ref()?, &self.window.waiting);
+        let stalling = waiting.iter().find(|part| part.standing == Standing::Stalling)?;
+        let suspects: std::collections::HashSet<_> =
+            stalling.frame.tables().map(|(table, _)| table).collect();
+        let can_testify = |&(index, part): &(usize, &Part)| match part.frame.role {
+            Role::Loose => part.frame.rows() > 1 || part.strikes.is_none(),
+            _ => {
+                let unit = self.window.unit_of(index);
+                let is_whole = !waiting[unit.end - 1].frame.role.defers();
+                is_whole && waiting.range(unit).all(|part| part.standing != Standing::Stalling)
+            }
+        };
+        let parts = waiting.iter().enumerate().take(LOOK_AHEAD).filter(can_testify);
+        let candidates = parts
+            .flat_map(|(index, part)| part.frame.tables().map(move |(table, _)| (index, table)));
+        let doubt = |&(index, table): &(usize, &str)| {
+            let calls =
+                stall.calls.get(table).copied().unwrap_or(0) + u32::from(suspects.contains(table));
+            (calls, waiting[index].strikes.map_or(0, |(count, _)| count))
+        };
+        candidates.min_by_key(doubt).map(|(index, table)| (index, table.to_owned()))
+    }
+
+    /// Sends a witness that failed back to its place.
+    fn dismiss_witnesses(&mut self) {
+        let waiting = self.window.waiting.make_contiguous();
+        if waiting.iter().any(|part| part.standing == Standing::Witness) {
+            waiting.sort_by_key(|part| (part.position, part.standing == Standing::Witness));
+            let witnesses = waiting.iter_mut().filter(|part| part.standing == Standing::Witness);
+            witnesses.for_each(|part| part.standing = Standing::Ordinary);
+        }
+    }
+}
