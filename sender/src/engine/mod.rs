@@ -21,6 +21,7 @@ use crate::buffer::{BufferSet, CurrentEpoch, Terms};
 use crate::config::Settings;
 use crate::link::Connector;
 use crate::queue::{Backlog, Intent, Memory, Order, Queue, Store};
+use crate::spool::Drainers;
 use crate::sync::{block_on, deadline_in, lock};
 use crate::{Error, ErrorKind, InitialConnect, Receipt};
 
@@ -35,6 +36,7 @@ pub(crate) struct Engine {
     epoch: CurrentEpoch,
     timer: Arc<Timer>,
     thread: Mutex<Option<JoinHandle<()>>>,
+    drainers: Mutex<Option<Drainers>>,
     /// What `close` came to. Held while it runs, so that it runs once.
     verdict: Mutex<Option<Result<(), Error>>>,
 }
@@ -46,7 +48,6 @@ impl Engine {
             Error::caused(ErrorKind::Connection, "cannot start the I/O thread", cause)
         };
         let connector = Connector::new(&settings)?;
-        // SPOOL: start the orphan drainers.
         let (store, backlog): (Box<dyn Store>, _) = match &settings.spool {
             Some(spool) => crate::spool::open(spool, &settings.queue)?,
             None => (Box::new(Memory::default()), Backlog::default()),
@@ -54,9 +55,13 @@ impl Engine {
         let poll = mio::Poll::new().map_err(failed)?;
         let waker = mio::Waker::new(poll.registry(), reactor::WAKER).map_err(failed)?;
         let queue = Arc::new(Queue::new(&settings, store, &backlog, waker));
-        if backlog.open_transaction {
-            queue.cut_off_transaction()?;
+        // On a full disk the backlog must still drain, and the next flush will cut it off too.
+        if backlog.open_transaction
+            && let Err(error) = queue.cut_off_transaction()
+        {
+            tracing::warn!(%error, "a transaction that a crash cut short stays queued for now");
         }
+        let drainers = Drainers::start(&settings, &queue).map_err(failed)?.into();
 
         let (timer, terms) = (Arc::<Timer>::default(), connector.terms());
         let driver = Driver {
@@ -72,7 +77,16 @@ impl Engine {
             .spawn(|| driver.run())
             .map_err(failed)?;
         let (epoch, verdict) = Default::default();
-        Ok(Self { queue, settings, terms, epoch, timer, thread: Mutex::new(Some(thread)), verdict })
+        Ok(Self {
+            queue,
+            settings,
+            terms,
+            epoch,
+            timer,
+            thread: Mutex::new(Some(thread)),
+            drainers,
+            verdict,
+        })
     }
 
     /// Starts, and blocks for the first connection as `initial_connect_retry` says.
@@ -160,6 +174,7 @@ impl Engine {
     pub fn stop(&self) {
         let Some(thread) = lock(&self.thread).take() else { return };
         self.queue.order(Order::Stop);
+        drop(lock(&self.drainers).take());
         // A dead-letter handler may be stuck on that thread, or be the caller.
         if block_on(deadline_in(STOP_GRACE), self.queue.ended()).is_some() {
             let _ = thread.join();

@@ -39,10 +39,6 @@ impl Dir {
         Self::on(self.disk.clone(), self.path.join(name))
     }
 
-    pub fn parent(&self) -> Option<Self> {
-        Some(Self::on(self.disk.clone(), self.path.parent()?.into()))
-    }
-
     pub fn create(&self) -> Result<(), Error> {
         self.disk.create_dir(&self.path).map_err(failure("create", &self.path))
     }
@@ -84,6 +80,19 @@ impl Dir {
 
     pub fn sync(&self) -> Result<(), Error> {
         self.disk.sync_dir(&self.path).map_err(failure("sync", &self.path))
+    }
+
+    /// A synced file is of no use in a directory that a power loss takes away.
+    pub fn sync_ancestors(&self) -> Result<(), Error> {
+        use IoKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        for dir in self.path.ancestors().skip(1) {
+            match self.disk.sync_dir(dir).map_err(|error| (error.kind(), error)) {
+                // We made neither this one nor those above it.
+                Err((PermissionDenied | ReadOnlyFilesystem | InvalidInput, _)) => break,
+                outcome => outcome.map_err(|(_, error)| failure("sync", dir)(error))?,
+            }
+        }
+        Ok(())
     }
 }
 

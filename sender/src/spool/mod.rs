@@ -28,10 +28,12 @@ mod checkpoint;
 mod dir;
 mod disk;
 mod letters;
+mod orphans;
 mod reader;
 mod record;
 mod recovery;
 mod report;
+mod resender;
 mod segment;
 mod slot;
 mod store;
@@ -41,6 +43,8 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use orphans::Drainers;
 pub use report::{Damage, Letter, Report, Summary};
+pub use resender::Resender;
 pub use slot::Slot;
 pub(crate) use store::open;

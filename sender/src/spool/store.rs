@@ -78,7 +78,7 @@ impl Spool {
     ) -> Result<(Self, Backlog), Error> {
         let ownership = recovery::take_ownership(&dir, patience)?;
         if spool.durability != Durability::Memory {
-            sync_ancestors(&dir)?;
+            dir.sync_ancestors()?;
         }
         let mut survey = Survey::of(&dir)?;
         let (mark, tail, bytes) = (survey.mark, survey.tail, survey.bytes());
@@ -281,15 +281,6 @@ impl Ledger {
     fn pop(&mut self) -> Option<Cached> {
         self.cache.pop_front().inspect(|cached| self.cache_bytes -= cached.bytes)
     }
-}
-
-/// A synced file is of no use in a directory that a power loss takes away.
-fn sync_ancestors(slot: &Dir) -> Result<(), Error> {
-    let mut ancestors = std::iter::successors(slot.parent(), Dir::parent);
-    ancestors.next().map_or(Ok(()), |sf_dir| sf_dir.sync())?;
-    // We may have made these too. If they refuse, they are not ours.
-    ancestors.map_while(|dir| dir.sync().ok()).for_each(drop);
-    Ok(())
 }
 
 fn log_findings(dir: &Dir, survey: &Survey) {

@@ -98,6 +98,10 @@ impl Upkeep {
         }
         while let Some((segment, rest)) = spent.split_first() {
             self.dir.remove(&segment.name())?;
+            if sync && saved.is_err() {
+                // A plain scan would count a gap between the segments that are left as lost.
+                self.dir.sync()?;
+            }
             *spent = rest;
         }
         saved

@@ -113,9 +113,11 @@ fn reading_resumes_after_damage_of_any_length() {
     spool.append(&(0..400).map(frame).collect::<Vec<_>>(), 0).unwrap();
     let (path, records) = layout(&original).remove(0);
     // The search reads 32 KiB at a time, and the next header may straddle two reads.
-    let (first_intact, bytes) = records.iter().find(|it| it.1.start > 34_000).unwrap();
-    let straddles = |it: &&(u64, Range<usize>)| (bytes.start - it.1.start).abs_diff(32_750) < 300;
-    for (first_lost, lost) in records[..*first_intact as usize].iter().filter(straddles) {
+    let pairs = records.iter().flat_map(|lost| records.iter().map(move |intact| (lost, intact)));
+    let straddling = pairs.filter(|(lost, it)| it.1.start.abs_diff(lost.1.start + 32_750) < 20);
+    let straddling: Vec<_> = straddling.take(4).collect();
+    assert_eq!(straddling.len(), 4);
+    for ((first_lost, lost), (first_intact, bytes)) in straddling {
         let sim = original.after_kill();
         sim.edit(&path, |it| it[lost.start..bytes.start].fill(0xFF));
         let (spool, backlog) = open(&sim);

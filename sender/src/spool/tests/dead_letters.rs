@@ -30,9 +30,7 @@ fn letters_are_synced_before_the_mark_passes_them_even_without_durability() {
     acknowledge(&spool, 0..8);
     settle(&spool);
     assert_eq!(sim.state().syncs, 3, "one batch: its file and two directories");
-    dir(&sim).parent().unwrap().sync().unwrap();
-    Dir::on(Arc::new(sim.clone()), "/var".into()).sync().unwrap();
-    Dir::on(Arc::new(sim.clone()), "/".into()).sync().unwrap();
+    dir(&sim).sync_ancestors().unwrap();
     for seed in 0..10 {
         assert_eq!(listed(&sim.after_power_loss(&mut fastrand::Rng::with_seed(seed))).len(), 8);
     }

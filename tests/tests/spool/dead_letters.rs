@@ -1,0 +1,53 @@
+//! Rows that the server refuses stay on disk.
+
+use qwp_sender::spool::Resender;
+
+use super::*;
+
+fn letters(site: &Site) -> Vec<qwp_sender::spool::Letter> {
+    site.slot().dead_letters().unwrap().map(Result::unwrap).collect()
+}
+
+#[test]
+fn a_refused_row_is_kept_with_its_reason_and_can_be_sent_again() {
+    let site = Site::new();
+    site.leave("default", 0..50);
+    refuse(&site.receiver, 17);
+    assert_eq!(site.drain().1.unwrap_err().rows(), Some(1));
+    assert_eq!(site.received(), Vec::from_iter((0..17).chain(18..50)));
+
+    let [letter] = &letters(&site)[..] else { panic!("{:?}", letters(&site)) };
+    assert!(letter.contents.reason().contains("never 17") && letter.contents.was_tried());
+    assert_eq!(Vec::from_iter(letter.contents.rows().iter().map(number_of)), [17]);
+
+    // It takes the application's own settings, and leaves the slot to the application.
+    let _owner = site.builder().connect().unwrap();
+    let mut resender = Resender::new(&site.builder()).unwrap();
+    assert_eq!(resender.send(&letter.contents, PATIENCE).unwrap_err().kind(), ErrorKind::Refused);
+    site.receiver.heal();
+    resender.send(&letter.contents, PATIENCE).unwrap();
+    assert_eq!(site.received()[49..], [17]);
+    assert_eq!(site.slot().delete_dead_letters([letter.id]).unwrap(), 1);
+    assert_eq!(letters(&site).len(), 0);
+}
+
+#[test]
+fn at_the_cap_delivery_halts_and_drops_nothing() {
+    let site = Site::new();
+    site.leave("default", 0..30);
+    [5, 25].into_iter().for_each(|number| refuse(&site.receiver, number));
+    site.receiver.up();
+    let mut sender = site.builder().sf_max_dead_letter_bytes(300).connect().unwrap();
+    let halt = std::iter::repeat_with(|| confirm(&mut sender).unwrap_err())
+        .find(|error| error.kind() != ErrorKind::SetAside)
+        .unwrap();
+    assert!(halt.to_string().contains("cap of 300"), "{halt}");
+    let stats = sender.stats();
+    assert_eq!((stats.rows_set_aside, stats.rows_acked + stats.rows_queued), (1, 29));
+
+    assert_eq!(site.slot().clear_dead_letters().unwrap(), 1);
+    sender.resume();
+    assert_eq!(confirm(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
+    assert_eq!(site.received().len(), 28);
+    assert_eq!(number_of(&letters(&site)[0].contents.rows()[0]), 25);
+}

@@ -1,0 +1,84 @@
+//! Real processes, killed at random.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use super::*;
+
+/// Rows are written in groups of this many, with a flush after each.
+const GROUP: i64 = 25;
+
+/// Writes until it is killed, and prints the first number of each group that it has flushed.
+fn produce(builder: Builder) -> ! {
+    let first: i64 = std::env::var("SPOOL_TEST_FIRST").unwrap().parse().unwrap();
+    let mut sender = builder.auto_flush_rows(7).connect().unwrap();
+    println!("\nopen");
+    for start in (first..).step_by(GROUP as usize).take(1000) {
+        write(&mut sender, start..start + GROUP).and_then(|()| sender.flush()).unwrap();
+        println!("{start}");
+    }
+    // The parent has fallen behind, or is gone.
+    std::process::exit(0)
+}
+
+/// Kills `count` producers in turn, and returns the groups that they flushed.
+fn kill_producers(site: &Site, count: i64) -> Vec<i64> {
+    let (mut random, mut flushed) = (fastrand::Rng::with_seed(5), Vec::new());
+    for round in 0..count {
+        let is_up = random.bool();
+        if is_up {
+            site.receiver.up();
+        }
+        let mut command = child(site, Command::new(std::env::current_exe().unwrap()));
+        command.env("SPOOL_TEST_FIRST", (round * 1_000_000).to_string()).stdout(Stdio::piped());
+        let mut producer = command.spawn().unwrap();
+        let mut lines = BufReader::new(producer.stdout.take().unwrap()).lines().map(Result::unwrap);
+        // One in ten dies while it is still starting or recovering.
+        let mut seen = Vec::new();
+        if round % 10 != 9 {
+            assert!(lines.any(|line| line == "open"), "the slot did not open in round {round}");
+            seen.extend(lines.by_ref().take(random.usize(..12)));
+        }
+        std::thread::sleep(Duration::from_micros(random.u64(..3000)));
+        producer.kill().unwrap();
+        producer.wait().unwrap();
+        flushed.extend(seen.into_iter().chain(lines).filter_map(|line| line.parse::<i64>().ok()));
+        if is_up {
+            site.receiver.down();
+        }
+    }
+    assert!(flushed.len() as i64 > count);
+    flushed
+}
+
+#[test]
+fn flushed_rows_survive_a_hundred_kills() {
+    if let Some(builder) = as_child() {
+        produce(builder);
+    }
+    let site = Site::for_children(Receiver::builder(Scheme::Ws));
+    let flushed = kill_producers(&site, 100);
+    site.drain().1.unwrap();
+    let received = BTreeSet::from_iter(site.received());
+    let rows = flushed.into_iter().flat_map(|start| start..start + GROUP);
+    assert_eq!(Vec::from_iter(rows.filter(|number| !received.contains(number))), [0; 0]);
+    assert_eq!(segments(&site.slot_path()).len(), 0);
+}
+
+#[test]
+fn a_transaction_cut_short_by_a_kill_is_never_committed() {
+    if let Some(builder) = as_child() {
+        produce(builder.transaction(true));
+    }
+    let site = Site::for_children(Receiver::builder(Scheme::Ws));
+    let flushed = kill_producers(&site, 30);
+    let kind = site.drain().1.err().map(|error| error.kind());
+    assert!(matches!(kind, None | Some(ErrorKind::SetAside)), "{kind:?}");
+
+    let mut groups = BTreeMap::<i64, i64>::new();
+    site.received().iter().for_each(|it| *groups.entry(it - it % GROUP).or_default() += 1);
+    assert!(groups.values().all(|rows| rows % GROUP == 0), "{groups:?}");
+    assert!(flushed.iter().all(|start| groups.contains_key(start)));
+    assert!(site.slot().verify().unwrap().dead_letters > 0, "no kill fell inside a transaction");
+}

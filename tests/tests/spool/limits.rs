@@ -1,0 +1,59 @@
+//! A full spool, and a large one.
+
+use super::*;
+
+#[test]
+fn a_full_spool_refuses_with_the_rows_kept_until_acks_make_room() {
+    let site = Site::new();
+    let builder = site.builder().sf_max_total_bytes(4096).auto_flush_rows(None);
+    let mut sender = builder.sf_append_deadline(Duration::from_millis(1)).connect().unwrap();
+    let mut written = 0;
+    let error = loop {
+        write(&mut sender, written..written + 10).unwrap();
+        written += 10;
+        if let Err(error) = sender.flush() {
+            break error;
+        }
+    };
+    assert_eq!((error.kind(), sender.pending().rows), (ErrorKind::QueueFull, 10));
+    assert!(site.slot().summary().unwrap().bytes <= 4096 + 1024);
+
+    site.receiver.up();
+    eventually(|| site.slot().summary().unwrap().rows == 0);
+    confirm(&mut sender).unwrap();
+    assert_eq!(site.received(), Vec::from_iter(0..written));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn two_thousand_segments_drain_with_64_descriptors_and_64_mib() {
+    const SEGMENTS: usize = 2000;
+    /// Two such rows fill a segment, and the backlog is larger than the memory allowed.
+    const ROW_BYTES: usize = 18 << 10;
+
+    if let Some(builder) = as_child() {
+        let mut sender = builder.connect().unwrap();
+        confirm(&mut sender).unwrap();
+        assert_eq!(sender.stats().rows_acked, 2 * SEGMENTS as u64);
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+        let peak_kib: usize = peak.unwrap().parse().unwrap();
+        return assert!(peak_kib < 64 << 10, "{peak_kib} KiB");
+    }
+
+    let site = Site::for_children(Receiver::builder(Scheme::Ws).on_row(drop));
+    let builder = site.builder().sf_max_segment_bytes(ROW_BYTES + 1024).auto_flush_rows(1);
+    let mut sender = builder.connect().unwrap();
+    for _ in 0..2 * SEGMENTS {
+        sender.table("t").column("b", &[7u8; ROW_BYTES][..]).at_now().unwrap();
+    }
+    abandon(sender);
+    assert_eq!(segments(&site.slot_path()).len(), SEGMENTS);
+
+    site.receiver.up();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"ulimit -n 64 && exec "$0" "$@""#]).arg(std::env::current_exe().unwrap());
+    let output = child(&site, shell).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!((site.receiver.row_count(), segments(&site.slot_path()).len()), (2 * SEGMENTS, 0));
+}
