@@ -1,0 +1,153 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use qwp_sender::{Builder, Error};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  all is well
+  1  a slot or a letter cannot be found or read
+  2  the command line or the connect string is wrong
+  3  there is damage, or rows were set aside or refused again
+  4  the server did not take the rows, and they are still kept
+  5  a sender is using the slot";
+
+/// Look inside the disk spool of qwp-sender, drain it, and handle its dead letters.
+#[derive(Parser)]
+#[command(version, after_help = EXIT_CODES)]
+pub struct Args {
+    /// Print JSON, one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the backlog, its age, its tables and any damage
+    Show {
+        /// A slot (<sf_dir>/<sender_id>), or an sf_dir for all its slots
+        path: PathBuf,
+        /// Leave out tables and damage, which take reading the whole backlog
+        #[arg(long)]
+        quick: bool,
+    },
+    /// Read and decode everything, and say whether it is intact
+    Verify {
+        /// A slot (<sf_dir>/<sender_id>), or an sf_dir for all its slots
+        path: PathBuf,
+    },
+    /// Deliver the backlog of a slot that no sender is using
+    Drain {
+        /// The directory <sf_dir>/<sender_id>
+        slot: PathBuf,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// List, print, retry or delete dead letters
+    #[command(subcommand)]
+    Dead(Dead),
+    /// Stand in for a server, and print the rows that arrive without storing them
+    Listen(Listen),
+}
+
+#[derive(Subcommand)]
+pub enum Dead {
+    /// List the letters, with their reasons
+    List {
+        /// The directory <sf_dir>/<sender_id>
+        slot: PathBuf,
+    },
+    /// Print the rows of letters
+    Print(Choice),
+    /// Send letters again, and delete those that the server takes
+    Retry {
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Delete letters for good
+    Delete(Choice),
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// The directory <sf_dir>/<sender_id>
+    pub slot: PathBuf,
+    /// The letters' ids, as `qwp dead list` shows them
+    #[arg(required_unless_present = "all", conflicts_with = "all")]
+    pub ids: Vec<u64>,
+    /// Every letter
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Server {
+    /// The connect string [default: $QDB_CLIENT_CONF, which other users cannot see]
+    #[arg(long, value_name = "CONF")]
+    to: Option<String>,
+    /// Give up after this long without progress
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+#[derive(clap::Args)]
+pub struct Listen {
+    /// The protocol to speak
+    #[arg(long, value_enum, default_value_t = Scheme::Ws)]
+    pub scheme: Scheme,
+    /// The address to listen on [default: 127.0.0.1:9000, or :9007 for udp]
+    #[arg(long, value_name = "IP:PORT")]
+    pub bind: Option<SocketAddr>,
+    /// Exit once this many rows have arrived and their senders have left
+    #[arg(long, value_name = "COUNT")]
+    pub rows: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Scheme {
+    Ws,
+    Udp,
+    Http,
+}
+
+impl Args {
+    /// Exits if the arguments are wrong.
+    pub fn from_env() -> Self {
+        let args: Vec<OsString> = std::env::args_os().collect();
+        // Errors repeat a stray argument or a path, and this one may hold a password.
+        if args.windows(2).any(|pair| pair[0] != "--to" && is_stray_conf(&pair[1])) {
+            let advice = "a connect string goes in quotes after --to, or in QDB_CLIENT_CONF";
+            Self::command().error(ErrorKind::UnknownArgument, advice).exit();
+        }
+        Self::parse_from(args)
+    }
+}
+
+fn is_stray_conf(arg: &OsString) -> bool {
+    let arg = arg.to_string_lossy();
+    let holds_secret = ["password=", "pass=", "token="].iter().any(|key| arg.contains(key));
+    !arg.starts_with("--to=") && (holds_secret || (arg.contains("::") && arg.contains('=')))
+}
+
+impl Server {
+    pub fn builder(&self) -> Result<Builder, Error> {
+        let builder = self.to.as_deref().map_or_else(Builder::from_env, Builder::from_conf)?;
+        let builder = builder.drain_orphans(false).close_flush_timeout(Duration::ZERO);
+        Ok(builder.initial_connect_retry(qwp_sender::InitialConnect::Once))
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+}
