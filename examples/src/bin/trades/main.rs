@@ -1,0 +1,106 @@
+//! Streams trades into QuestDB: a million made-up ones, or those of a CSV file.
+//!
+//! ```text
+//! cargo run --release -p qwp-examples [-- FILE.csv]
+//! ```
+
+mod file;
+
+use std::error::Error;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use qwp_examples::Target;
+use qwp_sender::{Sender, Timestamp};
+use qwp_testkit::Scheme;
+
+const USAGE: &str = "usage: trades [FILE.csv]
+
+Streams a million made-up trades, or those in FILE.csv, to the server that QDB_CLIENT_CONF names.
+Without that variable they go to a receiver inside this program.
+The file needs the columns symbol, side, price, amount and timestamp.";
+
+struct Trade {
+    symbol: String,
+    side: String,
+    price: Option<f64>,
+    amount: Option<f64>,
+    time: Timestamp,
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<(), Box<dyn Error>> {
+    let trades = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [] => made_up(1_000_000),
+        [flag] if flag == "-h" || flag == "--help" => {
+            println!("{USAGE}");
+            return Ok(());
+        }
+        [path] => file::read(path.as_ref()).map_err(|cause| format!("{path:?}: {cause}"))?,
+        _ => return Err(USAGE.into()),
+    };
+    let target = Target::from_env_or(Scheme::Ws)?;
+    let mut sender = Sender::connect(&target.conf)?;
+
+    // A bad row costs that row alone: it is rolled back, and the sender goes on.
+    let refusal = sender.table("trades").column("price", 1.0).column("Price", 2.0).at_now().err();
+
+    let start = Instant::now();
+    for trade in &trades {
+        sender
+            .table("trades")
+            .symbol("symbol", &trade.symbol)
+            .symbol("side", &trade.side)
+            .column("price", trade.price)
+            .column("amount", trade.amount)
+            .at(trade.time)?;
+    }
+    let receipt = sender.flush()?;
+    sender.wait(receipt, Duration::from_secs(120))?;
+    let (seconds, stats) = (start.elapsed().as_secs_f64(), sender.stats());
+    sender.close()?;
+
+    let (rows, bytes) = (stats.rows_acked, stats.bytes_sent);
+    match &target.embedded {
+        Some(receiver) => println!(
+            "to:          an embedded receiver, which decoded {} rows",
+            receiver.row_count()
+        ),
+        None => println!("to:          {}", stats.host.as_deref().unwrap_or("QDB_CLIENT_CONF")),
+    }
+    println!("rows:        {rows} delivered in {seconds:.3} s");
+    println!(
+        "rate:        {:.0} rows/s, the receiving side's work included",
+        rows as f64 / seconds
+    );
+    println!("bytes:       {bytes} sent, {:.1} a row", bytes as f64 / rows.max(1) as f64);
+    println!("rolled back: {}", refusal.ok_or("the bad row was not refused")?);
+    Ok(())
+}
+
+fn made_up(count: i64) -> Vec<Trade> {
+    const MARKETS: [(&str, f64); 4] =
+        [("BTC-USD", 64_000.0), ("ETH-USD", 3_100.0), ("SOL-USD", 145.0), ("XRP-USD", 0.5)];
+    let mut random = fastrand::Rng::with_seed(1);
+    let start = Timestamp::now().as_micros() - count * 100;
+    let trade = |index| {
+        let (symbol, price) = MARKETS[random.usize(..MARKETS.len())];
+        Trade {
+            symbol: symbol.into(),
+            side: if random.bool() { "buy" } else { "sell" }.into(),
+            price: Some(price * (0.99 + random.f64() / 50.0)),
+            amount: Some(random.f64()),
+            time: Timestamp::from_micros(start + index * 100 + random.i64(0..100)),
+        }
+    };
+    (0..count).map(trade).collect()
+}
