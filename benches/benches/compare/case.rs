@@ -1,0 +1,111 @@
+//! A case: rows, a link, and a way for each client to send the one over the other.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use qwp_benches::sink::Received;
+use qwp_benches::{Stopwatch, Timing};
+
+use crate::link::Link;
+
+/// Rows in a flush, for most cases and for default auto-flush.
+pub const FLUSH: usize = 1000;
+
+/// Who sends.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Side {
+    /// This client, with explicit flushes.
+    Ours,
+    /// This client, with its default auto-flush.
+    Auto,
+    /// questdb-rs.
+    Theirs,
+}
+
+/// When a client flushes and waits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    /// Flush each batch, and wait once at the end.
+    Pipelined,
+    /// Flush each batch, and wait for its ack.
+    RoundTrip,
+    /// Leave flushing to the client, and wait once at the end.
+    Auto,
+}
+
+/// The batches of a run: those of a pool, round and round.
+pub struct Batches<R: 'static> {
+    pub pool: &'static [R],
+    pub size: usize,
+    pub count: usize,
+}
+
+impl<R> Batches<R> {
+    pub fn iter(&self) -> impl Iterator<Item = &'static [R]> + use<R> {
+        self.pool.chunks(self.size).cycle().take(self.count)
+    }
+
+    pub fn len(&self) -> usize {
+        self.iter().map(<[R]>::len).sum()
+    }
+}
+
+impl<R> Clone for Batches<R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Batches<R> {}
+
+/// One run of a client, given its connect string.
+pub type Client = Box<dyn Fn(&str, Pace) -> Result<Timing>>;
+
+/// The time of a run, and what arrived if the server was the sink.
+pub type Run = (Timing, Option<Received>);
+
+pub struct Case {
+    pub rows: usize,
+    /// Rows in a flush.
+    pub flush: usize,
+    pub link: Link,
+    pub pace: Pace,
+    pub ours: Client,
+    pub theirs: Client,
+}
+
+impl Case {
+    /// A pipelined case over WebSocket.
+    pub fn new(rows: usize, flush: usize, ours: Client, theirs: Client) -> Self {
+        Self { rows, flush, link: Link::Ws, pace: Pace::Pipelined, ours, theirs }
+    }
+
+    pub fn over(self, link: Link) -> Self {
+        Self { link, ..self }
+    }
+
+    pub fn run(&self, side: Side) -> Result<Run> {
+        self.link.serve(self.rows, |conf| match side {
+            Side::Ours => (self.ours)(&format!("{conf}auto_flush=off;"), self.pace),
+            Side::Auto => (self.ours)(conf, Pace::Auto),
+            Side::Theirs => (self.theirs)(conf, self.pace),
+        })
+    }
+
+    pub fn nanos_a_row(&self, time: Duration) -> f64 {
+        time.as_nanos() as f64 / self.rows as f64
+    }
+}
+
+/// Runs each job on a thread of its own, and times them as one.
+pub fn together(jobs: Vec<impl FnOnce() -> Result<Timing> + Send>) -> Result<Timing> {
+    thread::scope(|scope| {
+        let mut watch = Stopwatch::start();
+        let threads: Vec<_> = jobs.into_iter().map(|job| scope.spawn(job)).collect();
+        for thread in threads {
+            watch.merge(thread.join().expect("a writer panicked")?);
+        }
+        Ok(watch.stop())
+    })
+}

@@ -1,0 +1,151 @@
+//! The cases, and the ratio that each should reach.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use qwp_benches::workload::{
+    Columns, Fluent, POOL, Trade, cpu, half_cancelled, logs, long_symbols, new_symbols, read_csv,
+    routed, shuffled, sparse, trades,
+};
+
+use crate::case::{Batches, Case, Client, FLUSH, Pace};
+use crate::link::Link;
+use crate::theirs::Official;
+use crate::{ours, theirs};
+
+/// A case before its rows are made.
+pub struct Entry {
+    pub name: String,
+    pub target: Option<f64>,
+    /// Its label in the chart, if it belongs there.
+    pub caption: Option<&'static str>,
+    /// Another case, whose time a row this one's should stay near.
+    pub base: Option<String>,
+    pub make: Box<dyn Fn() -> Case>,
+}
+
+pub fn entries(files: &[PathBuf], questdb: Option<&str>) -> Result<Vec<Entry>> {
+    let mut all = typical();
+    for path in files {
+        let rows = read_csv(path).with_context(|| format!("cannot use {}", path.display()))?;
+        let name = format!("csv/{}", path.file_stem().unwrap_or_default().display());
+        all.push(case(name, move || fluent(rows, 1000)));
+    }
+    if let Some(addr) = questdb {
+        all.push(http(addr, 100, 1000).target(3.0).caption("HTTP, 100 rows a flush"));
+        all.push(http(addr, 50_000, 10).target(1.0));
+    }
+    all.extend(shapes());
+    Ok(all)
+}
+
+#[rustfmt::skip]
+fn typical() -> Vec<Entry> {
+    let multi = || routed(POOL, 50);
+    vec![
+        case("fluent/trades", || fluent(trades(POOL), 2000)).target(4.0).caption("Trades"),
+        case("fluent/cpu", || fluent(cpu(), 500)).target(4.5).caption("Host metrics"),
+        case("fluent/logs", || fluent(logs(), 1000)).target(3.0).caption("Logs"),
+        case("fluent/multi", move || fluent(multi(), 2000)).target(4.5).caption("Trades over 50 tables"),
+        case("spool/trades", || fluent(trades(POOL), 2000).over(Link::Spool)).target(3.0).caption("Trades, disk spool"),
+        case("wss/trades", || fluent(trades(POOL), 2000).over(Link::Wss)).target(3.0).caption("Trades, TLS"),
+        case("udp/trades", || fluent(trades(POOL), 300).over(Link::Udp)).target(4.0).caption("Trades, UDP"),
+        case("udp/multi", move || fluent(multi(), 100).over(Link::Udp)).target(10.0).caption("Trades over 50 tables, UDP"),
+        case("ack/one-row", || one_row(theirs::rows)).target(4.0).caption("One row, flush to ack"),
+        case("ack/one-row-vs-spinning", || one_row(theirs::spinning)),
+        case("shared/1-thread", || shared(1)),
+        case("shared/2-threads", || shared(2)).base("shared/1-thread"),
+    ]
+}
+
+/// Each shape must stay ahead, and take about as long a row at ten times the rows.
+fn shapes() -> Vec<Entry> {
+    let mut all = Vec::new();
+    let mut shape = |name: &str, narrower: Option<&str>, make: fn(usize) -> Case| {
+        let (once, tenfold) = (format!("shape/{name}/1x"), format!("shape/{name}/10x"));
+        let base = narrower.map(|narrower| format!("shape/{narrower}/1x"));
+        all.push(Entry { base, ..case(&once, move || make(50)).target(1.0) });
+        all.push(case(tenfold, move || make(500)).target(1.0).base(&once));
+    };
+    shape("random-order", None, |flushes| fluent(shuffled(), flushes));
+    shape("200-columns", None, |flushes| wide(200, flushes));
+    shape("2000-columns", Some("200-columns"), |flushes| wide(2000, flushes));
+    shape("1000-tables", None, |flushes| fluent(routed(POOL, 1000), flushes));
+    shape("10000-tables", Some("1000-tables"), |flushes| fluent(routed(POOL, 10_000), flushes));
+    shape("new-symbols", None, |flushes| fluent(new_symbols(flushes * FLUSH), flushes));
+    shape("long-symbols", None, |flushes| fluent(long_symbols(), flushes));
+    shape("rollbacks", None, |flushes| fluent(half_cancelled(), flushes));
+    all
+}
+
+fn case(name: impl Into<String>, make: impl Fn() -> Case + 'static) -> Entry {
+    Entry { name: name.into(), target: None, caption: None, base: None, make: Box::new(make) }
+}
+
+impl Entry {
+    fn target(self, ratio: f64) -> Self {
+        Self { target: Some(ratio), ..self }
+    }
+
+    fn base(self, name: &str) -> Self {
+        Self { base: Some(name.into()), ..self }
+    }
+
+    fn caption(self, caption: &'static str) -> Self {
+        Self { caption: Some(caption), ..self }
+    }
+}
+
+fn batches<R>(pool: &'static [R], flushes: usize) -> Batches<R> {
+    Batches { pool, size: FLUSH, count: flushes }
+}
+
+fn fluent<R: Fluent + Official>(pool: &'static [R], flushes: usize) -> Case {
+    by_rows(batches(pool, flushes))
+}
+
+fn by_rows<R: Fluent + Official>(batches: Batches<R>) -> Case {
+    Case::new(batches.len(), batches.size, ours::rows(batches, R::write), theirs::rows(batches))
+}
+
+/// The same rows in all, however many threads share them.
+fn shared(threads: usize) -> Case {
+    let each = batches(trades(POOL), 2000 / threads);
+    Case::new(
+        each.len() * threads,
+        FLUSH,
+        ours::threads(each, threads),
+        theirs::threads(each, threads),
+    )
+}
+
+#[expect(dead_code, reason = "the sender takes no column slices to compare")]
+fn columns<R>(
+    pool: &[R],
+    transpose: fn(&[R]) -> Columns,
+    flushes: usize,
+    ours: fn(Batches<Columns>) -> Client,
+) -> Case {
+    let pool = pool.chunks_exact(FLUSH).map(transpose).collect::<Vec<_>>().leak();
+    let batches = Batches { pool, size: 1, count: flushes };
+    Case::new(flushes * FLUSH, FLUSH, ours(batches), theirs::columns(batches))
+}
+
+/// 100 rows a flush: questdb-rs refuses 1,000 rows of 2,000 columns as too large a message.
+fn wide(columns: usize, flushes: usize) -> Case {
+    by_rows(Batches { pool: sparse(columns), size: 100, count: flushes })
+}
+
+fn one_row(theirs: fn(Batches<Trade>) -> Client) -> Case {
+    let batches = Batches { pool: trades(POOL), size: 1, count: 2000 };
+    Case { pace: Pace::RoundTrip, theirs: theirs(batches), ..by_rows(batches) }
+}
+
+/// The pool holds every row, since a real server works harder when time goes back.
+fn http(addr: &str, size: usize, count: usize) -> Entry {
+    let addr = addr.to_owned();
+    case(format!("http/{size}-a-flush"), move || {
+        by_rows(Batches { pool: routed(size * count, 1), size, count })
+            .over(Link::Http(addr.clone()))
+    })
+}

@@ -1,0 +1,151 @@
+//! Acks QWP messages by their frame headers. Payloads are neither unmasked nor decoded.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use qwp_protocol::Response;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use tungstenite::handshake::server;
+
+use super::{READ_SIZE, count_message};
+
+// The first byte of a frame with FIN set.
+const BINARY: u8 = 0x82;
+const CLOSE: u8 = 0x88;
+const PING: u8 = 0x89;
+const PONG: u8 = 0x8A;
+
+/// Where a QWP message has its flags, and the one that withholds its ack.
+const FLAGS_AT: usize = 5;
+const DEFER_COMMIT: u8 = 0x01;
+
+/// Serves one connection, until the client leaves.
+pub fn serve(mut stream: impl Read + Write) -> Result<()> {
+    let accept = |_: &server::Request, mut response: server::Response| {
+        response.headers_mut().insert("X-QWP-Version", 1.into());
+        response.headers_mut().insert("X-QWP-Max-Batch-Size", 2_097_138.into());
+        Ok(response)
+    };
+    tungstenite::accept_hdr(&mut stream, accept).map_err(|error| anyhow!("{error}"))?;
+
+    let mut input = BufReader::with_capacity(READ_SIZE, Acking { stream, owed: None });
+    let mut sequence = 0;
+    loop {
+        let [opcode, len] = take(&mut input)?;
+        let (header_len, len) = match len & 0x7F {
+            126 => (8, u16::from_be_bytes(take(&mut input)?).into()),
+            127 => (14, u64::from_be_bytes(take(&mut input)?) as usize),
+            len => (6, len.into()),
+        };
+        let mask: [u8; 4] = take(&mut input)?;
+        match opcode {
+            BINARY if len > FLAGS_AT => {
+                let head: [u8; FLAGS_AT + 1] = take(&mut input)?;
+                skip(&mut input, len - head.len())?;
+                count_message((header_len + len) as u64);
+                if (head[FLAGS_AT] ^ mask[FLAGS_AT % 4]) & DEFER_COMMIT == 0 {
+                    input.get_mut().owed = Some(sequence);
+                }
+                sequence += 1;
+            }
+            PING | CLOSE if len < 126 => {
+                let mut payload = vec![0; len];
+                input.read_exact(&mut payload)?;
+                payload.iter_mut().zip(mask.iter().cycle()).for_each(|(byte, key)| *byte ^= key);
+                input.get_mut().ack()?;
+                input.get_mut().send(if opcode == PING { PONG } else { CLOSE }, &payload)?;
+                if opcode == CLOSE {
+                    return Ok(());
+                }
+            }
+            _ => bail!("a frame of {len} bytes that starts with {opcode:#x}"),
+        }
+    }
+}
+
+fn take<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    input.read_exact(&mut bytes).map(|()| bytes)
+}
+
+fn skip(input: &mut impl BufRead, mut len: usize) -> io::Result<()> {
+    while len > 0 {
+        let step = input.fill_buf()?.len().min(len);
+        if step == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        input.consume(step);
+        len -= step;
+    }
+    Ok(())
+}
+
+/// Acks all that was read before it reads more, as the server does.
+struct Acking<S> {
+    stream: S,
+    owed: Option<i64>,
+}
+
+impl<S: Write> Acking<S> {
+    fn ack(&mut self) -> io::Result<()> {
+        let Some(sequence) = self.owed.take() else { return Ok(()) };
+        let mut ack = Vec::new();
+        Response::Ok { sequence, tables: Vec::new() }.encode(&mut ack);
+        self.send(BINARY, &ack)
+    }
+
+    fn send(&mut self, opcode: u8, payload: &[u8]) -> io::Result<()> {
+        self.stream.write_all(&[&[opcode, payload.len() as u8], payload].concat())?;
+        self.stream.flush()
+    }
+}
+
+impl<S: Read + Write> Read for Acking<S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.ack()?;
+        self.stream.read(buffer)
+    }
+}
+
+/// Makes a certificate for loopback, and writes it to `root` for clients to trust.
+pub fn tls_config(root: &Path) -> Result<Arc<ServerConfig>> {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+    std::fs::write(root, made.cert.pem())?;
+    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    #[allow(deprecated, reason = "both clients use ring")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![made.cert.der().clone()], key.into())?;
+    Ok(Arc::new(config))
+}
+
+/// Serves one connection over TLS.
+pub fn serve_tls(stream: TcpStream, config: Arc<ServerConfig>) -> Result<()> {
+    let stream = Buffered(BufReader::with_capacity(READ_SIZE, stream));
+    serve(StreamOwned::new(ServerConnection::new(config)?, stream))
+}
+
+/// Spares the system calls of rustls, which reads a few KiB at a time.
+struct Buffered(BufReader<TcpStream>);
+
+impl Read for Buffered {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Buffered {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

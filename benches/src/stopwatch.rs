@@ -1,0 +1,52 @@
+//! Wall time, processor time and the length of each flush.
+
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// Times one run.
+pub struct Stopwatch {
+    flushes: Vec<Duration>,
+    cpu: Duration,
+    wall: Instant,
+}
+
+/// What one run took.
+pub struct Timing {
+    /// From start to stop.
+    pub wall: Duration,
+    /// Processor time of all threads of this process, in the kernel too.
+    pub cpu: Duration,
+    /// Each flush.
+    pub flushes: Vec<Duration>,
+}
+
+impl Stopwatch {
+    /// Starts it.
+    pub fn start() -> Self {
+        Self { flushes: Vec::new(), cpu: cpu_time(), wall: Instant::now() }
+    }
+
+    /// Runs `flush`, and notes how long it took.
+    pub fn flush<T>(&mut self, flush: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let outcome = flush();
+        self.flushes.push(start.elapsed());
+        outcome
+    }
+
+    /// Takes over the flushes that another thread timed.
+    pub fn merge(&mut self, other: Timing) {
+        self.flushes.extend(other.flushes);
+    }
+
+    /// Stops it.
+    pub fn stop(self) -> Timing {
+        Timing { wall: self.wall.elapsed(), cpu: cpu_time() - self.cpu, flushes: self.flushes }
+    }
+}
+
+fn cpu_time() -> Duration {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
