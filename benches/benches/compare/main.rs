@@ -43,7 +43,7 @@ struct Options {
     #[arg(long, value_name = "PATH")]
     chart: Option<PathBuf>,
     /// Run just one side, once, for a profiler.
-    #[arg(long, value_name = "SIDE", num_args = 0..=1, default_missing_value = "ours")]
+    #[arg(long, value_name = "SIDE", num_args = 0..=1, require_equals = true, default_missing_value = "ours")]
     once: Option<Side>,
     /// Print the names of the cases.
     #[arg(long)]
