@@ -34,9 +34,10 @@ pub use row::{
 };
 pub use stats::{Failures, State, Stats};
 
-/// What derived code needs. It may change in any release.
+#[cfg(feature = "derive")]
+#[doc = include_str!("row/derive.md")]
+///
+pub use qwp_derive::Record;
+#[cfg(feature = "derive")]
 #[doc(hidden)]
-pub mod __private {
-    pub use crate::buffer::CachedPosition;
-    pub use crate::row::FieldName;
-}
+pub use row::derived as __private;

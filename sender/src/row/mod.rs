@@ -1,13 +1,16 @@
 //! The ways to describe a row: fluent setters, records, and the values that both take.
 
 mod cell;
+#[cfg(feature = "derive")]
+#[doc(hidden)]
+pub mod derived;
 mod name;
 mod record;
 mod staged;
 mod value;
 
 pub use cell::Cell;
-pub use name::{ColumnHandle, ColumnName, FieldName};
+pub use name::{ColumnHandle, ColumnName};
 pub use record::{Fields, InTable, Record, RowWriter};
 pub use staged::StagedRow;
 pub use value::{ColumnValue, RowTime, SymbolValue};

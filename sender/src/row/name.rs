@@ -64,14 +64,3 @@ impl ColumnName for &ColumnHandle {
         Name { text: &self.name, cache: Some(&self.cache) }
     }
 }
-
-/// A derived record's handle. The name stays apart from the cache, so that it is a constant.
-#[derive(Debug)]
-pub struct FieldName(pub &'static str, pub &'static CachedPosition);
-
-impl ColumnName for FieldName {
-    #[inline(always)]
-    fn name(&self) -> Name<'_> {
-        Name { text: self.0, cache: Some(self.1) }
-    }
-}

@@ -1,5 +1,8 @@
 //! Types that write themselves as rows.
 
+use std::rc::Rc;
+use std::sync::Arc;
+
 use super::{Cell, ColumnName, ColumnValue, RowTime, SymbolValue};
 use crate::buffer::{Cursor, Writer, invalid};
 use crate::engine::Producer;
@@ -74,19 +77,36 @@ impl<F: Fields> Record for InTable<'_, F> {
     }
 }
 
-impl<F: Fields + ?Sized> Fields for &F {
+/// `None` sets nothing, which leaves its columns null.
+impl<F: Fields> Fields for Option<F> {
     #[inline(always)]
     fn write_fields(&self, row: &mut RowWriter<'_>) {
-        (**self).write_fields(row);
+        if let Some(fields) = self {
+            fields.write_fields(row);
+        }
     }
 }
 
-impl<R: Record + ?Sized> Record for &R {
-    #[inline(always)]
-    fn table(&self) -> &str {
-        (**self).table()
-    }
+/// A pointer to a record is that record.
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<T: Fields + ?Sized> Fields for $pointer {
+            #[inline(always)]
+            fn write_fields(&self, row: &mut RowWriter<'_>) {
+                (**self).write_fields(row);
+            }
+        }
+
+        impl<T: Record + ?Sized> Record for $pointer {
+            #[inline(always)]
+            fn table(&self) -> &str {
+                (**self).table()
+            }
+        }
+    )*};
 }
+
+pointers!(&T, Box<T>, Rc<T>, Arc<T>);
 
 /// The row that [`Fields::write_fields`] fills. Its setters are those of [`Row`](crate::Row).
 pub struct RowWriter<'a> {

@@ -281,7 +281,7 @@ impl<T: RowTime> RowTime for Option<T> {
     }
 }
 
-impl<T: RowTime> RowTime for &T {
+impl<T: RowTime + ?Sized> RowTime for &T {
     #[inline(always)]
     fn timestamp(&self) -> Option<Timestamp> {
         (**self).timestamp()
