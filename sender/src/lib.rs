@@ -1,5 +1,6 @@
 //! Stream rows into QuestDB over QWP.
 
+mod batch;
 mod buffer;
 mod config;
 mod dead_letter;
@@ -16,6 +17,7 @@ pub mod spool;
 mod stats;
 mod sync;
 
+pub use batch::{Batch, Dictionary, Symbols, Values};
 pub use buffer::Pending;
 pub use config::{Builder, Durability, ErrorPolicy, InitialConnect, Scheme};
 pub use dead_letter::DeadLetter;

@@ -198,7 +198,7 @@ impl<'a> Columns<'a> {
 }
 
 /// What the server calls the designated column of a table that it creates.
-pub(super) const DEFAULT_TIME_NAME: &str = "timestamp";
+pub(crate) const DEFAULT_TIME_NAME: &str = "timestamp";
 
 pub(super) fn too_many_columns() -> Error {
     invalid(format_args!(

@@ -72,7 +72,7 @@ impl BufferSet {
     }
 
     /// Adds the time to the open row, and finds the row's first fault.
-    fn check_row(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
+    pub(super) fn check_row(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
         if let Some(error) = self.draft.error.take() {
             return Err(error);
         }
@@ -178,7 +178,7 @@ impl BufferSet {
     }
 }
 
-pub(super) fn check_time(time: Timestamp) -> Result<(), Error> {
+pub(crate) fn check_time(time: Timestamp) -> Result<(), Error> {
     if time.can_be_designated() {
         return Ok(());
     }

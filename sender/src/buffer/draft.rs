@@ -64,9 +64,14 @@ impl Draft {
 
     /// Forgets the row, which is committed or rolled back.
     pub fn close(&mut self) {
-        const TEXT_TO_KEEP: usize = 4096;
         (self.is_open, self.is_unusual, self.is_in_new_table) = (false, false, false);
         (self.error, self.new_columns) = (None, 0);
+        self.forget_cells();
+    }
+
+    /// Forgets what the row's values have put off.
+    pub fn forget_cells(&mut self) {
+        const TEXT_TO_KEEP: usize = 4096;
         self.rescales.clear();
         self.new_symbols.clear();
         self.text.clear();

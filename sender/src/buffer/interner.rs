@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use qwp_protocol::varint::Short;
 
+use super::bulk::Remaps;
 use super::key::Key;
 use crate::frame::Epoch;
 use crate::sync::lock;
@@ -32,6 +33,8 @@ pub(super) struct Interner {
     pub is_full: bool,
     /// The memory that it has added to epochs since the last flush.
     pub new_bytes: u64,
+    /// The ids of batches' dictionaries, which must go when these do.
+    pub remaps: Remaps,
 }
 
 /// The text is in the entry, so a lookup touches nothing else.
@@ -62,6 +65,7 @@ impl Interner {
             count: 0,
             is_full: false,
             new_bytes: 0,
+            remaps: Remaps::default(),
         }
     }
 

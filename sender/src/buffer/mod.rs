@@ -5,6 +5,7 @@
 //! last cell off each column and drop what the row added. A row that is left open, however that
 //! came about, is rolled back by the next call that changes the set.
 
+mod bulk;
 mod column;
 mod columns;
 mod commit;
@@ -27,6 +28,8 @@ use std::time::Instant;
 use qwp_protocol::names;
 
 pub use columns::CachedPosition;
+pub(crate) use columns::DEFAULT_TIME_NAME;
+pub(crate) use commit::check_time;
 use draft::Draft;
 pub(crate) use draft::invalid;
 use index::NameIndex;
@@ -35,6 +38,7 @@ use interner::Interner;
 use key::Label;
 use ledger::Ledger;
 pub use ledger::Pending;
+pub(crate) use rescale::share_a_column;
 use table::Table;
 pub(crate) use terms::Terms;
 use terms::Traits;

@@ -5,7 +5,7 @@ use qwp_protocol::{ColumnType, Kind};
 use super::column::Column;
 
 /// Whether two kinds differ only in unit or scale.
-pub(super) fn share_a_column(a: Kind, b: Kind) -> bool {
+pub(crate) fn share_a_column(a: Kind, b: Kind) -> bool {
     (a.ty.is_timestamp() && b.ty.is_timestamp()) || (a.ty == b.ty && a.ty.precision().is_some())
 }
 

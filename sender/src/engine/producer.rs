@@ -8,7 +8,7 @@ use crate::buffer::BufferSet;
 use crate::config::BufferSettings;
 use crate::queue::{Intent, Queue, size_of_all};
 use crate::sync::{block_on, deadline_in};
-use crate::{Error, ErrorKind, Pending, Receipt};
+use crate::{Batch, Error, ErrorKind, Pending, Receipt};
 
 pub(crate) struct Producer {
     pub buffers: BufferSet,
@@ -79,6 +79,12 @@ impl Producer {
         if let Err(error) = unblocked {
             self.buffers.fail(error);
         }
+    }
+
+    /// Keeps all the rows of `batch`, or none.
+    pub fn put_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+        self.begin(batch.table);
+        self.buffers.commit_batch(batch)
     }
 
     /// Whether the rows just committed have tripped a trigger.

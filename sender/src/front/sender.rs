@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::{Ending, Engine, Producer};
 use crate::queue::{Intent, Order};
-use crate::{Builder, Error, Pending, Receipt, Record, Row, Stats};
+use crate::{Batch, Builder, Error, Pending, Receipt, Record, Row, Stats};
 
 /// Streams rows into QuestDB. This is the fastest of the three senders: writing a row takes no
 /// lock, reads no clock and makes no system call.
@@ -71,6 +71,15 @@ impl Sender {
     /// Writes records in order, up to the first that fails. Those before it are kept.
     pub fn write_all(&mut self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
         records.into_iter().try_for_each(|record| self.write(&record))
+    }
+
+    /// Writes all the rows of a batch, or none, with the outcomes of [`Row::at`].
+    ///
+    /// The batch must fit `max_buf_size`, but not one message. Auto-flush looks once, at its end.
+    pub fn write_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+        self.producer.put_batch(batch)?;
+        self.producer.flush_if_due();
+        Ok(())
     }
 
     /// The rows that are committed and not yet flushed.

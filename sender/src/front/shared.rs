@@ -9,7 +9,9 @@ use super::gauge::Gauge;
 use crate::engine::{Ending, Engine, Producer};
 use crate::queue::{Intent, Order};
 use crate::sync::{deadline_in, lock};
-use crate::{Builder, Error, Pending, Receipt, Record, RowTime, StagedRow, Stats, Timestamp};
+use crate::{
+    Batch, Builder, Error, Pending, Receipt, Record, RowTime, StagedRow, Stats, Timestamp,
+};
 
 /// Up to this many threads write without meeting each other.
 const SHARDS: usize = 16;
@@ -83,6 +85,11 @@ impl SharedSender {
     /// Writes records in order, up to the first that fails. Those before it are kept.
     pub fn write_all(&self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
         records.into_iter().try_for_each(|record| self.write(&record))
+    }
+
+    /// Writes all the rows of a batch, or none.
+    pub fn write_batch(&self, batch: &Batch<'_>) -> Result<(), Error> {
+        self.write_with(|producer| producer.put_batch(batch))
     }
 
     /// Lets `put` add rows to this thread's buffers, and flushes them if that is due.

@@ -6,6 +6,7 @@ use qwp_protocol::Kind;
 
 use super::staged::Stage;
 use super::{ColumnValue, SymbolValue};
+use crate::batch::Gatherer;
 use crate::buffer::{Name, Writer, invalid};
 
 /// One column of the row in progress, as a [`ColumnValue`] is given it.
@@ -18,6 +19,7 @@ pub struct Cell<'a> {
 enum Target<'a> {
     Buffer(Writer<'a>),
     Stage(&'a mut Stage),
+    Series(&'a mut Gatherer),
 }
 
 impl<'a> Cell<'a> {
@@ -29,6 +31,11 @@ impl<'a> Cell<'a> {
     #[inline(always)]
     pub(super) fn on_stage(stage: &'a mut Stage, name: Name<'a>) -> Self {
         Self { target: Target::Stage(stage), name }
+    }
+
+    #[inline(always)]
+    pub(crate) fn in_series(gatherer: &'a mut Gatherer, name: &'a str) -> Self {
+        Self { target: Target::Series(gatherer), name: Name { text: name, cache: None } }
     }
 
     /// Writes `value`.
@@ -44,6 +51,7 @@ impl<'a> Cell<'a> {
         match self.target {
             Target::Buffer(writer) => writer.symbol(self.name, text),
             Target::Stage(stage) => stage.symbol(self.name.text, text),
+            Target::Series(gatherer) => gatherer.symbol(text),
         }
     }
 
@@ -53,6 +61,7 @@ impl<'a> Cell<'a> {
         match self.target {
             Target::Buffer(writer) => writer.null(self.name),
             Target::Stage(stage) => stage.null(self.name.text),
+            Target::Series(_) => {}
         }
     }
 
@@ -63,6 +72,7 @@ impl<'a> Cell<'a> {
         match self.target {
             Target::Buffer(writer) => writer.fail(error),
             Target::Stage(stage) => stage.fail(error),
+            Target::Series(gatherer) => gatherer.fail(error),
         }
     }
 
@@ -83,6 +93,7 @@ impl<'a> Cell<'a> {
         match self.target {
             Target::Buffer(writer) => writer.value(self.name, kind, len, fill),
             Target::Stage(stage) => fill(stage.value(self.name.text, kind, len)),
+            Target::Series(gatherer) => gatherer.value(kind, len, fill),
         }
     }
 }

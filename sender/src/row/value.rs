@@ -48,6 +48,15 @@ use crate::{Array, Date, Decimal, GeoHash, Long256, Timestamp, Uuid, Value};
 pub trait ColumnValue {
     /// Writes the value into `cell`.
     fn write(&self, cell: Cell<'_>);
+
+    /// Lets a batch copy a slice as one block. It may change in any release.
+    #[doc(hidden)]
+    fn in_wire_form(_: &[Self]) -> Option<(Kind, &[u8])>
+    where
+        Self: Sized,
+    {
+        None
+    }
 }
 
 /// A value for a `SYMBOL` column: any kind of string, or an `Option` of one.
@@ -77,14 +86,34 @@ macro_rules! column_values {
     )*};
 }
 
+/// Implements [`ColumnValue`] for types whose memory is their wire form, given the byte order.
+macro_rules! plain_values {
+    ($($ty:ty => $column:ident, $to_bytes:expr;)*) => {$(
+        impl ColumnValue for $ty {
+            #[inline(always)]
+            fn write(&self, cell: Cell<'_>) {
+                cell.put(Kind::of(ColumnType::$column), &$to_bytes(*self));
+            }
+
+            fn in_wire_form(values: &[Self]) -> Option<(Kind, &[u8])> {
+                cfg!(target_endian = "little")
+                    .then(|| (Kind::of(ColumnType::$column), bytemuck::cast_slice(values)))
+            }
+        }
+    )*};
+}
+
+plain_values! {
+    bool => Boolean, |it| [u8::from(it)];
+    i8 => Byte, i8::to_le_bytes;
+    i16 => Short, i16::to_le_bytes;
+    i32 => Int, i32::to_le_bytes;
+    i64 => Long, i64::to_le_bytes;
+    f32 => Float, f32::to_le_bytes;
+    f64 => Double, f64::to_le_bytes;
+}
+
 column_values! {
-    bool => |it, cell| cell.put(Kind::of(ColumnType::Boolean), &[u8::from(*it)]);
-    i8 => |it, cell| cell.put(Kind::of(ColumnType::Byte), &it.to_le_bytes());
-    i16 => |it, cell| cell.put(Kind::of(ColumnType::Short), &it.to_le_bytes());
-    i32 => |it, cell| cell.put(Kind::of(ColumnType::Int), &it.to_le_bytes());
-    i64 => |it, cell| cell.put(Kind::of(ColumnType::Long), &it.to_le_bytes());
-    f32 => |it, cell| cell.put(Kind::of(ColumnType::Float), &it.to_le_bytes());
-    f64 => |it, cell| cell.put(Kind::of(ColumnType::Double), &it.to_le_bytes());
     u8 => |it, cell| cell.set(i16::from(*it));
     u16 => |it, cell| cell.set(i32::from(*it));
     u32 => |it, cell| cell.set(i64::from(*it));

@@ -11,7 +11,8 @@ use self::core::Core;
 use crate::engine::Ending;
 use crate::queue::{Intent, Order};
 use crate::{
-    Builder, Error, ErrorKind, Pending, Receipt, Record, RowTime, StagedRow, Stats, Timestamp,
+    Batch, Builder, Error, ErrorKind, Pending, Receipt, Record, RowTime, StagedRow, Stats,
+    Timestamp,
 };
 
 /// A sender that tokio tasks share, over one connection. Clones are the same sender.
@@ -93,6 +94,13 @@ impl AsyncSender {
             self.write(&record).await?;
         }
         Ok(())
+    }
+
+    /// Writes all the rows of a batch, or none. It waits for room as [`write`](Self::write) does.
+    ///
+    /// If it is cancelled, no row was written.
+    pub async fn write_batch(&self, batch: &Batch<'_>) -> Result<(), Error> {
+        self.write_with(|producer| producer.put_batch(batch)).await
     }
 
     pub(crate) async fn write_with(
