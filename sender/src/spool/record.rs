@@ -43,9 +43,13 @@ pub(super) struct Mark {
 }
 
 impl Mark {
-    /// Refuses counts that no spool reaches, so that adding to them cannot overflow.
     pub fn new(position: u64, rows: u64) -> Option<Self> {
-        (position.max(rows) < 1 << 62).then_some(Self { position, rows })
+        Some(Self { position, rows }).filter(|mark| mark.is_valid())
+    }
+
+    /// No spool reaches the limit by use, and it keeps sums of counts from overflowing.
+    pub fn is_valid(self) -> bool {
+        self.position.max(self.rows) < 1 << 62
     }
 
     /// Whether appending frames, or none, can lead from here to `later`.
@@ -106,6 +110,10 @@ impl Header {
         let (Ok(payload_len), Ok(rows)) = (payload.len().try_into(), rows.try_into()) else {
             return Err(Error::new(ErrorKind::Spool, "a frame of 4 GiB does not fit the spool"));
         };
+        if !start.after(u64::from(rows)).is_valid() {
+            let why = "the spool's counters have run out; drain the slot and remove it";
+            return Err(Error::new(ErrorKind::Spool, why));
+        }
         let (written, payload_sum) = (Timestamp::now(), crc32fast::hash(payload));
         Ok(Self { role, deleted: false, payload_len, rows, start, written, payload_sum })
     }
@@ -143,5 +151,6 @@ impl Header {
             written: Timestamp::from_micros(fields.get_i64_le()),
             payload_sum: fields.get_u32_le(),
         })
+        .filter(|header| header.end().is_valid())
     }
 }

@@ -156,7 +156,7 @@ impl End {
         match segment.len.saturating_sub(offset) {
             rest if rest < Header::LEN as u64 => end.unfinished_bytes = rest,
             // These bytes may have been rows. A position of their own gets them reported.
-            _ => end.tail = end.tail.after(0),
+            _ => end.tail = Some(end.tail.after(0)).filter(|it| it.is_valid()).unwrap_or(end.tail),
         }
         Ok(end)
     }

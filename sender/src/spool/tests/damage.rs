@@ -264,3 +264,17 @@ fn a_damaged_version_and_stray_files_do_not_stop_a_slot() {
     }
     assert_lost(&sim, &[]);
 }
+
+#[test]
+fn a_slot_whose_counters_have_run_out_refuses_what_it_could_not_read_back() {
+    const LAST: u64 = (1 << 62) - 1;
+    for start in [Mark { position: LAST, rows: 0 }, Mark { position: 0, rows: LAST }] {
+        let sim = Sim::default();
+        dir(&sim).create().unwrap();
+        let mut file = dir(&sim).open_or_create(&Segment::new(start, 0).name()).unwrap();
+        file.write_at(0, &[0; 100]).unwrap();
+        let error = open(&sim).0.append(&[frame(0)], 0).unwrap_err();
+        assert!(error.to_string().contains("counters have run out"), "{error}");
+        assert_eq!(checkpoint::Checkpoint::load(&dir(&sim)).unwrap().1, [""; 0]);
+    }
+}
