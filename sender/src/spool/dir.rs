@@ -66,6 +66,18 @@ impl Dir {
         Ok(Handle { file, path })
     }
 
+    pub fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
+        let from = self.path.join(from);
+        self.disk.rename(&from, &self.path.join(to)).map_err(failure("rename", &from))
+    }
+
+    /// Cuts a file to `len` durably, if it is there.
+    pub fn truncate(&self, name: &str, len: u64) -> Result<(), Error> {
+        let Some(mut file) = self.open(name, Access::Write)? else { return Ok(()) };
+        file.truncate(len)?;
+        file.sync()
+    }
+
     /// Removes a file, if it is there.
     pub fn remove(&self, name: &str) -> Result<(), Error> {
         let path = self.path.join(name);

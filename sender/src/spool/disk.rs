@@ -9,6 +9,7 @@ pub(super) trait Disk: Send + Sync {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<Entry>>;
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Fails unless the directory is empty.
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
@@ -78,6 +79,10 @@ impl Disk for FileSystem {
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         Ok(Box::new(OpenFile { file: options.open(path)?, offset: Some(0), locked: false }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use qwp_protocol::Renumbering;
 
 use super::dir::{Dir, Handle, await_lock};
 use super::disk::{Access, Lock};
+use super::payload::Encoder;
 use super::record::{Header, Mark, STAMP_LEN};
 use super::recovery::refusal;
 use super::report::{Damage, Letter};
@@ -38,7 +38,7 @@ pub(super) struct Keeper {
     used: Option<u64>,
     next_id: u64,
     batch: Option<Batch>,
-    ids: Renumbering,
+    encoder: Encoder,
 }
 
 struct Batch {
@@ -51,8 +51,8 @@ struct Batch {
 
 impl Keeper {
     pub fn new(slot: Dir, cap: u64, next_id: u64) -> Self {
-        let ids = Renumbering::default();
-        Self { slot, cap, used: None, next_id: next_id.max(1), batch: None, ids }
+        let encoder = Encoder::default();
+        Self { slot, cap, used: None, next_id: next_id.max(1), batch: None, encoder }
     }
 
     pub fn next_id(&self) -> u64 {
@@ -74,7 +74,7 @@ impl Keeper {
         prefix.put_u32_le(letter.reason.len() as u32);
         prefix.put_slice(letter.reason.as_bytes());
         let (mut segment, mut bytes) = (before, Vec::new());
-        segment.add(&mut bytes, start, &prefix, &letter.frame, &mut self.ids)?;
+        segment.add(&mut bytes, start, &prefix, &letter.frame, &mut self.encoder)?;
         let used = self.with_room_for(bytes.len() as u64, used)?;
 
         let batch = match self.batch.take() {

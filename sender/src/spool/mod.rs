@@ -17,6 +17,7 @@
 //! <sf_dir>/<sender_id>/
 //!     .lock                            locked by the owner, for as long as it lives
 //!     <position>-<rows>-<salt>.seg     a stamp, then records: a 48-byte header and a QWP message
+//!     spare                            a delivered segment, to be renamed and overwritten
 //!     checkpoint.0, checkpoint.1       a stamp, the acked mark and the tail; two copies
 //!     dead-letters/<id>-<0>-<salt>.seg a stamp, then records that also hold a reason
 //! ```
@@ -29,6 +30,7 @@ mod dir;
 mod disk;
 mod letters;
 mod orphans;
+mod payload;
 mod reader;
 mod record;
 mod recovery;
@@ -36,6 +38,7 @@ mod report;
 mod resender;
 mod segment;
 mod slot;
+mod spare;
 mod store;
 mod upkeep;
 mod writer;

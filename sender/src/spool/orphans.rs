@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::checkpoint::Checkpoint;
 use super::dir::Dir;
 use super::recovery::{self, Survey};
-use super::{Slot, letters};
+use super::{Slot, letters, spare};
 use crate::config::{Settings, SpoolSettings};
 use crate::engine::Engine;
 use crate::queue::{Intent, Order, Queue};
@@ -191,6 +191,7 @@ fn remove_if_empty(dir: &Dir) -> Result<(), Error> {
     // Its owner may have come and gone in the meantime.
     let _ownership = recovery::take_ownership(dir, Duration::ZERO)?;
     if is_drained(dir)? && !has_letters()? {
+        dir.remove(spare::NAME)?;
         Checkpoint::remove(dir)?;
         dir.remove(recovery::LOCK)?;
         // These fail if someone has put other files there, which are not ours to delete.

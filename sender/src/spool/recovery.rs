@@ -80,6 +80,8 @@ pub(super) struct Survey {
     pub last: Option<Header>,
     /// The bytes of a last record whose write never finished.
     pub unfinished_bytes: u64,
+    /// What the last segment's file holds past the length given for it here.
+    pub stale_bytes: u64,
     pub next_letter: u64,
     pub damaged_checkpoints: Vec<&'static str>,
 }
@@ -88,7 +90,7 @@ impl Survey {
     pub fn of(dir: &Dir) -> Result<Self, Error> {
         // Read first: under a live owner, the segments can then only be ahead of it.
         let (checkpoint, damaged_checkpoints) = Checkpoint::load(dir)?;
-        let segments = Segment::among(&dir.list()?);
+        let mut segments = Segment::among(&dir.list()?);
         let first = segments.first().map(|segment| segment.start).unwrap_or_default();
         let Checkpoint { mark, tail: promised, next_letter } =
             checkpoint.unwrap_or(Checkpoint { mark: first, tail: first, next_letter: 0 });
@@ -99,6 +101,9 @@ impl Survey {
         };
         if let (None, [.., previous, _]) = (end.last, &segments[..]) {
             end.last = End::of(dir, *previous).ok().and_then(|end| end.last);
+        }
+        if let Some(last) = segments.last_mut() {
+            last.len -= end.stale_bytes;
         }
         let mut tail = end.tail.max(promised);
         tail.rows =
@@ -111,6 +116,7 @@ impl Survey {
             tail,
             last: end.last.filter(|header| header.end() == tail.mark),
             unfinished_bytes: if promised > end.tail { 0 } else { end.unfinished_bytes },
+            stale_bytes: end.stale_bytes,
             next_letter,
             damaged_checkpoints,
         })
@@ -135,28 +141,44 @@ struct End {
     tail: Mark,
     last: Option<Header>,
     unfinished_bytes: u64,
+    stale_bytes: u64,
 }
 
 impl End {
     fn of(dir: &Dir, segment: Segment) -> Result<Self, Error> {
         let mut end = Self { tail: segment.start, ..Self::default() };
         let Some(mut file) = dir.open(&segment.name(), Access::Read)? else { return Ok(end) };
-        let mut offset = STAMP_LEN as u64;
+        let mut records = Vec::<Record>::new();
         for record in segment.records(&mut file) {
             let record = record?;
-            if !end.tail.leads_to(record.header.start) {
-                continue;
+            let so_far = records.last().map_or(segment.start, |last| last.header.end());
+            if so_far.leads_to(record.header.start) {
+                // Only the last two matter.
+                records.drain(..records.len().saturating_sub(1));
+                records.push(record);
             }
-            if !segment.holds(&record) {
-                let unfinished_bytes = segment.len - record.offset;
-                return Ok(Self { tail: record.header.start, unfinished_bytes, ..end });
-            }
-            (end.tail, end.last, offset) = (record.header.end(), Some(record.header), record.end());
         }
-        match segment.len.saturating_sub(offset) {
-            rest if rest < Header::LEN as u64 => end.unfinished_bytes = rest,
+
+        // A write that stopped leaves a file short or, if it is reused, with old bytes in place.
+        let is_whole = match records.last() {
+            Some(last) if !segment.holds(last) => false,
+            Some(last) if segment.is_reused => last.read(&mut file, &mut Vec::new())?,
+            _ => true,
+        };
+        let torn = records.pop_if(|_| !is_whole);
+        end.last = records.last().map(|record| record.header);
+        end.tail = end.last.map_or(end.tail, |header| header.end());
+        let mut len = records.last().map_or(STAMP_LEN as u64, Record::end).min(segment.len);
+        if let Some(torn) = torn {
+            (end.tail, len) = (torn.header.start, torn.offset);
+            end.unfinished_bytes = torn.end().min(segment.len) - len;
+        }
+        match segment.len - len {
+            rest if segment.is_reused => end.stale_bytes = rest,
+            rest if torn.is_some() || rest < Header::LEN as u64 => end.unfinished_bytes = rest,
             // These bytes may have been rows. A position of their own gets them reported.
-            _ => end.tail = Some(end.tail.after(0)).filter(|it| it.is_valid()).unwrap_or(end.tail),
+            _ if end.tail.after(0).is_valid() => end.tail = end.tail.after(0),
+            _ => {}
         }
         Ok(end)
     }

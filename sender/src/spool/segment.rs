@@ -2,10 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use qwp_protocol::Renumbering;
-
 use super::dir::Handle;
 use super::disk::Entry;
+use super::payload::Encoder;
 use super::record::{self, Header, Mark, STAMP_LEN, Site, VERSION};
 use crate::frame::Frame;
 use crate::{Error, ErrorKind};
@@ -15,6 +14,8 @@ use crate::{Error, ErrorKind};
 pub(super) struct Segment {
     pub start: Mark,
     pub salt: u32,
+    /// Whether the file was another segment before, whose bytes may follow its own.
+    pub is_reused: bool,
     /// Its first byte's address, which counts as if all segments were one file.
     pub address: u64,
     pub len: u64,
@@ -23,7 +24,8 @@ pub(super) struct Segment {
 impl Segment {
     pub fn new(start: Mark, address: u64) -> Self {
         // Unlike a seeded generator's numbers, these cannot be foreseen by whoever supplies rows.
-        Self { start, salt: RandomState::new().hash_one(start.position) as u32, address, len: 0 }
+        let salt = RandomState::new().hash_one(start.position) as u32;
+        Self { start, salt, is_reused: false, address, len: 0 }
     }
 
     /// The segments among a directory's entries, oldest first.
@@ -42,12 +44,15 @@ impl Segment {
         let mut parts = entry.name.strip_suffix(".seg")?.split('-');
         let start = Mark::new(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?)?;
         let salt = u32::from_str_radix(parts.next()?, 16).ok()?;
-        let segment = Self { start, salt, address: 0, len: entry.len? };
+        let segment =
+            Self { start, salt, is_reused: parts.next().is_some(), address: 0, len: entry.len? };
         (segment.name() == entry.name).then_some(segment)
     }
 
     pub fn name(&self) -> String {
-        format!("{:012}-{:015}-{:08x}.seg", self.start.position, self.start.rows, self.salt)
+        let (Mark { position, rows }, salt) = (self.start, self.salt);
+        let reused = if self.is_reused { "-r" } else { "" };
+        format!("{position:012}-{rows:015}-{salt:08x}{reused}.seg")
     }
 
     pub fn end_address(&self) -> u64 {
@@ -66,7 +71,7 @@ impl Segment {
         start: Mark,
         prefix: &[u8],
         frame: &Frame,
-        ids: &mut Renumbering,
+        encoder: &mut Encoder,
     ) -> Result<(), Error> {
         let before = out.len();
         if self.len == 0 {
@@ -75,7 +80,7 @@ impl Segment {
         let at = out.len();
         out.extend_from_slice(&[0; Header::LEN]);
         out.extend_from_slice(prefix);
-        frame.write_standalone(out, ids).map_err(|error| {
+        encoder.write(frame, out).map_err(|error| {
             Error::caused(ErrorKind::Spool, "the spool refuses a frame whose parts disagree", error)
         })?;
         let header = Header::describing(&out[at + Header::LEN..], start, frame.rows(), frame.role)?;

@@ -1,8 +1,8 @@
 //! The spool as the queue's store.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::dir::{Dir, Handle};
@@ -10,6 +10,7 @@ use super::letters::Keeper;
 use super::reader::{Found, Place, Reader, segment_at};
 use super::recovery::{self, Survey};
 use super::segment::Segment;
+use super::spare::Spare;
 use super::upkeep::{Standing, Upkeep};
 use super::writer::Writer;
 use crate::config::{Durability, QueueSettings, SpoolSettings};
@@ -31,9 +32,10 @@ pub(crate) fn open(
     Ok((Box::new(store), backlog))
 }
 
-/// Locks are taken in the order of the fields. The first two are `None` once it is closed.
+/// Locks are taken in the order of the fields. `writer` and `delivery` are `None` once it is closed.
 pub(super) struct Spool {
     dir: Dir,
+    spare: Arc<Spare>,
     writer: Mutex<Option<Writer>>,
     delivery: Mutex<Option<Delivery>>,
     /// Never held across a disk access.
@@ -88,28 +90,30 @@ impl Spool {
             rows: survey.rows(),
             open_transaction: survey.frames() > 0 && survey.last.is_none_or(|it| it.role.defers()),
         };
-        // A segment that never got its first record would share its position with the next.
-        while let Some(empty) = survey.segments.pop_if(|it| it.start.position >= backlog.tail) {
-            dir.remove(&empty.name())?;
-            dir.sync()?;
-        }
+        clear_the_way(&dir, &mut survey)?;
         log_findings(&dir, &survey);
 
+        let spare = Arc::new(Spare::new(dir.clone()));
+        // One that cannot be deleted now is replaced by the next.
+        let _ = spare.delete();
         let letters = Keeper::new(dir.clone(), spool.max_dead_letter_bytes, survey.next_letter);
         let delivery = Delivery {
             reader: Reader::default(),
-            upkeep: Upkeep::new(dir.clone(), letters, spool, queue),
+            upkeep: Upkeep::new(dir.clone(), spare.clone(), letters, spool, queue),
             mark,
             loaded: VecDeque::new(),
             _ownership: ownership,
         };
         let sync = spool.durability == Durability::Flush;
+        let writer =
+            Writer::new(dir.clone(), spare.clone(), tail, queue.segment_bytes as u64, sync);
         let store = Self {
-            writer: Some(Writer::new(dir.clone(), tail, queue.segment_bytes as u64, sync)).into(),
+            writer: Some(writer).into(),
             delivery: Some(delivery).into(),
             ledger: Ledger { segments: survey.segments, tail, ..Ledger::default() }.into(),
             bytes: bytes.into(),
             dir,
+            spare,
         };
         store.try_checkpoint();
         Ok((store, backlog))
@@ -156,6 +160,7 @@ impl Store for Spool {
             }
             // The segment just ended may hold only acked rows, and no ack is left to free it.
             self.try_checkpoint();
+            self.spare.delete()?;
             writer.append(frames)
         })?;
 
@@ -253,7 +258,7 @@ impl Store for Spool {
         if delivery.upkeep.sync_due(self.standing(delivery.mark), now).is_some() {
             self.sync(&mut delivery)?;
         }
-        rolled_back.and(saved)
+        rolled_back.and(saved).and(self.spare.delete())
     }
 }
 
@@ -281,6 +286,19 @@ impl Ledger {
     fn pop(&mut self) -> Option<Cached> {
         self.cache.pop_front().inspect(|cached| self.cache_bytes -= cached.bytes)
     }
+}
+
+/// Removes what a crash left at the tail's position, which the next segment will start with.
+fn clear_the_way(dir: &Dir, survey: &mut Survey) -> Result<(), Error> {
+    if let Some(last) = survey.segments.last().filter(|_| survey.stale_bytes > 0) {
+        dir.truncate(&last.name(), last.len)?;
+    }
+    let tail = survey.tail.mark.position;
+    while let Some(empty) = survey.segments.pop_if(|it| it.start.position >= tail) {
+        dir.remove(&empty.name())?;
+        dir.sync()?;
+    }
+    Ok(())
 }
 
 fn log_findings(dir: &Dir, survey: &Survey) {

@@ -1,5 +1,6 @@
 //! The work that keeps the disk in step with the queue: syncs, checkpoints and trimming.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::checkpoint::Checkpoint;
@@ -8,6 +9,7 @@ use super::disk::Access;
 use super::letters::Keeper;
 use super::reader::Place;
 use super::segment::Segment;
+use super::spare::Spare;
 use crate::Error;
 use crate::config::{Durability, QueueSettings, SpoolSettings};
 
@@ -26,6 +28,7 @@ pub(super) struct Standing {
 
 pub(super) struct Upkeep {
     dir: Dir,
+    spare: Arc<Spare>,
     pub letters: Keeper,
     durability: Durability,
     sync_interval: Duration,
@@ -40,9 +43,16 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn new(dir: Dir, letters: Keeper, spool: &SpoolSettings, queue: &QueueSettings) -> Self {
+    pub fn new(
+        dir: Dir,
+        spare: Arc<Spare>,
+        letters: Keeper,
+        spool: &SpoolSettings,
+        queue: &QueueSettings,
+    ) -> Self {
         Self {
             dir,
+            spare,
             letters,
             durability: spool.durability,
             sync_interval: spool.sync_interval,
@@ -97,7 +107,11 @@ impl Upkeep {
             Checkpoint::remove(&self.dir)?;
         }
         while let Some((segment, rest)) = spent.split_first() {
-            self.dir.remove(&segment.name())?;
+            match (self.durability, &saved) {
+                // Only without syncs is a write so fast that growing its file matters.
+                (Durability::Memory, Ok(())) => self.spare.keep_or_delete(segment)?,
+                _ => self.dir.remove(&segment.name())?,
+            }
             if sync && saved.is_err() {
                 // A plain scan would count a gap between the segments that are left as lost.
                 self.dir.sync()?;

@@ -1,17 +1,19 @@
 //! Appends frames to segments, all or none.
 
-use qwp_protocol::Renumbering;
+use std::sync::Arc;
 
 use super::dir::{Dir, Handle};
-use super::disk::Access;
+use super::payload::Encoder;
 use super::reader::Place;
 use super::segment::Segment;
+use super::spare::Spare;
 use crate::Error;
 use crate::frame::Frame;
 
 /// It writes only to segments of its own making, so nothing is ever put behind a torn record.
 pub(super) struct Writer {
     dir: Dir,
+    spare: Arc<Spare>,
     segment_bytes: u64,
     sync: bool,
     tail: Place,
@@ -20,7 +22,7 @@ pub(super) struct Writer {
     /// fails, until they are put back.
     undo: Vec<Segment>,
     buffer: Vec<u8>,
-    ids: Renumbering,
+    encoder: Encoder,
     /// The segments that the last append touched, as they are now.
     pub segments: Vec<Segment>,
     /// The place behind each frame of the last append.
@@ -28,9 +30,21 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(dir: Dir, tail: Place, segment_bytes: u64, sync: bool) -> Self {
-        let (active, undo, buffer, ids, segments, ends) = Default::default();
-        Self { dir, segment_bytes, sync, tail, active, undo, buffer, ids, segments, ends }
+    pub fn new(dir: Dir, spare: Arc<Spare>, tail: Place, segment_bytes: u64, sync: bool) -> Self {
+        let (active, undo, buffer, encoder, segments, ends) = Default::default();
+        Self {
+            dir,
+            spare,
+            segment_bytes,
+            sync,
+            tail,
+            active,
+            undo,
+            buffer,
+            encoder,
+            segments,
+            ends,
+        }
     }
 
     /// After an error no segment is active.
@@ -54,22 +68,34 @@ impl Writer {
 
     /// Ends the active segment.
     pub fn close(&mut self) -> Result<(), Error> {
-        self.active = None;
+        self.end_segment();
         self.roll_back()
+    }
+
+    fn end_segment(&mut self) {
+        if let Some((Segment { is_reused: true, len, .. }, mut file)) = self.active.take() {
+            // Old bytes that stay behind its records only take space.
+            let _ = file.truncate(len);
+        }
     }
 
     fn write(&mut self, mut frames: &[Frame]) -> Result<Place, Error> {
         let mut tail = self.tail;
         while !frames.is_empty() {
-            let active = self.active.take().filter(|(it, _)| it.len < self.segment_bytes);
-            let (before, file) = match active {
-                Some((segment, file)) => (segment, Some(file)),
-                None => (Segment::new(tail.mark, tail.address), None),
-            };
+            if self.active.as_ref().is_some_and(|(it, _)| it.len >= self.segment_bytes) {
+                self.end_segment();
+            }
+            let before = self.active.as_ref().map_or_else(
+                || Segment {
+                    is_reused: self.spare.is_present(),
+                    ..Segment::new(tail.mark, tail.address)
+                },
+                |(segment, _)| *segment,
+            );
             let mut segment = before;
             self.buffer.clear();
             while let Some(frame) = frames.split_off_first() {
-                segment.add(&mut self.buffer, tail.mark, &[], frame, &mut self.ids)?;
+                segment.add(&mut self.buffer, tail.mark, &[], frame, &mut self.encoder)?;
                 tail =
                     Place { mark: tail.mark.after(frame.rows()), address: segment.end_address() };
                 self.ends.push(tail);
@@ -79,7 +105,10 @@ impl Writer {
             }
 
             self.undo.push(before);
-            let mut file = file.map_or_else(|| self.dir.open_or_create(&segment.name()), Ok)?;
+            let mut file = match self.active.take() {
+                Some((_, file)) => file,
+                None => self.create(&segment)?,
+            };
             file.write_at(before.len, &self.buffer)?;
             if self.sync {
                 file.sync()?;
@@ -93,6 +122,13 @@ impl Writer {
         Ok(tail)
     }
 
+    fn create(&self, segment: &Segment) -> Result<Handle, Error> {
+        if segment.is_reused {
+            self.spare.reuse_as(segment);
+        }
+        self.dir.open_or_create(&segment.name())
+    }
+
     /// Takes back a failed append. It syncs, since the same positions will be written again and a
     /// power loss must not bring back both.
     fn roll_back(&mut self) -> Result<(), Error> {
@@ -100,9 +136,8 @@ impl Writer {
             if segment.len == 0 {
                 self.dir.remove(&segment.name())?;
                 self.dir.sync()?;
-            } else if let Some(mut file) = self.dir.open(&segment.name(), Access::Write)? {
-                file.truncate(segment.len)?;
-                file.sync()?;
+            } else {
+                self.dir.truncate(&segment.name(), segment.len)?;
             }
             self.undo.pop();
         }

@@ -278,3 +278,25 @@ fn a_slot_whose_counters_have_run_out_refuses_what_it_could_not_read_back() {
         assert_eq!(checkpoint::Checkpoint::load(&dir(&sim)).unwrap().1, [""; 0]);
     }
 }
+
+#[test]
+fn a_reused_file_gives_back_its_new_records_only_wherever_a_write_stops() {
+    let (original, spool) = filled(0..5);
+    acknowledge(&spool, 0..5);
+    settle(&spool);
+    let old = original.edit(&original.paths("spare")[0], |bytes| bytes.clone());
+    (5..9).for_each(|number| spool.append(&[frame(number)], 0).unwrap());
+    let (path, records) = layout(&original).pop().unwrap();
+    assert!(path.to_string_lossy().ends_with("-r.seg"));
+
+    for at in 0..=records.last().unwrap().1.end.min(old.len()) {
+        let sim = original.after_kill();
+        let new = sim.edit(&path, |bytes| bytes.clone());
+        let torn = [&new[..at], &old[at..]].concat();
+        let stopped_in = records.iter().find(|it| torn.get(it.1.clone()) != new.get(it.1.clone()));
+        let numbers = (5..stopped_in.map_or(9, |it| it.0)).collect();
+        sim.edit(&path, |bytes| *bytes = torn);
+        assert_eq!(recover(&sim), Contents { numbers, ..Contents::default() });
+    }
+    assert_eq!(open(&original.after_kill()).0.bytes(), spool.bytes());
+}

@@ -99,5 +99,33 @@ fn closing_writes_the_same_however_long_the_backlog() {
         let used = sim.state().used();
         (operations_of(&sim, || spool.close().unwrap()), sim.state().used() - used)
     };
-    assert_eq!((cost(1), cost(300)), ((4, 0), (4, 0)));
+    assert_eq!((cost(1), cost(300)), ((5, 0), (5, 0)));
+}
+
+#[test]
+fn a_frame_takes_along_no_large_dictionary_but_a_small_one_whole() {
+    for (unused, is_taken) in [("unused".into(), true), ("unused".repeat(1000), false)] {
+        let (epoch, rows) = (Epoch::default(), 100);
+        let (sim, spool) = filled(0..0);
+        epoch.define(&unused);
+        // The same epoch grows between frames, and then another takes its place.
+        let other = Epoch::default();
+        ["x", "y"].into_iter().for_each(|symbol| _ = other.define(symbol));
+        let frames = [(&epoch, "a"), (&epoch, "b"), (&other, "c")].map(|(epoch, symbol)| {
+            let (id, _) = epoch.define(symbol);
+            let columns = vec![column("s", ColumnType::Symbol, rows, vec![id as u8; rows])];
+            let mut builder = FrameBuilder::default();
+            builder.push(&Block { table: "t", rows, columns });
+            builder.finish(epoch, id + 1)
+        });
+        spool.append(&frames, 0).unwrap();
+        let bytes = sim.edit(&sim.paths(".seg")[0], |bytes| bytes.clone());
+        assert_eq!(bytes.windows(6).any(|it| it == b"unused"), is_taken);
+
+        let (reopened, _) = open(&sim.after_kill());
+        for (position, written) in (0..).zip(&frames) {
+            let Ok(Stored::Frame(read)) = reopened.load(position) else { panic!("it is lost") };
+            assert_eq!(read.decode_rows(), written.decode_rows());
+        }
+    }
 }

@@ -180,6 +180,6 @@ fn recover(sim: &Sim) -> Contents {
     spool.release(backlog.tail);
     assert_eq!(spool.bytes(), 0);
     spool.close().unwrap();
-    assert_eq!(slot(&sim).summary().unwrap().segments, 0);
+    assert_eq!((slot(&sim).summary().unwrap().segments, sim.paths("spare").len()), (0, 0));
     contents
 }

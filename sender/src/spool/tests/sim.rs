@@ -72,6 +72,9 @@ impl Sim {
                 _ => {}
             }
         }
+        // A rename is atomic, so a file never has both its names.
+        let mut named = std::collections::BTreeSet::new();
+        state.names.retain(|_, node| node.is_none_or(|index| named.insert(index)));
         for file in &mut state.files {
             let lens = [file.synced.len(), file.bytes.len()];
             let between = random.usize(lens[0].min(lens[1])..=lens[0].max(lens[1]));
@@ -173,6 +176,13 @@ impl Disk for Sim {
         state.files[index].handles += 1;
         state.most_open = state.most_open.max(state.files.iter().map(|it| it.handles).sum());
         Ok(Box::new(SimFile { sim: self.clone(), index, locked: false }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.operation()?;
+        let node = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
+        state.names.insert(to.into(), node);
+        Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
