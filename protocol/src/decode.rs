@@ -6,7 +6,9 @@ use std::collections::HashSet;
 use crate::block::array_len;
 use crate::limits::*;
 use crate::reader::{Reader, Result, ensure};
-use crate::{Block, Column, ColumnType, DecodeError, Flags, Kind, Row, encode, gorilla, names};
+use crate::{
+    Block, Column, ColumnType, DecodeError, Flags, Kind, Row, encode, gorilla, names, varint,
+};
 
 /// A decoded message. It borrows from its bytes.
 #[derive(Debug, Clone)]
@@ -173,11 +175,18 @@ fn timestamps<'a>(reader: &mut Reader<'a>, count: usize) -> Result<Cow<'a, [u8]>
 }
 
 fn symbol_ids<'a>(reader: &mut Reader<'a>, count: usize, defined: usize) -> Result<&'a [u8]> {
-    let mut ahead = Reader(reader.0);
-    for _ in 0..count {
-        ensure(ahead.count(MAX_SYMBOLS, "symbol id")? < defined, "symbol id")?;
+    let highest_byte = reader.0.get(..count).ok_or(DecodeError::Truncated)?.iter().copied().max();
+    let (mut len, mut highest) = (count, highest_byte.map(u32::from));
+    if highest >= Some(0x80) {
+        (len, highest) = (0, None);
+        for _ in 0..count {
+            let (id, used) =
+                varint::read(&reader.0[len..]).ok_or(DecodeError::Invalid("symbol id"))?;
+            (len, highest) = (len + used, highest.max(Some(id)));
+        }
     }
-    reader.bytes(reader.0.len() - ahead.0.len())
+    ensure(highest.is_none_or(|id| (id as usize) < defined), "symbol id")?;
+    reader.bytes(len)
 }
 
 fn with_offsets<'a>(reader: &mut Reader<'a>, column: &mut Column<'a>) -> Result<&'a [u8]> {

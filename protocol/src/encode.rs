@@ -1,9 +1,7 @@
 //! Writes messages: [`begin`], then [`delta`] if the flags ask for it, each [`block`], [`finish`].
 
-use std::borrow::Borrow;
-
 use crate::limits::{HEADER_LEN, VERSION};
-use crate::{Block, Column, ColumnType, Flags, Kind, gorilla, varint};
+use crate::{Block, ColumnType, Flags, Kind, gorilla, varint};
 
 pub(crate) const MAGIC: [u8; 4] = *b"QWP1";
 
@@ -30,60 +28,98 @@ pub fn delta<'s>(out: &mut Vec<u8>, start: u32, symbols: impl ExactSizeIterator<
     symbols.for_each(|symbol| varint::write_str(out, symbol));
 }
 
+/// A column to encode: a [`Column`](crate::Column), field for field, that owns nothing.
+#[derive(Debug, Clone, Copy)]
+#[expect(missing_docs, reason = "`Column` describes the fields")]
+pub struct Source<'a> {
+    pub name: &'a str,
+    pub kind: Kind,
+    pub nulls: &'a [u8],
+    pub count: usize,
+    pub values: &'a [u8],
+    pub ends: &'a [u8],
+    pub dictionary: Option<&'a [&'a str]>,
+}
+
 /// Appends a block. Columns that are all null are left out.
 #[inline]
-pub fn block<'a, C: Borrow<Column<'a>>>(
+pub fn block<'a>(
     out: &mut Vec<u8>,
     table: &str,
     rows: usize,
-    columns: impl Iterator<Item = C> + Clone,
+    columns: impl Iterator<Item = Source<'a>> + Clone,
     gorilla: bool,
 ) {
-    let columns = columns.filter(|column| column.borrow().count > 0);
     varint::write_str(out, table);
     varint::write(out, rows);
-    let count = columns.clone().count();
+    let count = columns.clone().map(|column| usize::from(column.count > 0)).sum();
     if count == 0 {
         return blank_columns(out, rows, gorilla);
     }
     varint::write(out, count);
     for column in columns.clone() {
-        varint::write_str(out, column.borrow().name);
-        out.push(column.borrow().kind.ty as u8);
+        if column.count > 0 {
+            varint::write_str(out, column.name);
+            out.push(column.kind.ty as u8);
+        }
     }
-    columns.for_each(|column| column_data(out, column.borrow(), rows, gorilla));
+    for column in columns {
+        if column.count > 0 {
+            column_data(out, column, rows, gorilla);
+        }
+    }
 }
 
 impl Block<'_> {
     /// Appends this block, as [`block`] does.
     pub fn encode(&self, out: &mut Vec<u8>, gorilla: bool) {
-        block(out, self.table, self.rows, self.columns.iter(), gorilla);
+        let sources = self.columns.iter().map(|column| Source {
+            name: column.name,
+            kind: column.kind,
+            nulls: &column.nulls,
+            count: column.count,
+            values: &column.values,
+            ends: &column.ends,
+            dictionary: column.dictionary.as_deref(),
+        });
+        block(out, self.table, self.rows, sources, gorilla);
+    }
+}
+
+impl<'a> From<Source<'a>> for crate::Column<'a> {
+    fn from(source: Source<'a>) -> Self {
+        let Source { name, kind, count, .. } = source;
+        let [nulls, values, ends] = [source.nulls, source.values, source.ends].map(Into::into);
+        Self {
+            name,
+            kind,
+            nulls,
+            count,
+            values,
+            ends,
+            dictionary: source.dictionary.map(Into::into),
+        }
     }
 }
 
 /// Rows without any value go as a designated column of nulls, which asks for the server's clock.
 #[cold]
 fn blank_columns(out: &mut Vec<u8>, rows: usize, gorilla: bool) {
-    let column = Column {
-        name: "",
-        kind: Kind::of(ColumnType::Timestamp),
-        nulls: vec![0xFF; rows.div_ceil(8)].into(),
-        count: 0,
-        values: Default::default(),
-        ends: Default::default(),
-        dictionary: None,
-    };
-    out.extend_from_slice(&[1, 0, column.kind.ty as u8]);
-    column_data(out, &column, rows, gorilla);
+    let (kind, nulls) = (Kind::of(ColumnType::Timestamp), &vec![0xFF; rows.div_ceil(8)]);
+    out.extend_from_slice(&[1, 0, kind.ty as u8]);
+    let column =
+        Source { name: "", kind, nulls, count: 0, values: &[], ends: &[], dictionary: None };
+    column_data(out, column, rows, gorilla);
 }
 
-fn column_data(out: &mut Vec<u8>, column: &Column<'_>, rows: usize, gorilla: bool) {
+#[inline(always)]
+fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: bool) {
     let Kind { ty, param } = column.kind;
     // Without a bitmap, the server would read the largest geohash of whole bytes as null.
     let has_bitmap = column.count < rows || (ty == ColumnType::GeoHash && param.is_multiple_of(8));
     out.push(has_bitmap.into());
     if has_bitmap {
-        bitmap(out, &column.nulls, rows);
+        bitmap(out, column.nulls, rows);
     }
     match ty {
         ColumnType::Boolean => {
@@ -93,20 +129,20 @@ fn column_data(out: &mut Vec<u8>, column: &Column<'_>, rows: usize, gorilla: boo
         ColumnType::Timestamp | ColumnType::TimestampNanos if gorilla => {
             let encoding = out.len();
             out.push(1);
-            if gorilla::encode(&column.values, out) {
+            if gorilla::encode(column.values, out) {
                 return;
             }
             out[encoding] = 0;
         }
         ColumnType::Symbol => {
-            if let Some(dictionary) = &column.dictionary {
+            if let Some(dictionary) = column.dictionary {
                 varint::write(out, dictionary.len());
                 dictionary.iter().for_each(|symbol| varint::write_str(out, symbol));
             }
         }
         ColumnType::Varchar | ColumnType::Binary => {
             out.extend_from_slice(&[0; 4]);
-            out.extend_from_slice(&column.ends);
+            out.extend_from_slice(column.ends);
         }
         ColumnType::GeoHash
         | ColumnType::Decimal64
@@ -116,7 +152,7 @@ fn column_data(out: &mut Vec<u8>, column: &Column<'_>, rows: usize, gorilla: boo
         }
         _ => {}
     }
-    out.extend_from_slice(&column.values);
+    out.extend_from_slice(column.values);
 }
 
 fn bitmap(out: &mut Vec<u8>, nulls: &[u8], rows: usize) {

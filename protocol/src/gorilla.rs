@@ -4,6 +4,30 @@
 const CLASSES: [(u64, u32, u32); 5] =
     [(0x0, 1, 0), (0x1, 2, 7), (0x3, 3, 9), (0x7, 4, 12), (0xF, 4, 32)];
 
+/// The changes from `-NEAR` up to `NEAR` have codes of up to 16 bits.
+const NEAR: i64 = 2048;
+
+/// The code of each such change, above its length in the low byte. The last entry stands for all
+/// other changes, and holds just their prefix.
+static CODES: [u32; 2 * NEAR as usize + 1] = {
+    let mut codes = [0; 2 * NEAR as usize + 1];
+    let mut index = 0;
+    while index < codes.len() {
+        let change = index as i64 - NEAR;
+        let (prefix, prefix_len, value_len) = CLASSES[match change {
+            0 => 0,
+            -64..64 => 1,
+            -256..256 => 2,
+            -2048..2048 => 3,
+            _ => 4,
+        }];
+        let value = if change < NEAR { change as u64 & ((1 << value_len) - 1) } else { 0 };
+        codes[index] = ((prefix | value << prefix_len) << 8) as u32 | (prefix_len + value_len);
+        index += 1;
+    }
+    codes
+};
+
 /// The first two values are written whole.
 const SEED_LEN: usize = 16;
 
@@ -22,27 +46,24 @@ pub fn encode(values: &[u8], out: &mut Vec<u8>) -> bool {
 
     let mut previous = i64::from_le_bytes(*second);
     let mut step = previous.wrapping_sub(i64::from_le_bytes(*first));
-    let (mut word, mut bits, mut offset, mut widest) = (0u64, 0u32, 0usize, 0i64);
+    let (mut word, mut bits, mut offset, mut overflow) = (0u64, 0u32, 0usize, 0i64);
     for value in rest {
         let value = i64::from_le_bytes(*value);
         let change = value.wrapping_sub(previous).wrapping_sub(step);
         (step, previous) = (value.wrapping_sub(previous), value);
+        overflow |= change.wrapping_sub(i32::MIN.into());
 
-        let magnitude = change ^ (change >> 63);
-        widest |= magnitude;
-        let class = usize::from(change != 0)
-            + usize::from(magnitude > 63)
-            + usize::from(magnitude > 255)
-            + usize::from(magnitude > 2047);
-        let (prefix, prefix_len, value_len) = CLASSES[class];
-        word |= (prefix | (change as u64 & ((1 << value_len) - 1)) << prefix_len) << bits;
-        bits += prefix_len + value_len;
+        let index = (change.wrapping_add(NEAR) as u64).min(2 * NEAR as u64);
+        let far_value = std::hint::select_unpredictable(index == 2 * NEAR as u64, change as u32, 0);
+        let code = CODES[index as usize];
+        word |= (u64::from(code >> 8) | u64::from(far_value) << 4) << bits;
+        bits += code & 0xFF;
         stream[offset..offset + 8].copy_from_slice(&word.to_le_bytes());
         offset += bits as usize / 8;
         word >>= bits & !7;
         bits &= 7;
     }
-    let fits = widest <= i32::MAX.into();
+    let fits = overflow >> 32 == 0;
     out.truncate(if fits { start + SEED_LEN + offset + usize::from(bits > 0) } else { start });
     fits
 }

@@ -87,7 +87,8 @@ impl fmt::Display for ColumnType {
 }
 
 /// A type, with the one number that all values of a column share.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Eq)]
+#[repr(C)]
 pub struct Kind {
     /// The type.
     pub ty: ColumnType,
@@ -116,6 +117,27 @@ impl Kind {
             GeoHash => self.param.div_ceil(8) as usize,
             Symbol | Varchar | Binary | DoubleArray => return None,
         })
+    }
+}
+
+impl Kind {
+    /// Both fields as one number, so that each cell of a row pays for one comparison.
+    #[inline(always)]
+    fn packed(self) -> u16 {
+        u16::from_le_bytes([self.ty as u8, self.param])
+    }
+}
+
+impl PartialEq for Kind {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.packed() == other.packed()
+    }
+}
+
+impl std::hash::Hash for Kind {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.packed().hash(state);
     }
 }
 

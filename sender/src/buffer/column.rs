@@ -22,6 +22,8 @@ pub(super) struct Column<'a> {
     null_count: usize,
     /// Whether pending rows that are already sealed into a frame gave it a value.
     pub has_sealed_values: bool,
+    /// Whether any row flushed since the last sweep did.
+    pub is_recent: bool,
 }
 
 impl<'a> Column<'a> {
@@ -37,6 +39,7 @@ impl<'a> Column<'a> {
             nulls,
             null_count: 0,
             has_sealed_values: false,
+            is_recent: false,
         }
     }
 
@@ -60,6 +63,23 @@ impl<'a> Column<'a> {
             fill(spare);
             len
         });
+        self.note_end(arena, kind);
+    }
+
+    /// Adds a row with the first `len` of `bytes`, unless its values would have to grow.
+    #[inline(always)]
+    pub fn try_push(&mut self, arena: &'a Bump, kind: Kind, bytes: &[u8], len: usize) -> bool {
+        let filled = self.filled;
+        let fits = self.values.try_push(bytes, len);
+        if fits {
+            self.filled = filled + 1;
+            self.note_end(arena, kind);
+        }
+        fits
+    }
+
+    #[inline(always)]
+    fn note_end(&mut self, arena: &'a Bump, kind: Kind) {
         if kind.width().is_none() && kind.ty != ColumnType::Symbol {
             self.ends.push(arena, &(self.values.len() as u32).to_le_bytes());
         }
@@ -75,12 +95,23 @@ impl<'a> Column<'a> {
         });
     }
 
+    #[inline(always)]
+    pub fn push_null(&mut self, arena: &'a Bump) {
+        let row = self.filled;
+        self.nulls.pad_to(arena, row / 8 + 1);
+        self.nulls.bytes_mut()[row / 8] |= 1 << (row % 8);
+        (self.filled, self.null_count) = (row + 1, self.null_count + 1);
+    }
+
     /// Adds nulls until it has `rows` rows.
-    #[inline]
+    #[inline(always)]
     pub fn fill_nulls(&mut self, arena: &'a Bump, rows: usize) {
-        if self.filled >= rows {
-            return;
+        if self.filled < rows {
+            self.fill_gap(arena, rows);
         }
+    }
+
+    fn fill_gap(&mut self, arena: &'a Bump, rows: usize) {
         self.nulls.pad_to(arena, rows.div_ceil(8));
         let (first, last) = (self.filled, rows - 1);
         let (from_first, up_to_last) = (0xFF << (first % 8), 0xFF >> (7 - last % 8));
@@ -154,7 +185,7 @@ impl<'a> Column<'a> {
     /// A copy whose lanes `copy` makes.
     pub fn map_lanes<'b>(&self, copy: impl FnMut(&Lane<'a>) -> Lane<'b>) -> Column<'b> {
         let [values, ends, nulls] = self.lanes().map(copy);
-        let Self { kind, filled, null_count, has_sealed_values, .. } = *self;
+        let Self { kind, filled, null_count, has_sealed_values, is_recent, .. } = *self;
         Column {
             label: self.label.clone(),
             kind,
@@ -164,19 +195,14 @@ impl<'a> Column<'a> {
             nulls,
             null_count,
             has_sealed_values,
+            is_recent,
         }
     }
 
-    #[inline]
-    pub fn view(&self) -> protocol::Column<'_> {
-        protocol::Column {
-            name: self.label.as_str(),
-            kind: self.kind,
-            nulls: self.nulls.bytes().into(),
-            count: self.count(),
-            values: self.values.bytes().into(),
-            ends: self.ends.bytes().into(),
-            dictionary: None,
-        }
+    #[inline(always)]
+    pub fn source(&self) -> protocol::encode::Source<'_> {
+        let [values, ends, nulls] = [self.values.bytes(), self.ends.bytes(), self.nulls.bytes()];
+        let (name, kind, count) = (self.label.as_str(), self.kind, self.count());
+        protocol::encode::Source { name, kind, nulls, count, values, ends, dictionary: None }
     }
 }

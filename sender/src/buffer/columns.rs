@@ -69,8 +69,24 @@ impl<'a> Columns<'a> {
         columns
     }
 
+    /// The column at `position`, if it is named `name`, is of `kind` and is ready for the open row.
+    #[inline(always)]
+    pub fn predicted(
+        &mut self,
+        position: usize,
+        name: &str,
+        kind: Option<Kind>,
+    ) -> Option<&mut Column<'a>> {
+        let column = self.list.get_mut(position)?;
+        let is_ready = column.label.is(name)
+            && kind.is_none_or(|kind| column.kind == kind)
+            && column.filled == self.rows;
+        is_ready.then_some(column)
+    }
+
     /// Finds or adds the column `name` and readies it for the open row's cell, or says why not.
     /// `kind` is `None` for a null. `predicted` is the position to try first.
+    #[inline(always)]
     pub fn open(
         &mut self,
         arena: &'a Bump,
@@ -88,7 +104,7 @@ impl<'a> Columns<'a> {
                 "the column is given twice in this row (names ignore letter case)",
             ));
         }
-        if let Some(kind) = kind {
+        if let Some(kind) = kind.filter(|&kind| kind != self.list[position].kind) {
             self.admit(draft, position, kind)?;
         }
         self.list[position].fill_nulls(arena, self.rows);
@@ -131,6 +147,7 @@ impl<'a> Columns<'a> {
     }
 
     /// The position of the column `name`, if there is one.
+    #[inline(always)]
     pub fn find(&self, name: &str) -> Option<usize> {
         self.index.find(name, |position| &self.list[position].label)
     }
@@ -140,12 +157,21 @@ impl<'a> Columns<'a> {
         self.list.iter().filter_map(|column| Some((column, column.last_value(self.rows)?)))
     }
 
-    /// The columns in the order that they are sent.
+    /// The columns in the order that they are sent: the time last, as other clients have it.
     #[inline]
     pub fn in_wire_order(&self) -> impl Iterator<Item = &Column<'a>> + Clone {
-        self.list[TIME + 1..].iter().chain(&self.list[..=TIME]).filter(|column| column.count() > 0)
+        (TIME + 1..self.list.len() + 1)
+            .map(|position| self.list.get(position).unwrap_or(&self.list[TIME]))
     }
 
+    /// Drops the columns that are not `wanted`. They must be empty.
+    pub fn retain(&mut self, wanted: impl Fn(&Column<'a>) -> bool) {
+        let mut list = std::mem::take(&mut self.list);
+        list.retain(|column| wanted(column) || column.label.as_str().is_empty());
+        *self = Self::of(list, self.rows);
+    }
+
+    #[inline(always)]
     fn locate(&mut self, draft: &mut Draft, name: Name<'_>) -> Result<usize, Error> {
         if let Some(position) = name.cache.and_then(|cache| cache.get(self.generation)) {
             return Ok(position);

@@ -8,6 +8,9 @@ use qwp_protocol::names;
 
 use super::key::{Key, Label};
 
+/// Upper and lower case differ in this one bit, so ASCII needs no folding to be hashed.
+const CASE_BITS: u128 = u128::from_ne_bytes([0x20; 16]);
+
 /// Positions in a list that its user keeps, with the hash of the name at each.
 #[derive(Debug, Default, Clone)]
 pub(super) struct NameIndex {
@@ -26,13 +29,23 @@ impl NameIndex {
         index
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find<'a>(&self, name: &str, label_at: impl Fn(usize) -> &'a Label) -> Option<usize> {
+        // Most names are short, and spelt as they were before.
+        let key = Key::of(name.as_bytes());
+        let is_exact = |entry: &(u64, usize)| label_at(entry.1).has_key(key, name);
+        match self.entries.find(self.hash_short(key), is_exact) {
+            Some(entry) => Some(entry.1),
+            None => self.find_folded(name, &label_at),
+        }
+    }
+
+    #[inline(never)]
+    fn find_folded<'a>(&self, name: &str, label_at: &dyn Fn(usize) -> &'a Label) -> Option<usize> {
         let hash = self.hash(name);
-        let matches = |label: &Label| label.is(name) || names::same(label.as_str(), name);
-        self.entries
-            .find(hash, |entry| entry.0 == hash && matches(label_at(entry.1)))
-            .map(|entry| entry.1)
+        let is_same =
+            |entry: &(u64, usize)| entry.0 == hash && names::same(label_at(entry.1).as_str(), name);
+        self.entries.find(hash, is_same).map(|entry| entry.1)
     }
 
     pub fn insert(&mut self, name: &str, position: usize) {
@@ -46,10 +59,13 @@ impl NameIndex {
         }
     }
 
-    #[inline]
+    /// What [`Self::hash`] gives for a short ASCII name.
+    #[inline(always)]
+    fn hash_short(&self, key: Key) -> u64 {
+        self.hasher.hash_one(key.words() | CASE_BITS)
+    }
+
     fn hash(&self, name: &str) -> u64 {
-        // Upper and lower case differ in this one bit, so ASCII needs no folding.
-        const CASE_BITS: u128 = u128::from_ne_bytes([0x20; 16]);
         let folded = if name.is_ascii() { name.into() } else { names::fold(name) };
         let mut hasher = self.hasher.build_hasher();
         for chunk in folded.as_bytes().chunks(Key::EXACT_LEN) {

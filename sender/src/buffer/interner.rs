@@ -69,10 +69,16 @@ impl Interner {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn find(&self, text: &str) -> Option<Short> {
+        if text.len() > Key::EXACT_LEN { self.find_long(text) } else { self.find_short(text) }
+    }
+
+    /// Like [`Self::find`], but `None` for any long symbol.
+    #[inline(always)]
+    pub fn find_short(&self, text: &str) -> Option<Short> {
         if text.len() > Key::EXACT_LEN {
-            return self.find_long(text);
+            return None;
         }
         let (words, len) = (words(text), text.len() as u32);
         let same = |entry: &ShortEntry| {
@@ -81,7 +87,6 @@ impl Interner {
         self.short.find(hash_words(&self.hasher, words), same).map(|entry| entry.id)
     }
 
-    #[inline(never)]
     fn find_long(&self, text: &str) -> Option<Short> {
         let same =
             |entry: &LongEntry| self.long_text.as_bytes()[entry.text.clone()] == *text.as_bytes();

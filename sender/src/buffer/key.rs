@@ -17,7 +17,7 @@ impl Key {
         let len = text.len();
         let (head, tail) = if let (Some(head), Some(tail)) = (text.first_chunk(), text.last_chunk())
         {
-            (u64::from_le_bytes(*head), if len > 8 { u64::from_le_bytes(*tail) } else { 0 })
+            (u64::from_le_bytes(*head), u64::from_le_bytes(*tail))
         } else if let (Some(head), Some(tail)) = (text.first_chunk(), text.last_chunk()) {
             (u64::from(u32::from_le_bytes(*head)) | u64::from(u32::from_le_bytes(*tail)) << 32, 0)
         } else if let (Some(&first), Some(&last)) = (text.first(), text.last()) {
@@ -54,7 +54,12 @@ impl Label {
     /// Whether it is spelt exactly as `name`.
     #[inline(always)]
     pub fn is(&self, name: &str) -> bool {
-        let key = Key::of(name.as_bytes());
+        self.has_key(Key::of(name.as_bytes()), name)
+    }
+
+    /// Like [`Self::is`], given the key of `name`.
+    #[inline(always)]
+    pub fn has_key(&self, key: Key, name: &str) -> bool {
         self.key.len == key.len
             && self.key.head == key.head
             && (key.len <= 8 || self.key.tail == key.tail)

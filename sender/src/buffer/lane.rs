@@ -40,6 +40,16 @@ impl<'a> Lane<'a> {
         self.len = start + fill(spare);
     }
 
+    /// Stores `bytes` at the end and keeps `len` of them, unless that would take growing.
+    #[inline(always)]
+    pub fn try_push(&mut self, bytes: &[u8], len: usize) -> bool {
+        let start = self.len;
+        let Some(spare) = self.block.get_mut(start..start + bytes.len()) else { return false };
+        self.len = start + len;
+        spare.copy_from_slice(bytes);
+        true
+    }
+
     #[inline(always)]
     pub fn push(&mut self, arena: &'a Bump, bytes: &[u8]) {
         self.append(arena, bytes.len(), |spare| {

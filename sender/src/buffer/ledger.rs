@@ -62,7 +62,7 @@ impl Ledger {
         self.waiting.first()?.1
     }
 
-    pub fn waiting_tables(&self) -> impl Iterator<Item = usize> {
+    pub fn waiting_tables(&self) -> impl ExactSizeIterator<Item = usize> {
         self.waiting.iter().map(|&(table, _)| table)
     }
 

@@ -83,8 +83,7 @@ impl BufferSet {
             terms,
             max_bytes: settings.buffers.max_bytes,
             is_for_datagrams,
-            // Datagrams go without Gorilla, so their frames would only have to undo it.
-            builder: FrameBuilder::new(!is_for_datagrams, settings.buffers.initial_bytes),
+            builder: FrameBuilder::new(false, settings.buffers.initial_bytes),
             sealed: Vec::new(),
             flushes: 0,
         }

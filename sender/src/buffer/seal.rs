@@ -46,6 +46,9 @@ impl BufferSet {
     }
 
     fn seal_all(&mut self) {
+        // Gorilla costs each block a byte and needs three rows to save any. Datagrams go without.
+        let has_runs = self.ledger.pending.rows >= 3 * self.ledger.waiting_tables().len();
+        self.builder.gorilla = has_runs && !self.is_for_datagrams;
         for index in 0.. {
             let Some(id) = self.ledger.waiting_tables().nth(index) else { break };
             self.seal_table(id);
@@ -75,16 +78,20 @@ impl BufferSet {
             self.finish_frame();
         }
 
-        let (table, gorilla) = (&self.tables[id], self.builder.gorilla());
+        let (table, gorilla) = (&self.tables[id], self.builder.gorilla);
         let (name, columns) =
-            (table.label.as_str(), table.columns().in_wire_order().map(|column| column.view()));
+            (table.label.as_str(), table.columns().in_wire_order().map(|column| column.source()));
         if most <= limit && rows <= MAX_ROWS {
             self.builder.push_with(|out| {
                 encode::block(out, name, rows, columns, gorilla);
                 rows
             });
         } else {
-            let block = Block { table: name, rows, columns: columns.collect() };
+            let block = Block {
+                table: name,
+                rows,
+                columns: columns.filter(|it| it.count > 0).map(Into::into).collect(),
+            };
             let mut splitter = Splitter::new(&block);
             while splitter.remaining() > 0 {
                 if self.builder.block_count() > 0 {

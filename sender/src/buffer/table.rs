@@ -12,6 +12,8 @@ use super::ledger::{Change, Owner, Pending};
 const HUGE_ARENA: usize = 8 << 20;
 /// Waste below this is not worth a new arena.
 const SLACK: usize = 4096;
+/// What even a column with few values takes.
+const SMALL_COLUMN: usize = 512;
 /// Unused columns beyond this many cost a flush more than naming them again would.
 const SPARE_COLUMNS: usize = 64;
 
@@ -79,13 +81,12 @@ impl Table {
         owner.handle(id, Change::Flushed(self.pending));
         self.pending = Pending::default();
         self.edit(|_, columns| {
-            let used = columns.list.iter().filter(|column| column.is_used()).count();
-            if columns.list.len() > MAX_COLUMNS.min(3 * used + SPARE_COLUMNS) {
-                let mut list = std::mem::take(&mut columns.list);
-                list.retain(|column| column.is_used() || column.label.as_str().is_empty());
-                *columns = Columns::of(list, 0);
+            if columns.list.len() > MAX_COLUMNS {
+                columns.retain(|column| column.is_used());
             }
-            columns.list.iter_mut().for_each(|column| column.has_sealed_values = false);
+            for column in &mut columns.list {
+                column.is_recent |= std::mem::take(&mut column.has_sealed_values);
+            }
         });
     }
 
@@ -102,10 +103,18 @@ impl Table {
         }
     }
 
-    /// Gives back memory that recent blocks have not needed, and says whether there were any.
+    /// Gives back the columns and the memory that recent blocks have not needed, and says whether
+    /// there were any such blocks.
     pub fn sweep(&mut self) -> bool {
         let peak = self.peak.take();
-        if self.held() > 8 * peak.unwrap_or(0) + SLACK {
+        self.edit(|_, columns| {
+            let recent = columns.list.iter().filter(|column| column.is_recent).count();
+            if columns.list.len() > 2 * recent + SPARE_COLUMNS {
+                columns.retain(|column| column.is_recent);
+            }
+            columns.list.iter_mut().for_each(|column| column.is_recent = false);
+        });
+        if self.held() > 8 * peak.unwrap_or(0) + SLACK + self.columns().list.len() * SMALL_COLUMN {
             self.repack(|lane| lane.len());
         }
         peak.is_some()
@@ -114,7 +123,8 @@ impl Table {
     /// The sum of `size` over all its lanes.
     #[inline]
     pub fn measure(&self, size: impl Fn(&Lane<'_>) -> usize) -> usize {
-        self.columns().list.iter().flat_map(|column| column.lanes()).map(size).sum()
+        let of_column = |[a, b, c]: [&Lane<'_>; 3]| size(a) + size(b) + size(c);
+        self.columns().list.iter().map(|column| of_column(column.lanes())).sum()
     }
 
     fn held(&self) -> usize {

@@ -46,55 +46,54 @@ impl Writer<'_> {
         Writer { table: self.table, draft: self.draft, symbols: self.symbols, cursor: self.cursor }
     }
 
-    /// Writes a value of `len` bytes, which `fill` provides.
+    /// Writes a value that is in wire form.
     #[inline(always)]
-    pub fn value(self, name: Name<'_>, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) {
-        let Self { table, draft, cursor, .. } = self;
-        table.edit(
-            #[inline(always)]
-            |arena, columns| {
-                if let Some(column) = claim(arena, columns, draft, cursor, name, Some(kind)) {
-                    cursor.bytes += len + if kind.ty.has_offsets() { 4 } else { 0 };
-                    if kind.width().is_some() || is_worth_copying(cursor) {
-                        column.push(arena, kind, len, fill);
-                    }
-                }
-            },
-        );
+    pub fn value(mut self, name: Name<'_>, kind: Kind, bytes: &[u8]) {
+        if !self.try_predicted(name.text, kind, bytes, bytes.len(), counted(kind, bytes.len())) {
+            *self.cursor = value_by_name(
+                self.table,
+                self.draft,
+                *self.cursor,
+                name.text,
+                name.cache,
+                kind,
+                bytes,
+            );
+        }
+    }
+
+    /// Writes a value whose wire form is the `len` bytes that `fill` provides.
+    pub fn value_with(self, name: Name<'_>, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) {
+        fill_by_name(self.table, self.draft, self.cursor, name, kind, len, fill);
     }
 
     #[inline(always)]
-    pub fn symbol(self, name: Name<'_>, text: &str) {
+    pub fn symbol(mut self, name: Name<'_>, text: &str) {
+        if let Some((id, len)) = self.symbols.find_short(text).map(Short::padded)
+            && self.try_predicted(name.text, SYMBOL, &id, len, 1 + text.len())
+        {
+            return;
+        }
         let Self { table, draft, symbols, cursor } = self;
-        let id = symbols.find(text);
-        table.edit(
-            #[inline(always)]
-            |arena, columns| {
-                if let Some(column) =
-                    claim(arena, columns, draft, cursor, name, Some(Kind::of(ColumnType::Symbol)))
-                {
-                    cursor.bytes +=
-                        text.len() + if text.len() < 0x80 { 1 } else { varint::len(text.len()) };
-                    if id.is_none() && is_worth_copying(cursor) {
-                        draft.defer_symbol(cursor.next - 1, text);
-                    }
-                    column.push_symbol(arena, id.unwrap_or(Short::new(0)));
-                }
-            },
-        );
+        *cursor = symbol_by_name(table, draft, symbols, *cursor, name.text, name.cache, text);
     }
 
     #[inline(always)]
     pub fn null(self, name: Name<'_>) {
         let Self { table, draft, cursor, .. } = self;
-        table.edit(
+        let is_written = table.edit(
             #[inline(always)]
             |arena, columns| {
-                if let Some(column) = claim(arena, columns, draft, cursor, name, None) {
-                    column.fill_nulls(arena, column.filled + 1);
-                }
+                columns
+                    .predicted(cursor.next, name.text, None)
+                    .map(|it| it.push_null(arena))
+                    .is_some()
             },
         );
+        match is_written {
+            true => cursor.next += 1,
+            false => *cursor = null_by_name(table, draft, *cursor, name.text, name.cache),
+        }
     }
 
     /// Dooms the row.
@@ -102,6 +101,123 @@ impl Writer<'_> {
     pub fn fail(self, error: Error) {
         self.draft.fail(error);
     }
+
+    /// Writes the first `len` of `bytes`, if this is the predicted column and it has room.
+    #[inline(always)]
+    fn try_predicted(
+        &mut self,
+        name: &str,
+        kind: Kind,
+        bytes: &[u8],
+        len: usize,
+        counted: usize,
+    ) -> bool {
+        let next = self.cursor.next;
+        let is_written = self.table.edit(
+            #[inline(always)]
+            |arena, columns| match columns.predicted(next, name, Some(kind)) {
+                Some(column) => column.try_push(arena, kind, bytes, len),
+                None => false,
+            },
+        );
+        if is_written {
+            *self.cursor = Cursor { next: next + 1, bytes: self.cursor.bytes + counted };
+        }
+        is_written
+    }
+}
+
+const SYMBOL: Kind = Kind::of(ColumnType::Symbol);
+
+#[inline(always)]
+fn counted(kind: Kind, len: usize) -> usize {
+    len + if kind.ty.has_offsets() { 4 } else { 0 }
+}
+
+// The general paths take everything by value and in parts. A struct, or a reference to the cursor,
+// would have to be built in memory on the fast path too.
+
+#[cold]
+#[inline(never)]
+fn value_by_name(
+    table: &mut Table,
+    draft: &mut Draft,
+    mut cursor: Cursor,
+    text: &str,
+    cache: Option<&CachedPosition>,
+    kind: Kind,
+    bytes: &[u8],
+) -> Cursor {
+    // Most values are one word, which needs no call to copy.
+    let fill = |spare: &mut [u8]| match (<&mut [u8; 8]>::try_from(&mut *spare), bytes.try_into()) {
+        (Ok(spare), Ok(word)) => *spare = word,
+        _ => spare.copy_from_slice(bytes),
+    };
+    fill_by_name(table, draft, &mut cursor, Name { text, cache }, kind, bytes.len(), fill);
+    cursor
+}
+
+#[inline(always)]
+fn fill_by_name(
+    table: &mut Table,
+    draft: &mut Draft,
+    cursor: &mut Cursor,
+    name: Name<'_>,
+    kind: Kind,
+    len: usize,
+    fill: impl FnOnce(&mut [u8]),
+) {
+    table.edit(|arena, columns| {
+        let Some(column) = claim(arena, columns, draft, cursor, name, Some(kind)) else { return };
+        cursor.bytes += counted(kind, len);
+        if is_worth_copying(cursor) {
+            column.push(arena, kind, len, fill);
+        }
+    });
+}
+
+#[cold]
+#[inline(never)]
+fn symbol_by_name(
+    table: &mut Table,
+    draft: &mut Draft,
+    symbols: &Interner,
+    mut cursor: Cursor,
+    text: &str,
+    cache: Option<&CachedPosition>,
+    symbol: &str,
+) -> Cursor {
+    table.edit(|arena, columns| {
+        let name = Name { text, cache };
+        let Some(column) = claim(arena, columns, draft, &mut cursor, name, Some(SYMBOL)) else {
+            return;
+        };
+        cursor.bytes += varint::len(symbol.len()) + symbol.len();
+        let id = symbols.find(symbol);
+        if id.is_none() && is_worth_copying(&cursor) {
+            draft.defer_symbol(cursor.next - 1, symbol);
+        }
+        column.push_symbol(arena, id.unwrap_or(Short::new(0)));
+    });
+    cursor
+}
+
+#[cold]
+#[inline(never)]
+fn null_by_name(
+    table: &mut Table,
+    draft: &mut Draft,
+    mut cursor: Cursor,
+    text: &str,
+    cache: Option<&CachedPosition>,
+) -> Cursor {
+    table.edit(|arena, columns| {
+        if let Some(column) = claim(arena, columns, draft, &mut cursor, Name { text, cache }, None)
+        {
+            column.push_null(arena);
+        }
+    });
+    cursor
 }
 
 /// A row past the largest message is refused for its size, so its values need not be held.
@@ -120,39 +236,11 @@ fn claim<'c, 'a>(
     name: Name<'_>,
     kind: Option<Kind>,
 ) -> Option<&'c mut Column<'a>> {
-    let mut position = cursor.next;
-    let is_predicted = columns.list.get(position).is_some_and(
-        #[inline(always)]
-        |column| {
-            column.label.is(name.text)
-                && kind.is_none_or(|kind| column.kind == kind)
-                && column.filled == columns.rows
-        },
-    );
-    if is_predicted {
-        cursor.next = position + 1;
-        return Some(&mut columns.list[position]);
-    }
-    position = claim_by_name(arena, columns, draft, name.text, name.cache, kind, position)?;
-    cursor.next = position + 1;
-    Some(&mut columns.list[position])
-}
-
-/// Takes the name in parts, since a struct would be built in memory on the fast path too.
-#[cold]
-#[inline(never)]
-fn claim_by_name<'a>(
-    arena: &'a Bump,
-    columns: &mut Columns<'a>,
-    draft: &mut Draft,
-    text: &str,
-    cache: Option<&CachedPosition>,
-    kind: Option<Kind>,
-    predicted: usize,
-) -> Option<usize> {
     if draft.error.is_some() {
         return None;
     }
-    let opened = columns.open(arena, draft, Name { text, cache }, kind, predicted);
-    opened.map_err(|error| draft.fail(error.in_column(text))).ok()
+    let opened = columns.open(arena, draft, name, kind, cursor.next);
+    let position = opened.map_err(|error| draft.fail(error.in_column(name.text))).ok()?;
+    cursor.next = position + 1;
+    Some(&mut columns.list[position])
 }

@@ -11,7 +11,8 @@ const LARGE: usize = 256 << 10;
 pub(crate) struct FrameBuilder {
     body: Vec<u8>,
     spans: Vec<Span>,
-    gorilla: bool,
+    /// To be changed only between frames.
+    pub gorilla: bool,
 }
 
 impl FrameBuilder {
@@ -21,10 +22,6 @@ impl FrameBuilder {
 
     pub(super) fn like(frame: &Frame) -> Self {
         Self::new(frame.gorilla, 0)
-    }
-
-    pub fn gorilla(&self) -> bool {
-        self.gorilla
     }
 
     /// The size of the body so far.

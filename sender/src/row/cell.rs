@@ -79,19 +79,18 @@ impl<'a> Cell<'a> {
     /// Writes a value that is already in wire form.
     #[inline(always)]
     pub(crate) fn put(self, kind: Kind, bytes: &[u8]) {
-        self.put_with(
-            kind,
-            bytes.len(),
-            #[inline(always)]
-            |spare| spare.copy_from_slice(bytes),
-        );
+        match self.target {
+            Target::Buffer(writer) => writer.value(self.name, kind, bytes),
+            target => Self { target, ..self }
+                .put_with(kind, bytes.len(), |spare| spare.copy_from_slice(bytes)),
+        }
     }
 
     /// Writes a value whose wire form is the `len` bytes that `fill` provides.
     #[inline(always)]
     pub(crate) fn put_with(self, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) {
         match self.target {
-            Target::Buffer(writer) => writer.value(self.name, kind, len, fill),
+            Target::Buffer(writer) => writer.value_with(self.name, kind, len, fill),
             Target::Stage(stage) => fill(stage.value(self.name.text, kind, len)),
             Target::Series(gatherer) => gatherer.value(kind, len, fill),
         }

@@ -125,6 +125,6 @@ fn write_cell(writer: Writer<'_>, series: &Series<'_>, row: usize) {
     };
     match (series.symbol(indexes.start), series.wire_form(indexes)) {
         (Some(text), _) => writer.symbol(name, text),
-        (None, bytes) => writer.value(name, kind, bytes.len(), |to| to.copy_from_slice(bytes)),
+        (None, bytes) => writer.value(name, kind, bytes),
     }
 }
