@@ -7,6 +7,7 @@ use qwp_benches::workload::{
     Columns, Fluent, POOL, Trade, cpu, half_cancelled, logs, long_symbols, new_symbols, read_csv,
     routed, shuffled, sparse, trades,
 };
+use qwp_sender::Record;
 
 use crate::case::{Batches, Case, Client, FLUSH, Pace};
 use crate::link::Link;
@@ -47,6 +48,8 @@ fn typical() -> Vec<Entry> {
         case("fluent/cpu", || fluent(cpu(), 500)).target(4.5).caption("Host metrics"),
         case("fluent/logs", || fluent(logs(), 1000)).target(3.0).caption("Logs"),
         case("fluent/multi", move || fluent(multi(), 2000)).target(4.5).caption("Trades over 50 tables"),
+        case("derived/trades", || derived(trades(POOL), 2000)).target(5.0).caption("Trades, derived"),
+        case("derived/cpu", || derived(cpu(), 500)).target(6.0).caption("Host metrics, derived"),
         case("spool/trades", || fluent(trades(POOL), 2000).over(Link::Spool)).target(3.0).caption("Trades, disk spool"),
         case("wss/trades", || fluent(trades(POOL), 2000).over(Link::Wss)).target(3.0).caption("Trades, TLS"),
         case("udp/trades", || fluent(trades(POOL), 300).over(Link::Udp)).target(4.0).caption("Trades, UDP"),
@@ -102,6 +105,12 @@ fn batches<R>(pool: &'static [R], flushes: usize) -> Batches<R> {
 
 fn fluent<R: Fluent + Official>(pool: &'static [R], flushes: usize) -> Case {
     by_rows(batches(pool, flushes))
+}
+
+fn derived<R: Record + Official>(pool: &'static [R], flushes: usize) -> Case {
+    let batches = batches(pool, flushes);
+    let ours = ours::rows(batches, |record, sender| sender.write(record));
+    Case::new(batches.len(), FLUSH, ours, theirs::rows(batches))
 }
 
 fn by_rows<R: Fluent + Official>(batches: Batches<R>) -> Case {

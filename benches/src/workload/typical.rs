@@ -1,17 +1,21 @@
 //! What applications commonly send: trades, host metrics and logs.
 
 use fastrand::Rng;
-use qwp_sender::{Error, Fields, Record, RowWriter, Sender, Timestamp};
+use qwp_sender::{Error, Record, Sender, Timestamp};
 
 use super::{Fluent, POOL, generate, numbered, pick};
 
 /// A narrow row of market data.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Record)]
+#[qwp(table = "trades")]
 pub struct Trade {
+    #[qwp(symbol)]
     pub symbol: &'static str,
+    #[qwp(symbol)]
     pub side: &'static str,
     pub price: f64,
     pub amount: f64,
+    #[qwp(at)]
     pub time: Timestamp,
 }
 
@@ -37,19 +41,6 @@ impl Fluent for Trade {
             .column("price", self.price)
             .column("amount", self.amount)
             .at(self.time)
-    }
-}
-
-impl Fields for Trade {
-    fn write_fields(&self, row: &mut RowWriter<'_>) {
-        row.symbol("symbol", self.symbol).symbol("side", self.side);
-        row.column("price", self.price).column("amount", self.amount).at(self.time);
-    }
-}
-
-impl Record for Trade {
-    fn table(&self) -> &str {
-        "trades"
     }
 }
 
@@ -81,16 +72,28 @@ impl Fluent for Routed {
 }
 
 /// A wide row of host metrics, with the columns of the Time Series Benchmark Suite.
+#[derive(Record)]
+#[qwp(table = "cpu")]
 pub struct Cpu {
+    #[qwp(symbol)]
     pub hostname: &'static str,
+    #[qwp(symbol)]
     pub region: &'static str,
+    #[qwp(symbol)]
     pub datacenter: &'static str,
+    #[qwp(symbol)]
     pub rack: &'static str,
+    #[qwp(symbol)]
     pub os: &'static str,
+    #[qwp(symbol)]
     pub arch: &'static str,
+    #[qwp(symbol)]
     pub team: &'static str,
+    #[qwp(symbol)]
     pub service: &'static str,
+    #[qwp(symbol)]
     pub service_version: &'static str,
+    #[qwp(symbol)]
     pub service_environment: &'static str,
     pub usage_user: i64,
     pub usage_system: i64,
@@ -102,6 +105,7 @@ pub struct Cpu {
     pub usage_steal: i64,
     pub usage_guest: i64,
     pub usage_guest_nice: i64,
+    #[qwp(at)]
     pub time: Timestamp,
 }
 
