@@ -43,7 +43,7 @@ impl<'a> Series<'a> {
                 if let Some(error) = gatherer.error {
                     return Err(in_row(error.in_column(name), row));
                 }
-                series.add_null(row);
+                series.add_nulls(row..row + 1);
             }
         }
         let Gatherer { kind, kinds, bytes, text, ends, size, largest, .. } = gatherer;

@@ -1,5 +1,7 @@
 //! Many rows at once, given as columns.
 
+#[cfg(feature = "arrow")]
+mod arrow;
 mod dictionary;
 mod gather;
 mod series;

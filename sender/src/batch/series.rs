@@ -58,12 +58,6 @@ impl Validity<'_> {
 }
 
 impl<'a> Series<'a> {
-    pub(super) fn nulls(name: &'a str, rows: usize) -> Self {
-        let mut series = Self::new(name, rows);
-        series.gaps.push(Gap { rows: 0..rows, values_before: 0 });
-        series
-    }
-
     /// From values of a fixed width that are in wire form, one for each row.
     pub(super) fn fixed(name: &'a str, kind: Kind, all: &'a [u8], validity: Validity<'_>) -> Self {
         let width = kind.width().unwrap_or(1);
@@ -167,7 +161,8 @@ impl<'a> Series<'a> {
     fn masked(name: &'a str, rows: usize, kind: Kind, validity: Validity<'_>) -> Self {
         let mut series = Self::new(name, rows);
         if validity.bitmap.is_some() {
-            (0..rows).filter(|&row| !validity.has(row)).for_each(|row| series.add_null(row));
+            let nulls = (0..rows).filter(|&row| !validity.has(row));
+            nulls.for_each(|row| series.add_nulls(row..row + 1));
         }
         if series.count() > 0 {
             series.kinds = vec![(0, kind)];
@@ -176,13 +171,13 @@ impl<'a> Series<'a> {
     }
 
     #[inline]
-    pub(super) fn add_null(&mut self, row: usize) {
+    pub(super) fn add_nulls(&mut self, rows: Range<usize>) {
         let values_before = match self.gaps.last_mut() {
-            Some(gap) if gap.rows.end == row => return gap.rows.end += 1,
-            Some(gap) => gap.values_before + row - gap.rows.end,
-            None => row,
+            Some(gap) if gap.rows.end == rows.start => return gap.rows.end = rows.end,
+            Some(gap) => gap.values_before + rows.start - gap.rows.end,
+            None => rows.start,
         };
-        self.gaps.push(Gap { rows: row..row + 1, values_before });
+        self.gaps.push(Gap { rows, values_before });
     }
 
     /// The runs of rows between the gaps.
