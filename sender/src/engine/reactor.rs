@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use mio::event::Source;
 use mio::{Events, Interest, Poll, Token};
@@ -37,13 +37,12 @@ impl Reactor {
     pub(super) fn sleep(&mut self, deadline: Option<Instant>, tail: u64) -> io::Result<()> {
         let now = Instant::now();
         self.next_alarm = self.timer.poll(self.next_alarm, now);
-        let next =
-            [deadline, self.next_alarm, self.queue.store.maintain(now)].into_iter().flatten().min();
-        let timeout = next.map(|next| next.saturating_duration_since(now));
-        if timeout == Some(Duration::ZERO) || !self.queue.fall_asleep(tail) {
-            return Ok(());
-        }
-        let slept = self.poll.poll(&mut self.events, timeout);
+        let chores = self.queue.store.maintain(now);
+        let deadlines = [deadline, self.next_alarm, chores, self.queue.fall_asleep(tail, now)];
+        let slept = match deadlines.into_iter().flatten().min() {
+            Some(next) if next <= now => Ok(()),
+            next => self.poll.poll(&mut self.events, next.map(|next| next - now)),
+        };
         self.queue.wake_up();
         slept.or_else(
             |error| if error.kind() == io::ErrorKind::Interrupted { Ok(()) } else { Err(error) },

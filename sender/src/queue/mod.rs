@@ -1,5 +1,6 @@
 //! The queue between the producers and the I/O thread, and all that they tell each other.
 
+mod doorbell;
 mod losses;
 mod memory;
 mod store;
@@ -8,7 +9,9 @@ mod waits;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
+use std::time::Instant;
 
+use doorbell::Doorbell;
 use losses::Losses;
 pub(crate) use memory::Memory;
 pub(crate) use store::{Backlog, Store, Stored};
@@ -65,8 +68,7 @@ struct Board {
     progress: Progress,
     losses: Losses,
     order: Option<Order>,
-    /// Whether the I/O thread needs waking to hear of a new frame.
-    io_is_asleep: bool,
+    doorbell: Doorbell,
     is_closing: bool,
     /// Set when the I/O thread has ended.
     outcome: Option<Result<(), Error>>,
@@ -147,10 +149,10 @@ impl Queue {
         board.transaction = board.transaction.or(Some(board.tail)).filter(|_| is_open);
         board.tail += frames.len() as u64;
         board.rows_flushed += frames.iter().map(Frame::rows).sum::<u64>();
-        let (receipt, is_asleep) =
-            (self.receipt(board.tail), std::mem::take(&mut board.io_is_asleep));
+        let bytes = frames.iter().map(|frame| frame.body().len()).sum();
+        let (receipt, rings) = (self.receipt(board.tail), board.doorbell.rings_for_frame(bytes));
         drop(board);
-        if is_asleep {
+        if rings {
             self.wake_io();
         }
         Ok(receipt)
@@ -247,15 +249,15 @@ impl Queue {
         lock(&self.board).losses.record(position, cause);
     }
 
-    /// Asks to be woken by the next frame. Says whether the tail is still at `seen`.
-    pub fn fall_asleep(&self, seen: u64) -> bool {
+    /// Asks to be woken for new frames. Returns when to wake unasked, which is `now` if the tail has
+    /// moved on from `seen`.
+    pub fn fall_asleep(&self, seen: u64, now: Instant) -> Option<Instant> {
         let mut board = lock(&self.board);
-        board.io_is_asleep = board.tail == seen;
-        board.io_is_asleep
+        if board.tail == seen { board.doorbell.fall_asleep(now) } else { Some(now) }
     }
 
     pub fn wake_up(&self) {
-        lock(&self.board).io_is_asleep = false;
+        lock(&self.board).doorbell.wake_up();
     }
 
     /// Closes the store, once no append is under way, and ends all waits.

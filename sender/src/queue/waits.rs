@@ -128,6 +128,9 @@ impl Queue {
             if !board.waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
                 board.waiters.push(context.waker().clone());
             }
+            if board.doorbell.rings_for_waiter() {
+                self.wake_io();
+            }
             Poll::Pending
         })
         .await
