@@ -75,7 +75,8 @@ impl Driver {
             }
             // A connect may have swallowed the wake-up that came with the order.
             if !queue.is_stopping() {
-                reactor.sleep(link_deadline.into_iter().chain(session.deadline()).min(), tail)?;
+                let deadlines = [link_deadline, session.poll_deadline(Instant::now())];
+                reactor.sleep(deadlines.into_iter().flatten().min(), tail)?;
             }
         }
     }

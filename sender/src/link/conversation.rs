@@ -185,7 +185,9 @@ impl Conversation {
         if sequence >= self.sent || sequence < self.acked {
             return Err(self.out_of_place("an ack", sequence));
         }
-        self.acked = sequence;
+        if std::mem::replace(&mut self.acked, sequence) == sequence {
+            return Ok(());
+        }
         let frames = self.unacked.partition_point(|&sent| sent <= sequence);
         self.unacked.drain(..frames);
         match &mut self.durability {

@@ -20,6 +20,8 @@ use crate::engine::Reactor;
 use crate::session::{ConnectFailure, Connection, Failure, Session};
 use crate::sync::deadline_in;
 use crate::{Error, ErrorKind};
+#[cfg(test)]
+pub(crate) use conversation::Conversation;
 use dial::Dialer;
 
 pub(crate) trait Link {

@@ -12,7 +12,8 @@ use crate::Error;
 use crate::frame::Frame;
 
 /// A hold sets good rows aside if it is wrong, so it takes this many refusals, over this many
-/// frames, with none of the table's rows accepted in between.
+/// frames, with none of the table's rows accepted in between. A conviction takes a whole stall, so
+/// after that many of those the refusals are gathered by probes.
 const REFUSALS_TO_HOLD: u32 = 32;
 const FRAMES_TO_HOLD: u32 = 2;
 /// After this long without a refusal, all is forgotten.
@@ -29,6 +30,7 @@ pub(super) struct Holds {
 struct Streak {
     refusals: u32,
     frames: u32,
+    convictions: u32,
     hold: Option<Hold>,
 }
 
@@ -40,22 +42,29 @@ struct Hold {
 }
 
 impl Holds {
-    /// A conviction has taken a whole stall to reach, so it weighs more than one refusal.
-    pub fn note_refused(&mut self, table: &str, is_conviction: bool, now: Instant) {
+    pub fn note_refused(&mut self, table: &str, now: Instant) {
         if self.streaks.len() > MAX_TABLES {
             self.streaks.clear();
         }
         self.last_refusal = Some(now);
         let streak = self.streaks.entry(names::fold(table).into_owned()).or_default();
-        let weight = if is_conviction { REFUSALS_TO_HOLD / FRAMES_TO_HOLD } else { 1 };
-        streak.refusals = streak.refusals.saturating_add(weight);
+        streak.refusals = streak.refusals.saturating_add(1);
     }
 
     /// The last of the table's rows in a frame are being set aside.
-    pub fn note_frame_refused(&mut self, table: &str, cause: Error, first_probe: Instant) {
+    pub fn note_frame_refused(
+        &mut self,
+        table: &str,
+        is_conviction: bool,
+        cause: Error,
+        first_probe: Instant,
+    ) {
         let Some(streak) = self.streaks.get_mut(&*names::fold(table)) else { return };
         streak.frames = streak.frames.saturating_add(1);
-        if streak.frames >= FRAMES_TO_HOLD && streak.refusals >= REFUSALS_TO_HOLD {
+        streak.convictions = streak.convictions.saturating_add(is_conviction.into());
+        let has_failed_often =
+            streak.frames >= FRAMES_TO_HOLD && streak.refusals >= REFUSALS_TO_HOLD;
+        if has_failed_often || streak.convictions >= FRAMES_TO_HOLD {
             let kind = cause.kind();
             let cause = cause
                 .restated(kind, |it| format!("not tried, since the table is always refused: {it}"));
@@ -89,7 +98,8 @@ impl Holds {
         backoff: Backoff,
         random: &mut fastrand::Rng,
     ) -> Option<Error> {
-        let hold = self.streaks.get_mut(&*names::fold(table))?.hold.as_mut()?;
+        let streak = self.streaks.get_mut(&*names::fold(table))?;
+        let hold = streak.hold.as_mut().filter(|_| streak.refusals >= REFUSALS_TO_HOLD)?;
         if now < hold.next_probe {
             return Some(hold.cause.clone());
         }

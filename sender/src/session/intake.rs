@@ -79,6 +79,8 @@ impl Session {
             Ok(Some(Stored::Frame(frame))) => self.take_frame(frame, now),
             Ok(Some(Stored::Lost { positions, rows, reason })) => {
                 self.break_transaction(now);
+                // What follows may belong to another transaction, and must not share this one's fate.
+                self.intake.transaction = Transaction::None;
                 self.lose(self.window.next, rows, Error::new(ErrorKind::Spool, reason));
                 self.window.next += positions.max(1);
             }

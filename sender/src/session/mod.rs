@@ -3,11 +3,14 @@
 //! It owns no socket and reads no clock. A link calls `poll_*` for work and `handle_*` with news,
 //! and the queue is behind the [`Outbox`] trait, so all of it runs under simulation.
 
+mod burial;
 mod failure;
 mod holds;
 mod hosts;
 mod intake;
 mod refusal;
+#[cfg(test)]
+mod simulation;
 mod stall;
 mod window;
 
@@ -17,12 +20,11 @@ pub(crate) use failure::{ConnectFailure, Failure, Refusal};
 use holds::Holds;
 use hosts::{Backoff, Health, Hosts};
 use stall::Stall;
-use window::{Fate, Standing, Window};
+use window::{Fate, Window};
 
 use crate::config::{Host, RetrySettings, Settings, Transport};
-use crate::frame::Frame;
 use crate::queue::Stored;
-use crate::{DeadLetter, Error, ErrorKind, Event, EventKind, State, Stats};
+use crate::{DeadLetter, Error, Event, EventKind, State, Stats};
 
 /// The session's view of the queue and of those who watch it.
 pub(crate) trait Outbox {
@@ -159,10 +161,13 @@ impl Session {
     }
 
     /// When to poll again if nothing else happens.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn poll_deadline(&mut self, now: Instant) -> Option<Instant> {
         match self.phase {
             Phase::Pausing { until } => Some(until),
-            Phase::Connected { .. } => self.intake.resume_at,
+            // A link that is too busy to take frames must be woken for them only once.
+            Phase::Connected { .. } => {
+                self.intake.resume_at.take_if(|at| *at <= now).or(self.intake.resume_at)
+            }
             Phase::Connecting | Phase::Halted { .. } => None,
         }
     }
@@ -249,10 +254,7 @@ impl Session {
         *count += 1;
         let error = self.about_host("lost the connection to", error);
         self.report(EventKind::Disconnected, Some(error.clone()));
-        self.move_on(error.clone(), now);
-        if is_blamed {
-            self.strike(0, error, self.has_dead_letters, now);
-        }
+        if is_blamed { self.blame_oldest(error, now) } else { self.move_on(error, now) }
     }
 
     /// Ends a halt, and tries the same rows again.
@@ -320,72 +322,13 @@ impl Session {
 
     fn next_pause(&mut self) -> Duration {
         self.pauses = self.pauses.saturating_add(1);
-        self.reconnect_backoff.pause(self.pauses - 1, &mut self.random)
+        let earlier = if self.stall.is_some() { u32::MAX } else { self.pauses - 1 };
+        self.reconnect_backoff.pause(earlier, &mut self.random)
     }
 
     fn about_host(&self, what: &str, error: Error) -> Error {
         let (kind, host) = (error.kind(), &self.addresses[self.hosts.current]);
         error.restated(kind, |cause| format!("{what} {host}: {cause}"))
-    }
-
-    /// Marks a waiting part, with all of its transaction, as never to be sent again.
-    fn condemn(&mut self, index: usize, fate: Fate) {
-        let unit = self.window.unit_of(index);
-        if unit.end == self.window.waiting.len()
-            && self.window.waiting[unit.end - 1].frame.role.defers()
-        {
-            self.intake.doom_rest_of_transaction(fate.clone());
-        }
-        for part in self.window.waiting.range_mut(unit) {
-            part.fate = Some(fate.clone());
-            if part.standing == Standing::Stalling {
-                self.stall = None;
-            }
-        }
-    }
-
-    /// Settles the parts that are condemned, or halts if the dead letters will not take them.
-    fn bury(&mut self) {
-        let mut index = 0;
-        while let Some(part) = self.window.waiting.get(index) {
-            let (position, frame) = (part.position, part.frame.clone());
-            match part.fate.clone() {
-                None => {
-                    index += 1;
-                    continue;
-                }
-                Some(Fate::DeadLetter { cause, tried }) if frame.rows() > 0 => {
-                    let tried = tried && part.was_sent;
-                    if let Err(error) = self.set_aside(position, frame, cause, tried) {
-                        return self.halt(error, Some(self.window.in_flight() + index));
-                    }
-                }
-                Some(_) => self.progress.stats.rows_discarded += frame.rows(),
-            }
-            self.window.remove(index);
-        }
-    }
-
-    fn set_aside(
-        &mut self,
-        position: u64,
-        frame: Frame,
-        cause: Error,
-        tried: bool,
-    ) -> Result<(), Error> {
-        let (rows, bytes) = (frame.rows(), frame.body().len() as u64);
-        self.outbox.keep(DeadLetter { frame, reason: cause.to_string(), tried })?;
-        self.progress.stats.bytes_set_aside += bytes;
-        self.lose(position, rows, cause);
-        Ok(())
-    }
-
-    fn lose(&mut self, position: u64, rows: u64, cause: Error) {
-        self.progress.stats.rows_set_aside += rows;
-        self.outbox.lose(position, cause.clone().counting(rows));
-        let told = cause
-            .restated(ErrorKind::SetAside, |cause| format!("set aside {}: {cause}", Rows(rows)));
-        self.report(EventKind::SetAside, Some(told.counting(rows)));
     }
 }
 

@@ -6,7 +6,6 @@ use std::time::Instant;
 use qwp_protocol::Status;
 
 use super::failure::Remedy;
-use super::hosts::Health;
 use super::window::{Fate, Standing};
 use super::{Failure, Phase, Refusal, Session};
 use crate::frame::{Frame, Role};
@@ -56,14 +55,31 @@ impl Session {
             Remedy::Retry { elsewhere, may_convict }
                 if !self.counts_against_data(index, may_convict) =>
             {
-                self.start_over(now);
-                if elsewhere {
-                    self.hosts.rate_current(Health::Unreachable);
-                    self.hosts.start_round(false);
+                match elsewhere {
+                    true => self.move_on(error.clone(), now),
+                    false => self.start_over(now),
                 }
                 self.strike(index, error, may_convict, now);
             }
             Remedy::Retry { .. } | Remedy::SetAside => self.narrow(index, error, now),
+        }
+    }
+
+    /// Holds a failure that names no frame against the oldest in flight. That one then goes alone,
+    /// so that the next failure leaves no doubt.
+    pub(super) fn blame_oldest(&mut self, error: Error, now: Instant) {
+        self.window.rewind();
+        self.window.waiting[0].is_gate = true;
+        let may_convict = matches!(
+            Remedy::of(Status::INTERNAL_ERROR, &self.retry.policies, self.has_dead_letters),
+            Remedy::SetAside | Remedy::Retry { may_convict: true, .. }
+        );
+        if self.counts_against_data(0, may_convict) {
+            self.start_over(now);
+            self.narrow(0, naming_table(error, &self.window.waiting[0].frame), now);
+        } else {
+            self.move_on(error.clone(), now);
+            self.strike(0, error, may_convict, now);
         }
     }
 
@@ -95,7 +111,7 @@ impl Session {
         let tables =
             Vec::from_iter(part.frame.tables().map(|(table, _)| table).collect::<BTreeSet<_>>());
         if let [table] = tables[..] {
-            self.holds.note_refused(table, part.standing == Standing::Convicted, now);
+            self.holds.note_refused(table, now);
         }
 
         // Each unsettled part can be refused once more, so those refusals are set aside in advance.
@@ -117,7 +133,9 @@ impl Session {
         if let [table] = tables[..]
             && !self.has_more_of(table, index)
         {
-            self.holds.note_frame_refused(table, cause, now + self.reconnect_backoff.initial);
+            let is_conviction = part.standing == Standing::Convicted;
+            let first_probe = now + self.reconnect_backoff.initial;
+            self.holds.note_frame_refused(table, is_conviction, cause, first_probe);
         }
         self.bury();
     }

@@ -4,7 +4,8 @@
 //! a fault of the whole server. So a few other rows are sent ahead as a witness. Only if those
 //! pass, and these then fail again, are these to blame.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::time::Instant;
 
 use super::window::{Part, Standing};
@@ -12,8 +13,8 @@ use super::{Phase, Session};
 use crate::frame::Role;
 use crate::{Error, ErrorKind, EventKind};
 
-/// How many waiting parts a witness is chosen from.
-const LOOK_AHEAD: usize = 64;
+/// A witness is chosen from this much of the queue, which a spool must bring into memory.
+const LOOK_AHEAD_BYTES: u64 = 64 << 20;
 
 #[derive(Debug)]
 pub(super) struct Stall {
@@ -84,7 +85,11 @@ impl Session {
 
     /// Moves one row, or one whole transaction, ahead of the stalling rows, if there is any other.
     pub(super) fn call_witness(&mut self, now: Instant) {
-        while self.window.waiting.len() < LOOK_AHEAD && self.is_connected() && self.fetch(now) {}
+        let footprint = |part: &Part| part.frame.footprint();
+        let mut bytes: u64 = self.window.waiting.iter().map(footprint).sum();
+        while bytes < LOOK_AHEAD_BYTES && self.is_connected() && self.fetch(now) {
+            bytes += self.window.waiting.back().map_or(0, footprint);
+        }
         let chosen = self.choose_witness().filter(|_| self.is_connected());
         let Some(stall) = &mut self.stall else { return };
         stall.is_witness_due = false;
@@ -105,26 +110,26 @@ impl Session {
     }
 
     /// A part and one of its tables: the least called, and best one that the stalling rows lack.
-    fn choose_witness(&self) -> Option<(usize, String)> {
-        let (stall, waiting) = (self.stall.as_ref()?, &self.window.waiting);
-        let stalling = waiting.iter().find(|part| part.standing == Standing::Stalling)?;
-        let suspects: std::collections::HashSet<_> =
-            stalling.frame.tables().map(|(table, _)| table).collect();
-        let can_testify = |&(index, part): &(usize, &Part)| match part.frame.role {
-            Role::Loose => part.frame.rows() > 1 || part.strikes.is_none(),
-            _ => {
-                let unit = self.window.unit_of(index);
-                let is_whole = !waiting[unit.end - 1].frame.role.defers();
-                is_whole && waiting.range(unit).all(|part| part.standing != Standing::Stalling)
+    /// Bad rows come in runs, so among equals it is drawn by lot.
+    fn choose_witness(&mut self) -> Option<(usize, String)> {
+        let (stall, window) = (self.stall.as_ref()?, &self.window);
+        let is_stalling = |part: &Part| part.standing == Standing::Stalling;
+        let stalling = window.waiting.iter().find(|part| is_stalling(part))?;
+        let suspects: HashSet<_> = stalling.frame.tables().map(|(table, _)| table).collect();
+        let can_testify = |unit: &Range<usize>| match &window.waiting[unit.end - 1] {
+            part if part.frame.role == Role::Loose => part.frame.rows() > 1 || !is_stalling(part),
+            last => {
+                !last.frame.role.defers() && !window.waiting.range(unit.clone()).any(is_stalling)
             }
         };
-        let parts = waiting.iter().enumerate().take(LOOK_AHEAD).filter(can_testify);
-        let candidates = parts
-            .flat_map(|(index, part)| part.frame.tables().map(move |(table, _)| (index, table)));
+        let candidates = window.units().filter(can_testify).flatten().flat_map(|index| {
+            window.waiting[index].frame.tables().map(move |(table, _)| (index, table))
+        });
         let doubt = |&(index, table): &(usize, &str)| {
             let calls =
                 stall.calls.get(table).copied().unwrap_or(0) + u32::from(suspects.contains(table));
-            (calls, waiting[index].strikes.map_or(0, |(count, _)| count))
+            let strikes = window.waiting[index].strikes.map_or(0, |(count, _)| count);
+            (calls, strikes, self.random.u32(..))
         };
         candidates.min_by_key(doubt).map(|(index, table)| (index, table.to_owned()))
     }
@@ -133,7 +138,7 @@ impl Session {
     fn dismiss_witnesses(&mut self) {
         let waiting = self.window.waiting.make_contiguous();
         if waiting.iter().any(|part| part.standing == Standing::Witness) {
-            waiting.sort_by_key(|part| (part.position, part.standing == Standing::Witness));
+            waiting.sort_by_key(|part| (part.position, part.offset));
             let witnesses = waiting.iter_mut().filter(|part| part.standing == Standing::Witness);
             witnesses.for_each(|part| part.standing = Standing::Ordinary);
         }

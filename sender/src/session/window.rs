@@ -14,6 +14,8 @@ const MAX_BYTES_IN_FLIGHT: u64 = 16 << 20;
 #[derive(Debug, Clone)]
 pub(super) struct Part {
     pub position: u64,
+    /// The rows of its frame that come before it.
+    pub offset: u64,
     pub frame: Frame,
     pub was_sent: bool,
     /// Nothing may follow it on the link until it is settled, since it is likely to be refused.
@@ -93,6 +95,7 @@ impl Window {
         let standing = Standing::Ordinary;
         self.waiting.push_back(Part {
             position,
+            offset: 0,
             frame,
             was_sent: false,
             is_gate: false,
@@ -118,7 +121,9 @@ impl Window {
         let weight =
             part.frame.footprint() + if shares_epoch { 0 } else { epoch.read().text_len() as u64 };
         self.weight += weight;
-        self.in_flight.push_back((Part { was_sent: true, ..part.clone() }, weight));
+        // Only the rest of its transaction gets past a gate, and then is the gate.
+        let is_gate = part.is_gate || self.in_flight.back().is_some_and(|(last, _)| last.is_gate);
+        self.in_flight.push_back((Part { was_sent: true, is_gate, ..part.clone() }, weight));
         Some(part)
     }
 
@@ -147,7 +152,7 @@ impl Window {
     pub fn split(&mut self, index: usize, (front, back): (Frame, Frame)) {
         let part = &mut self.waiting[index];
         part.frame = front;
-        let back = Part { frame: back, ..part.clone() };
+        let back = Part { frame: back, offset: part.offset + part.frame.rows(), ..part.clone() };
         if let Some(open) = self.open_mut(back.position) {
             open.parts += 1;
         }
@@ -176,6 +181,12 @@ impl Window {
         let start = (1..=index).rev().take_while(is_joined).count();
         let end = (index + 1..self.waiting.len()).take_while(is_joined).count();
         index - start..index + 1 + end
+    }
+
+    /// All the waiting parts, by transaction.
+    pub fn units(&self) -> impl Iterator<Item = Range<usize>> {
+        let unit_at = |index| (index < self.waiting.len()).then(|| self.unit_of(index));
+        std::iter::successors(unit_at(0), move |unit| unit_at(unit.end))
     }
 
     pub fn open_mut(&mut self, position: u64) -> Option<&mut Open> {

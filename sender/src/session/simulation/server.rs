@@ -1,0 +1,197 @@
+//! One connection of a model server. It decodes the real messages and answers as QuestDB does.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::time::Duration;
+
+use qwp_protocol::{Message, Response, Status};
+
+use super::books::{Account, Books, cells};
+use super::plan::{Reaction, TABLES, pick};
+
+/// What reaches the client.
+pub enum Reply {
+    /// A response, and the rows that it confirms.
+    Response(Vec<u8>, Vec<usize>),
+    /// A refusal of the data at a position.
+    Refusal(Vec<u8>, usize),
+    Pong,
+    Close,
+    Reset,
+}
+
+#[derive(Default)]
+pub struct Server {
+    pub cap: usize,
+    /// With the time of arrival, in order.
+    pub replies: VecDeque<(Duration, Reply)>,
+    symbols: Vec<String>,
+    received: i64,
+    deferred: Vec<usize>,
+    /// The last message that is committed and has no OK yet, and the rows up to it.
+    owed: Option<i64>,
+    unacked: Vec<usize>,
+    last_ok: i64,
+    undurable: Vec<usize>,
+    /// It serves as the transaction number of every table.
+    commits: i64,
+    is_deaf: bool,
+    is_silent: bool,
+}
+
+impl Server {
+    pub fn new(cap: usize) -> Self {
+        Self { cap, ..Self::default() }
+    }
+
+    pub fn handle_message(&mut self, bytes: &[u8], books: &mut Books, now: Duration) {
+        let (ids, is_deferred) = self.decode(bytes, books);
+        let sequence = self.received;
+        self.received += 1;
+        if self.is_deaf {
+            return;
+        }
+        self.report_durable(books, now);
+        if let Some(reaction) = Self::reaction_to(&ids, books, now) {
+            let position = ids.first().map_or(0, |&id| books.rows[id].position);
+            return self.react(reaction, sequence, position, books, now);
+        }
+        self.deferred.extend(ids);
+        if !is_deferred {
+            books.commit(&self.deferred);
+            self.unacked.append(&mut self.deferred);
+            self.owed = Some(sequence);
+            if books.plan.random.bool() {
+                self.send_ok(books, now);
+            }
+        }
+    }
+
+    pub fn handle_ping(&mut self, books: &mut Books, now: Duration) {
+        self.report_durable(books, now);
+        self.send(Reply::Pong, books, now);
+    }
+
+    /// Sends the OK that is owed, if one is.
+    pub fn send_ok(&mut self, books: &mut Books, now: Duration) {
+        let Some(sequence) = self.owed.take() else { return };
+        (self.last_ok, self.commits) = (sequence, self.commits + 1);
+        let tables = self.transactions(&self.unacked, books);
+        if books.plan.settings.link.durable_ack {
+            self.undurable.append(&mut self.unacked);
+        }
+        let reply =
+            Reply::Response(encoded(Response::Ok { sequence, tables }), take(&mut self.unacked));
+        self.send(reply, books, now);
+    }
+
+    fn report_durable(&mut self, books: &mut Books, now: Duration) {
+        if !self.undurable.is_empty() && (books.is_calm || books.plan.random.bool()) {
+            let tables = self.transactions(&self.undurable, books);
+            let reply =
+                Reply::Response(encoded(Response::Durable { tables }), take(&mut self.undurable));
+            self.send(reply, books, now);
+        }
+    }
+
+    fn transactions(&self, ids: &[usize], books: &Books) -> Vec<(&'static str, i64)> {
+        let tables =
+            (0..TABLES.len()).filter(|&it| ids.iter().any(|&id| books.rows[id].table == it));
+        tables.map(|table| (TABLES[table], self.commits)).collect()
+    }
+
+    /// The ids of a message's rows, and whether it defers its commit.
+    fn decode(&mut self, bytes: &[u8], books: &Books) -> (Vec<usize>, bool) {
+        assert!(bytes.len() <= self.cap, "{} bytes against a cap of {}", bytes.len(), self.cap);
+        let message = Message::decode(bytes, self.symbols.len() as u32).expect("a valid message");
+        for (id, &symbol) in (message.delta.start as usize..).zip(&message.delta.symbols) {
+            assert!(id <= self.symbols.len(), "a gap in the dictionary");
+            self.symbols.resize(self.symbols.len().max(id + 1), String::new());
+            self.symbols[id] = symbol.to_owned();
+        }
+        let mut ids = Vec::new();
+        for block in &message.blocks {
+            for (id, symbol) in cells(block) {
+                let row = &books.rows[id];
+                assert_eq!(row.account, Account::Open, "row {id} is sent again");
+                assert_eq!(self.symbols[symbol as usize], row.symbol, "the symbol of row {id}");
+                assert_eq!(block.table, TABLES[row.table]);
+                ids.push(id);
+            }
+        }
+        (ids, message.flags.defer_commit)
+    }
+
+    fn reaction_to(ids: &[usize], books: &mut Books, now: Duration) -> Option<Reaction> {
+        let plan = &mut books.plan;
+        if !books.is_calm && plan.one_in(plan.fault_odds) {
+            let status = Status(pick(&mut plan.random, [0x03, 0x06, 0x08, 0x09, 0x0C, 0x0D, 0x7F]));
+            return Some(match plan.mishap(2) {
+                true => pick(
+                    &mut plan.random,
+                    [Reaction::Refuse(status), Reaction::Garbage, Reaction::HangUp],
+                ),
+                false if plan.one_in(8) => Reaction::Silence,
+                false => Reaction::Drop,
+            });
+        }
+        if plan.outage.contains(&now) && !ids.is_empty() {
+            return Some(plan.outage_reaction);
+        }
+        let is_poisoned = ids.iter().any(|&id| books.rows[id].is_bad);
+        (is_poisoned && (!books.is_calm || plan.can_set_aside())).then_some(plan.poison)
+    }
+
+    fn react(
+        &mut self,
+        reaction: Reaction,
+        sequence: i64,
+        position: usize,
+        books: &mut Books,
+        now: Duration,
+    ) {
+        // Only an error is sure to come behind the OKs that are owed.
+        if matches!(reaction, Reaction::Refuse(_)) || books.plan.random.bool() {
+            self.send_ok(books, now);
+        }
+        (self.is_deaf, self.owed) = (true, None);
+        let ok = |sequence| encoded(Response::Ok { sequence, tables: Vec::new() });
+        let error =
+            |status, sequence| encoded(Response::Error { status, sequence, text: "no".into() });
+        let reply = match reaction {
+            Reaction::Refuse(status) if !books.is_calm && books.plan.mishap(10) => {
+                Reply::Response(error(status, -1), Vec::new())
+            }
+            Reaction::Refuse(status) => Reply::Refusal(error(status, sequence), position),
+            Reaction::Garbage => {
+                let garbage = match books.plan.random.u8(..4) {
+                    0 if self.last_ok > 0 => ok(self.last_ok - 1),
+                    1 => ok(1 << 40),
+                    2 => error(Status::SCHEMA_MISMATCH, 1 << 40),
+                    _ => ok(sequence)[..5].to_vec(),
+                };
+                Reply::Response(garbage, Vec::new())
+            }
+            Reaction::HangUp => Reply::Close,
+            Reaction::Drop => Reply::Reset,
+            Reaction::Silence => return self.is_silent = true,
+        };
+        self.send(reply, books, now);
+        // A lie, which must not count: nothing does behind a hole.
+        self.send(Reply::Response(ok(sequence), Vec::new()), books, now);
+    }
+
+    fn send(&mut self, reply: Reply, books: &mut Books, now: Duration) {
+        let delay = Duration::from_millis(pick(&mut books.plan.random, [0, 0, 1, 1, 5, 20, 300]));
+        let earliest = self.replies.back().map_or(now, |(at, _)| *at);
+        if !self.is_silent {
+            self.replies.push_back((earliest.max(now + delay), reply));
+        }
+    }
+}
+
+fn encoded(response: Response<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    response.encode(&mut bytes);
+    bytes
+}
