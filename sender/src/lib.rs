@@ -1,4 +1,36 @@
-//! Stream rows into QuestDB over QWP.
+//! Streams rows into QuestDB over its columnar protocol, QWP, by WebSocket or UDP, and by ILP over
+//! HTTP for servers before version 10. This is an independent client, not QuestDB's own.
+//!
+//! ```
+//! use qwp_sender::{Sender, Timestamp};
+//! # let server = qwp_testkit::Receiver::ws();
+//! # let conf = server.conf();
+//!
+//! let mut sender = Sender::connect(conf)?; // such as "ws::addr=localhost:9000;"
+//! sender
+//!     .table("trades")
+//!     .symbol("symbol", "BTC-USD")
+//!     .column("price", 25741.02)
+//!     .column("note", None::<&str>)
+//!     .at(Timestamp::now())?;
+//! sender.close()?; // flushes, and waits for the server
+//! # assert_eq!(server.rows().len(), 1);
+//! # Ok::<(), qwp_sender::Error>(())
+//! ```
+//!
+//! A row is kept whole or leaves no trace. A kept row is delivered at least once, through outages
+//! and failovers, or else it is reported: none vanishes quietly.
+//!
+//! | To | Use |
+//! |---|---|
+//! | write from one thread | [`Sender`] |
+//! | write from many threads, or from tokio | [`SharedSender`], `AsyncSender` (feature `tokio`) |
+//! | write structs | [`Record`](trait@Record) (derived with the feature `derive`) |
+//! | write columns, or Arrow | [`Batch`] |
+//! | see which types a column takes | [`ColumnValue`] |
+//! | configure with types, and set callbacks | [`Builder`] |
+//! | keep rows through a crash | [`Builder::sf_dir`], [`spool`] |
+//! | watch delivery | [`Stats`], [`Event`], [`DeadLetter`] |
 
 mod batch;
 mod buffer;
