@@ -1,0 +1,13 @@
+//! Rows, from the setters to the wire, on WebSocket and UDP.
+
+mod bad_input;
+mod clearing;
+mod flushing;
+mod handles;
+mod model;
+mod official;
+mod rig;
+mod rollback;
+mod sizes;
+mod udp;
+mod units;

@@ -1,0 +1,147 @@
+//! A sender and its receiver, on either transport.
+
+use std::time::Duration;
+
+use qwp_sender::{DecodedRow, Error, ErrorKind, Sender, Timestamp, Value};
+use qwp_testkit::{Receiver, Scheme};
+
+pub type Outcome = Result<(), Error>;
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const SCHEMES: [Scheme; 2] = [Scheme::Ws, Scheme::Udp];
+/// The usual limit on a message or a datagram.
+pub const CAP: usize = 1000;
+pub const MANUAL: &str = "auto_flush=off;";
+
+pub struct Rig {
+    pub sender: Sender,
+    pub receiver: Receiver,
+    scheme: Scheme,
+    cap: usize,
+}
+
+impl Rig {
+    /// One that flushes only when told to.
+    pub fn new(scheme: Scheme) -> Self {
+        Self::with(scheme, CAP, MANUAL)
+    }
+
+    pub fn with(scheme: Scheme, cap: usize, keys: &str) -> Self {
+        let receiver = Receiver::builder(scheme).max_message_len(cap).start().unwrap();
+        let mut conf = receiver.conf() + keys;
+        if scheme == Scheme::Udp {
+            conf += &format!("max_datagram_size={cap};");
+        }
+        Self { sender: Sender::connect(conf).unwrap(), receiver, scheme, cap }
+    }
+
+    /// Flushes, and returns every message so far, once it has arrived and kept the rules.
+    pub fn messages(&mut self) -> Vec<Vec<u8>> {
+        let receipt = self.sender.flush().unwrap();
+        self.sender.wait(receipt, PATIENCE).unwrap();
+        let (stats, mut messages) = (self.sender.stats(), self.receiver.messages());
+        while self.scheme == Scheme::Udp && total_len(&messages) < stats.bytes_sent as usize {
+            messages = self.receiver.wait_for_messages(messages.len() + 1);
+        }
+        assert_eq!(self.receiver.violations(), [""; 0]);
+        assert_eq!(self.receiver.row_count() as u64, stats.rows_flushed);
+        assert!(messages.iter().all(|message| message.len() <= self.cap));
+        messages
+    }
+
+    /// Flushes, and returns every row so far.
+    pub fn rows(&mut self) -> Vec<DecodedRow> {
+        self.messages();
+        self.receiver.rows()
+    }
+
+    /// Like [`Self::rows`], each as its [`line`].
+    pub fn lines(&mut self) -> Vec<String> {
+        self.rows().iter().map(line).collect()
+    }
+}
+
+pub fn total_len(messages: &[Vec<u8>]) -> usize {
+    messages.iter().map(Vec::len).sum()
+}
+
+/// A row as text that is the same for any letter case, column order, time unit and decimal scale.
+pub fn line(row: &DecodedRow) -> String {
+    let mut words: Vec<_> = (row.cells.iter())
+        .map(|(name, value)| format!("{}={}", name.to_lowercase(), word(value)))
+        .collect();
+    words.sort();
+    words.insert(0, row.table.to_lowercase());
+    words.extend(row.at.map(|time| word(&Value::Timestamp(time))));
+    words.join(" ")
+}
+
+fn word(value: &Value<'_>) -> String {
+    let trimmed = |number: String| match number.contains('.') {
+        true => number.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        false => number,
+    };
+    match value {
+        Value::Timestamp(time) => {
+            trimmed(format!("@{}.{:03}", time.as_micros(), time.as_nanos().rem_euclid(1000)))
+        }
+        Value::Decimal(it) => format!("Decimal{}({})", it.precision(), trimmed(it.to_string())),
+        other => format!("{other:?}"),
+    }
+}
+
+/// Makes the instant of so many microseconds, in one unit or the other.
+pub type Clock = fn(i64) -> Timestamp;
+
+const CLOCKS: [Clock; 2] = [Timestamp::from_micros, |micros| Timestamp::from_nanos(micros * 1000)];
+
+/// Runs `test` on both transports, in both units.
+pub fn in_every_setting(test: impl Fn(Scheme, Clock) -> Outcome) -> Outcome {
+    SCHEMES.into_iter().try_for_each(|scheme| {
+        CLOCKS.into_iter().try_for_each(|clock| {
+            println!("{scheme:?}, {:?}", clock(1));
+            test(scheme, clock)
+        })
+    })
+}
+
+/// In every setting, runs `before`, `detour` and `after` on one sender, and leaves the detour out
+/// on its twin. Both must count and send the same, and `expected` must arrive.
+pub fn assert_leaves_no_trace(
+    before: impl Fn(&mut Sender, Clock) -> Outcome,
+    detour: impl Fn(&mut Sender, Clock) -> Outcome,
+    after: impl Fn(&mut Sender, Clock) -> Outcome,
+    expected: &[&str],
+) -> Outcome {
+    in_every_setting(|scheme, clock| {
+        let (mut rig, mut twin) = (Rig::new(scheme), Rig::new(scheme));
+        before(&mut rig.sender, clock)?;
+        before(&mut twin.sender, clock)?;
+        detour(&mut rig.sender, clock)?;
+        assert_eq!(rig.sender.pending(), twin.sender.pending());
+        after(&mut rig.sender, clock)?;
+        after(&mut twin.sender, clock)?;
+        assert_eq!(rig.sender.pending(), twin.sender.pending());
+        assert_eq!(rig.lines(), expected);
+        assert_eq!(rig.messages(), twin.messages());
+        Ok(())
+    })
+}
+
+pub fn oversized() -> String {
+    "x".repeat(CAP)
+}
+
+#[track_caller]
+pub fn assert_too_large(outcome: Outcome) {
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::RowTooLarge);
+}
+
+/// The longest text that a row of table `t` can hold. It leaves no row of that table pending.
+pub fn longest_text(sender: &mut Sender, clock: Clock) -> usize {
+    let text = oversized();
+    let fits = |&len: &usize| sender.table("t").column("text", &text[..len]).at(clock(1)).is_ok();
+    let longest = (0..CAP).rev().find(fits).unwrap();
+    sender.clear_table("t");
+    longest
+}
