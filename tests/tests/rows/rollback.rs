@@ -147,7 +147,7 @@ fn a_doomed_row_fixes_no_type_precision_or_rank() -> Outcome {
         let row = sender.table("t");
         ["v", "g", "r"].into_iter().fold(row, |row, name| row.column(name, None::<i8>)).at_now()
     };
-    let kept = |sender: &mut Sender, _| {
+    let kept = |sender: &mut Sender, _: Clock| {
         let row = sender.table("t").column("v", 1).column("g", GeoHash::new(1, 5));
         row.column("r", [1.0]).at_now()
     };
