@@ -23,8 +23,8 @@ pub struct OversizedRow {
 impl<'a> Splitter<'a> {
     /// Starts at the block's first row.
     pub fn new(block: &'a Block<'a>) -> Self {
-        let bytes =
-            block.columns.iter().map(|it| it.values.len() + it.ends.len() + it.nulls.len()).sum();
+        // Bitmaps are left out, so that the cuts do not depend on their trailing zeros.
+        let bytes = block.columns.iter().map(|it| it.values.len() + it.ends.len()).sum();
         let positions = vec![Position::default(); block.columns.len()];
         Self { block, positions, remaining: block.rows, sample: (block.rows, bytes) }
     }

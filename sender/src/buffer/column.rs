@@ -49,6 +49,12 @@ impl<'a> Column<'a> {
         self.filled - self.null_count
     }
 
+    /// The bytes of its values and their offsets.
+    #[inline]
+    pub fn data_len(&self) -> usize {
+        self.values.len() + self.ends.len()
+    }
+
     /// Whether any pending row gave it a value, and so fixed its type.
     pub fn is_used(&self) -> bool {
         self.count() > 0 || self.has_sealed_values

@@ -62,13 +62,29 @@ impl Ledger {
         self.waiting.first()?.1
     }
 
-    pub fn waiting_tables(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.waiting.iter().map(|&(table, _)| table)
+    pub fn waiting_count(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// The table whose first pending row came `index`th.
+    pub fn waiting_table(&self, index: usize) -> Option<usize> {
+        self.waiting.get(index).map(|&(table, _)| table)
     }
 
     /// The table whose first pending row came last.
     pub fn newest_table(&self) -> Option<usize> {
         self.waiting.last().map(|&(table, _)| table)
+    }
+
+    /// Notes that a table has moved in its set.
+    pub fn renumber(&mut self, from: usize, to: usize) {
+        if let Some((table, _)) = self.waiting.iter_mut().rfind(|(table, _)| *table == from) {
+            *table = to;
+        }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.waiting.shrink_to_fit();
     }
 
     #[cold]

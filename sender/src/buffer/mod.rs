@@ -136,6 +136,7 @@ impl BufferSet {
         self.roll_back_if_open();
         let Some(id) = self.find(name) else { return };
         self.tables[id].clear(id, &mut self.ledger);
+        self.remove(id);
         let others = |frame: &Frame| frame.partition(|table| !names::same(table, name)).0;
         self.sealed = self.sealed.iter().map(others).filter(|frame| frame.rows() > 0).collect();
     }
@@ -155,13 +156,21 @@ impl BufferSet {
     #[cold]
     fn roll_back(&mut self) {
         self.tables[self.current].roll_back(self.draft.new_columns, self.current, &mut self.ledger);
-        if self.draft.is_in_new_table
-            && let Some(table) = self.tables.pop()
-        {
-            self.index.remove(table.label.as_str(), self.current);
-            self.current = NO_TABLE;
+        if self.draft.is_in_new_table {
+            self.remove(self.current);
         }
         self.draft.close();
+    }
+
+    /// Forgets a table that has no rows. The last table takes its place.
+    fn remove(&mut self, id: usize) {
+        self.index.remove(self.tables.swap_remove(id).label.as_str(), id);
+        if let Some(moved) = self.tables.get(id) {
+            self.index.remove(moved.label.as_str(), self.tables.len());
+            self.index.insert(moved.label.as_str(), id);
+            self.ledger.renumber(self.tables.len(), id);
+        }
+        self.current = NO_TABLE;
     }
 
     #[inline(never)]

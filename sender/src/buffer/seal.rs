@@ -4,6 +4,7 @@ use qwp_protocol::limits::{ASSUMED_MESSAGE_LEN, MAX_ROWS, MAX_TABLES};
 use qwp_protocol::{Block, Splitter, encode};
 
 use super::BufferSet;
+use super::column::Column;
 use super::index::NameIndex;
 use crate::frame::Frame;
 
@@ -47,10 +48,10 @@ impl BufferSet {
 
     fn seal_all(&mut self) {
         // Gorilla costs each block a byte and needs three rows to save any. Datagrams go without.
-        let has_runs = self.ledger.pending.rows >= 3 * self.ledger.waiting_tables().len();
+        let has_runs = self.ledger.pending.rows >= 3 * self.ledger.waiting_count();
         self.builder.gorilla = has_runs && !self.is_for_datagrams;
         for index in 0.. {
-            let Some(id) = self.ledger.waiting_tables().nth(index) else { break };
+            let Some(id) = self.ledger.waiting_table(index) else { break };
             self.seal_table(id);
         }
         self.finish_frame();
@@ -70,9 +71,10 @@ impl BufferSet {
                 .filter(|it| it.count() > 0)
                 .for_each(|it| it.fill_nulls(arena, rows));
         });
-        let used = table.measure(|lane| lane.len());
-        // Bitmaps may be padded to their full length.
-        let most = used + table.columns().overhead + table.columns().list.len() * rows.div_ceil(8);
+        // Bitmaps count at their full length: a rolled-back row may have grown the one that is held.
+        let size = |column: &Column<'_>| column.data_len() + rows.div_ceil(8);
+        let used = table.columns().list.iter().map(size).sum();
+        let most = used + table.columns().overhead;
         let limit = if self.is_for_datagrams { ASSUMED_MESSAGE_LEN } else { self.terms.get().0 };
         if self.builder.len() + most > limit || self.builder.block_count() == MAX_TABLES {
             self.finish_frame();
@@ -116,6 +118,7 @@ impl BufferSet {
             .retain_mut(|table| table.sweep() || !is_crowded || table.label.as_str().is_empty());
         if self.tables.len() < before {
             self.tables.shrink_to_fit();
+            self.ledger.shrink_to_fit();
             self.index = NameIndex::of(self.tables.iter().map(|table| &table.label));
             self.current = super::NO_TABLE;
         }

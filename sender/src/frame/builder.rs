@@ -70,6 +70,7 @@ impl FrameBuilder {
         // One large frame does not set the size for ever.
         if self.body.capacity() > LARGE.max(8 * self.body.len()) {
             self.body.shrink_to(2 * self.body.len());
+            self.spans.shrink_to_fit();
         }
         self.body.clear();
         self.spans.clear();

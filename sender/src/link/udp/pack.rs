@@ -6,6 +6,8 @@ use qwp_protocol::{Block, ColumnType, Dictionary, Flags, Renumbering, Splitter, 
 
 use crate::frame::Frame;
 
+const BYTES_TO_KEEP: usize = 256 << 10;
+
 /// Datagrams that are ready to go, back to back in one buffer.
 #[derive(Debug, Default)]
 pub(super) struct Datagrams {
@@ -32,6 +34,10 @@ impl Datagrams {
     pub fn pack(&mut self, frame: &Frame, limit: usize) -> Result<(), String> {
         self.bytes.clear();
         self.ranges.clear();
+        // One large frame does not set the size for ever.
+        if self.bytes.capacity() > BYTES_TO_KEEP.max(16 * frame.body().len()) {
+            (self.bytes, self.ranges) = Default::default();
+        }
         self.sent = 0;
         let symbols = frame.epoch().read();
         for block in frame.blocks() {
