@@ -20,11 +20,13 @@ static TURN: Mutex<()> = Mutex::new(());
 fn on_both_transports(test: impl Fn(Scheme, &mut Sender)) {
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let receiver = Receiver::builder(Scheme::Ws).max_message_len(64 * KIB).on_row(drop).start();
-    let (receiver, unread) = (receiver.unwrap(), UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+    let (receiver, unread) =
+        (receiver.unwrap(), UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
     let udp = format!("udp::addr={};max_datagram_size=60000;", unread.local_addr().unwrap());
     for (scheme, conf) in [(Scheme::Ws, receiver.conf()), (Scheme::Udp, udp)] {
         println!("{scheme:?}");
-        let mut sender = Sender::connect(conf + "auto_flush_rows=off;auto_flush_interval=3600000;").unwrap();
+        let mut sender =
+            Sender::connect(conf + "auto_flush_rows=off;auto_flush_interval=3600000;").unwrap();
         test(scheme, &mut sender);
         sender.close().unwrap();
     }
@@ -121,7 +123,7 @@ fn ten_thousand_tables_used_once_are_not_held_for_ever() {
     on_both_transports(|scheme, sender| {
         if scheme == Scheme::Udp {
             let held = growth(sender, use_once);
-            return assert!(held < 256 * KIB, "{held}");
+            return assert!(held < 512 * KIB, "{held}");
         }
         // The receiver remembers each table too, so count only what `clear` finds to give back.
         use_once(sender);

@@ -161,7 +161,8 @@ fn the_deadline_follows_the_oldest_row_left() -> Outcome {
 #[test]
 fn the_age_trigger_follows_the_oldest_row_left() -> Outcome {
     in_every_setting(|scheme, clock| {
-        let sender = &mut Rig::with(scheme, CAP, "auto_flush_rows=off;auto_flush_interval=60;").sender;
+        let sender =
+            &mut Rig::with(scheme, CAP, "auto_flush_rows=off;auto_flush_interval=60;").sender;
         // On a slow machine the second row may find the first of age, and flush both.
         while sender.pending().rows != 2 {
             sender.clear();

@@ -33,7 +33,10 @@ fn assert_pending_after_each_row(keys: &str, expected: &[usize]) -> Outcome {
 
 #[test]
 fn the_row_trigger_counts_kept_rows_over_all_tables() -> Outcome {
-    assert_pending_after_each_row("auto_flush_interval=off;auto_flush_rows=3;", &[1, 2, 0, 1, 2, 0, 1])?;
+    assert_pending_after_each_row(
+        "auto_flush_interval=off;auto_flush_rows=3;",
+        &[1, 2, 0, 1, 2, 0, 1],
+    )?;
     assert_pending_after_each_row("auto_flush_rows=1;", &[0, 0])
 }
 
@@ -130,7 +133,8 @@ fn a_full_queue_keeps_the_row_that_met_it_and_refuses_the_next() -> Outcome {
     let keys = "auto_flush_rows=1;sf_max_total_bytes=2k;sf_append_deadline_millis=1;";
     let mut rig = Rig::with(Scheme::Ws, CAP, keys);
     rig.receiver.always(When::message(), Fault::HoldAcks);
-    let (kept, error) = (0..1000).find_map(|n| Some((n, write(&mut rig.sender, n).err()?))).unwrap();
+    let (kept, error) =
+        (0..1000).find_map(|n| Some((n, write(&mut rig.sender, n).err()?))).unwrap();
     assert_eq!((error.kind(), rig.sender.pending().rows), (ErrorKind::QueueFull, 1));
 
     rig.receiver.heal();
@@ -150,7 +154,8 @@ fn close_and_drop_deliver_pending_rows_but_not_an_open_one() -> Outcome {
             write(&mut sender, 0)?;
             let _ = sender.table("even").column("n", 2i64);
             end(sender);
-            let rows = if scheme == Scheme::Ws { receiver.rows() } else { receiver.wait_for_rows(1) };
+            let rows =
+                if scheme == Scheme::Ws { receiver.rows() } else { receiver.wait_for_rows(1) };
             assert_eq!(rows.iter().map(line).collect::<Vec<_>>(), ["even n=I64(0)"]);
         }
     }
@@ -158,7 +163,8 @@ fn close_and_drop_deliver_pending_rows_but_not_an_open_one() -> Outcome {
 }
 
 fn with_two_rows_never_acked() -> (Sender, Receiver) {
-    let Rig { mut sender, receiver, .. } = Rig::with(Scheme::Ws, CAP, "close_flush_timeout_millis=20;");
+    let Rig { mut sender, receiver, .. } =
+        Rig::with(Scheme::Ws, CAP, "close_flush_timeout_millis=20;");
     receiver.always(When::message(), Fault::HoldAcks);
     (0..2).try_for_each(|n| write(&mut sender, n)).unwrap();
     (sender, receiver)

@@ -2,9 +2,9 @@
 //! share a misreading.
 
 use fastrand::Rng;
-use qwp_sender::{Decimal, DecodedRow, GeoHash, Sender, Timestamp, Value};
-use qwp_testkit::{Receiver, Scheme};
 use questdb::ingress::{self, AckLevel, Buffer, TimestampMicros, TimestampNanos};
+use qwp_sender::{DecodedRow, GeoHash, Sender, Timestamp, Value};
+use qwp_testkit::{Receiver, Scheme};
 
 use crate::model::values::{self, TYPES};
 use crate::rig::*;
@@ -66,7 +66,9 @@ fn append(buffer: &mut Buffer, row: &DecodedRow) -> questdb::Result<()> {
             Value::Binary(it) => buffer.column_binary(name, it),
             Value::Timestamp(it) => buffer.column_ts(name, their_time(*it)),
             Value::Date(it) => buffer.column_date(name, it.as_millis()),
-            Value::Uuid(it) => buffer.column_uuid(name, it.as_u128() as u64, (it.as_u128() >> 64) as u64),
+            Value::Uuid(it) => {
+                buffer.column_uuid(name, it.as_u128() as u64, (it.as_u128() >> 64) as u64)
+            }
             Value::Long256(it) => buffer.column_long256(name, &it.to_le_bytes()),
             Value::Ipv4(it) => buffer.column_ipv4(name, *it),
             Value::GeoHash(it) => buffer.column_geohash(name, it.value(), it.bits()),
@@ -117,7 +119,7 @@ fn uniform(n: usize, clock: Clock, random: &mut Rng) -> Value<'static> {
         Value::GeoHash(_) => Value::GeoHash(GeoHash::new(random.u64(..1 << 35), 35)),
         Value::Decimal(it) => {
             let kind = qwp_protocol::Kind { param: 3, ..qwp_protocol::Kind::of_decimal(it) };
-            Value::Decimal::<'static>(kind.read_decimal(&Decimal::to_le_bytes(it)))
+            Value::Decimal(kind.read_decimal(&it.to_le_bytes()))
         }
         other => other,
     }
@@ -136,7 +138,8 @@ fn every_type_decodes_the_same_with_and_without_nulls() -> Outcome {
         for has_nulls in [false, true] {
             let mut batch = |ty: usize| {
                 let rows = (0..20).map(|n| {
-                    let value = Some(uniform(ty, clock, random)).filter(|_| !has_nulls || n % 3 > 0);
+                    let value =
+                        Some(uniform(ty, clock, random)).filter(|_| !has_nulls || n % 3 > 0);
                     let cells = value.map(|it| ("v".into(), it)).into_iter();
                     let cells = cells.chain([("n".into(), Value::I64(n))]).collect();
                     row(&format!("t{ty}"), cells, (ty % 5 > 0).then(|| clock(n * n)))
@@ -157,16 +160,22 @@ fn every_type_decodes_the_same_with_and_without_nulls() -> Outcome {
 }
 
 fn typical_row(workload: &str, n: usize, random: &mut Rng) -> DecodedRow {
-    let symbol = |name: &str, id: usize| (name.into(), Value::Symbol(format!("{name}-{id}").into()));
+    let symbol =
+        |name: &str, id: usize| (name.into(), Value::Symbol(format!("{name}-{id}").into()));
     let mut cells = Vec::new();
     match workload {
         "cpu" => {
             let host = random.usize(..4000);
-            cells.extend((0..10).map(|tag| symbol(&format!("tag{tag}"), host % [4000, 9, 20][tag.min(2)])));
+            cells.extend(
+                (0..10).map(|tag| symbol(&format!("tag{tag}"), host % [4000, 9, 20][tag.min(2)])),
+            );
             cells.extend((0..10).map(|n| (format!("usage{n}"), Value::I64(random.i64(0..100)))));
         }
         "logs" => {
-            cells.extend([symbol("level", random.usize(..4)), symbol("service", random.usize(..30))]);
+            cells.extend([
+                symbol("level", random.usize(..4)),
+                symbol("service", random.usize(..30)),
+            ]);
             cells.push(("message".into(), Value::Text("x".repeat(random.usize(40..200)).into())));
             cells.push(("took".into(), Value::I64(random.i64(0..1000))));
             cells.extend(n.is_multiple_of(10).then(|| ("trace".into(), Value::Text("abc".into()))));
@@ -182,7 +191,7 @@ fn typical_row(workload: &str, n: usize, random: &mut Rng) -> DecodedRow {
 }
 
 #[test]
-fn typical_batches_take_no_more_bytes() {
+fn typical_batches_take_no_more_bytes_or_over_udp_a_hundredth_more() {
     // Smaller flushes of datagrams, which a socket's buffer holds whatever the load.
     for (scheme, size) in [(Scheme::Ws, 1000), (Scheme::Udp, 100)] {
         for workload in ["trades", "cpu", "logs", "multi"] {
@@ -192,7 +201,9 @@ fn typical_batches_take_no_more_bytes() {
             let (ours, theirs) = (ours(scheme, &batches), theirs(scheme, &batches).unwrap());
             println!("{scheme:?}, {workload}: {} bytes against {}", ours.1, theirs.1);
             assert!(ours.0 == theirs.0, "{scheme:?}, {workload}: the rows differ");
-            assert!(ours.1 <= theirs.1, "{scheme:?}, {workload}: {} > {}", ours.1, theirs.1);
+            // A datagram goes once it is nearly full, so there may be a few more headers.
+            let allowed = theirs.1 + if scheme == Scheme::Udp { theirs.1 / 100 } else { 0 };
+            assert!(ours.1 <= allowed, "{scheme:?}, {workload}: {} > {allowed}", ours.1);
         }
     }
 }

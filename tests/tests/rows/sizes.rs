@@ -48,7 +48,8 @@ fn the_largest_symbol_arrives() -> Outcome {
     in_every_setting(|scheme, clock| {
         let mut rig = Rig::new(scheme);
         for letter in ["a", "b", "c"] {
-            let fits = |len| rig.sender.table("t").symbol("s", letter.repeat(len)).at(clock(1)).ok();
+            let fits =
+                |len| rig.sender.table("t").symbol("s", letter.repeat(len)).at(clock(1)).ok();
             (CAP - 50..CAP).rev().find_map(fits).unwrap();
         }
         assert_eq!(rig.rows().len(), 3);
@@ -59,12 +60,14 @@ fn the_largest_symbol_arrives() -> Outcome {
 #[test]
 fn a_datagram_of_any_type_may_be_exactly_the_limit() -> Outcome {
     let random = &mut fastrand::Rng::with_seed(1);
-    let mut rows = vec![vec![], vec![Value::Bool(true); 130], vec![Value::Symbol("é".repeat(64).into())]];
+    let mut rows =
+        vec![vec![], vec![Value::Bool(true); 130], vec![Value::Symbol("é".repeat(64).into())]];
     rows.extend((0..3 * TYPES).map(|n| vec![values::of_type(n % TYPES, random)]));
     for (n, cells) in rows.iter().enumerate() {
         let write = |sender: &mut Sender| {
             let row = sender.table("t").column("null", None::<i8>);
-            let row = cells.iter().zip(0..).fold(row, |row, (it, n)| row.column(&format!("c{n}"), it));
+            let row =
+                cells.iter().zip(0..).fold(row, |row, (it, n)| row.column(&format!("c{n}"), it));
             row.at((n % 2 == 1).then_some(Timestamp::from_micros(1)))
         };
         let mut roomy = Rig::with(Scheme::Udp, 2 * CAP, MANUAL);
@@ -87,7 +90,8 @@ fn a_value_beyond_any_message_is_refused() -> Outcome {
         assert_too_large(sender.table("t").symbol("s", &huge).column("text", "b").at_now());
         Ok(())
     };
-    let kept = |sender: &mut Sender, _| sender.table("t").column("text", "a").symbol("s", "a").at_now();
+    let kept =
+        |sender: &mut Sender, _| sender.table("t").column("text", "a").symbol("s", "a").at_now();
     assert_leaves_no_trace(kept, detour, kept, &[r#"t s=Symbol("a") text=Text("a")"#; 2])
 }
 
@@ -107,6 +111,8 @@ fn a_flush_may_hold_more_rows_than_a_block() -> Outcome {
 fn a_flush_may_hold_more_tables_than_a_connection() -> Outcome {
     let mut rig = Rig::with(Scheme::Ws, 1 << 20, MANUAL);
     (0..10_001).try_for_each(|n| rig.sender.table(&format!("t{n}")).column("n", n).at_now())?;
-    assert_eq!(rig.rows().len(), 10_001);
+    let receipt = rig.sender.flush()?;
+    rig.sender.wait(receipt, PATIENCE)?;
+    assert_eq!((rig.receiver.row_count(), rig.receiver.connections()), (10_001, 2));
     Ok(())
 }

@@ -28,7 +28,9 @@ fn datagrams_stand_alone_hold_one_table_and_are_well_filled() -> Outcome {
         for n in 0..1500 {
             let row = rig.sender.table(["a", "b", "c", "d", "e"][n as usize % 5]);
             let row = row.symbol("pair", format!("PAIR-{}", random.u8(..200)));
-            row.column("price", random.f64()).column("note", (n % 7 == 0).then_some("note")).at(clock(n))?;
+            row.column("price", random.f64())
+                .column("note", (n % 7 == 0).then_some("note"))
+                .at(clock(n))?;
         }
         let mut sizes = HashMap::<_, Vec<_>>::new();
         for datagram in rig.messages() {

@@ -94,8 +94,9 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn new(scheme: Scheme, mut random: Rng, handles: &'a Handles) -> Self {
-        let [flush_rows, flush_bytes, max_bytes] = [[7, 500, 500], [700, 30_000, 30_000], [1024, 40_000, 40_000]]
-            .map(|choices| choices[random.usize(..3)]);
+        let [flush_rows, flush_bytes, max_bytes] =
+            [[7, 500, 500], [700, 30_000, 30_000], [1024, 40_000, 40_000]]
+                .map(|choices| choices[random.usize(..3)]);
         let keys = format!(
             "auto_flush_interval=off;auto_flush_rows={flush_rows};auto_flush_bytes={flush_bytes};\
              max_buf_size={max_bytes};"
@@ -104,7 +105,9 @@ impl<'a> Run<'a> {
         let [rig, twin] = [(); 2].map(|()| Rig::with(scheme, cap, &keys));
         // So that the receiver lets these columns change their type between flushes.
         for receiver in [&rig.receiver, &twin.receiver] {
-            for (table, column) in TABLES.iter().flat_map(|it| (0..CONVERTIBLE).map(move |n| (it, n))) {
+            for (table, column) in
+                TABLES.iter().flat_map(|it| (0..CONVERTIBLE).map(move |n| (it, n)))
+            {
                 receiver.create_column(table, &column_name(column), Kind::of(ColumnType::Varchar));
             }
         }
@@ -187,7 +190,8 @@ impl<'a> Run<'a> {
 
     fn row(&mut self, is_doomed: bool) -> Given {
         let is_usual = self.random.u8(..4) > 0;
-        let columns = if is_usual { self.usual_columns.clone() } else { some_columns(&mut self.random) };
+        let columns =
+            if is_usual { self.usual_columns.clone() } else { some_columns(&mut self.random) };
         let cells = columns.into_iter().map(|column| self.cell(column, is_doomed)).collect();
         let at = (self.random.u8(..6) > 0).then(|| values::time(&mut self.random));
         Given { table: self.table(), cells, at }
@@ -198,7 +202,9 @@ impl<'a> Run<'a> {
         let value = match random.u8(..60) {
             0..10 => None,
             10..18 if is_doomed => Some(values::of_type(random.usize(..TYPES), random)),
-            10 if column < CONVERTIBLE => Some(values::of_type(random.usize(..CONVERTIBLE), random)),
+            10 if column < CONVERTIBLE => {
+                Some(values::of_type(random.usize(..CONVERTIBLE), random))
+            }
             _ if column == TYPES => Some(Value::Timestamp(values::time(random))),
             _ => Some(values::of_type(column, random)),
         };
