@@ -58,18 +58,13 @@ fn after_a_flush() -> Outcome {
 }
 
 #[test]
-fn after_a_flush_has_dropped_unused_columns() -> Outcome {
+fn after_flushes_have_dropped_unused_columns() -> Outcome {
     assert_finds_its_column(|sender, handle| {
         teach(sender, "t", handle)?;
         for n in 0..100 {
             sender.table("t").column(&format!("once_{n}"), None::<i32>).at_now()?;
         }
-        sender.flush()?;
-        decoys(sender, "t")?;
-        for n in 0..100 {
-            sender.table("t").column(&format!("again_{n}"), None::<i32>).at_now()?;
-        }
-        sender.flush().map(drop)
+        (0..40).try_for_each(|_| decoys(sender, "t").and(sender.flush().map(drop)))
     })
 }
 
