@@ -22,15 +22,14 @@ pub fn derive_record(input: TokenStream) -> TokenStream {
 
 /// Like collecting into a `Result`, but with every error, so that one build shows them all.
 fn all<T>(results: impl IntoIterator<Item = syn::Result<T>>) -> syn::Result<Vec<T>> {
-    results.into_iter().fold(Ok(Vec::new()), |so_far, result| match (so_far, result) {
-        (Ok(mut values), Ok(value)) => {
-            values.push(value);
-            Ok(values)
+    let mut errors: Option<Error> = None;
+    let mut values = Vec::new();
+    for result in results {
+        match (result, &mut errors) {
+            (Ok(value), _) => values.push(value),
+            (Err(error), Some(errors)) => errors.combine(error),
+            (Err(error), None) => errors = Some(error),
         }
-        (Err(mut errors), Err(error)) => {
-            errors.combine(error);
-            Err(errors)
-        }
-        (Err(error), _) | (_, Err(error)) => Err(error),
-    })
+    }
+    errors.map_or(Ok(values), Err)
 }

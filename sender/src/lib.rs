@@ -41,6 +41,7 @@ mod error;
 mod event;
 mod frame;
 mod front;
+mod interop;
 mod link;
 mod queue;
 mod row;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use qwp_protocol::Kind;
+use qwp_protocol::limits::MAX_MESSAGE_LEN;
 
 use super::staged::Stage;
 use super::{ColumnValue, SymbolValue};
@@ -91,6 +92,7 @@ impl<'a> Cell<'a> {
     pub(crate) fn put_with(self, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) {
         match self.target {
             Target::Buffer(writer) => writer.value_with(self.name, kind, len, fill),
+            Target::Stage(stage) if len > MAX_MESSAGE_LEN => stage.too_large(self.name.text, len),
             Target::Stage(stage) => fill(stage.value(self.name.text, kind, len)),
             Target::Series(gatherer) => gatherer.value(kind, len, fill),
         }

@@ -7,7 +7,7 @@ pub mod derived;
 mod name;
 mod record;
 mod staged;
-mod value;
+pub(crate) mod value;
 
 pub use cell::Cell;
 pub use name::{ColumnHandle, ColumnName};

@@ -5,9 +5,10 @@ use std::cell::Cell as LocalCell;
 use std::ops::Range;
 
 use qwp_protocol::Kind;
+use qwp_protocol::limits::MAX_MESSAGE_LEN;
 
 use super::{Cell, ColumnName, ColumnValue, Fields, Record, RowTime, RowWriter, SymbolValue};
-use crate::{Error, Timestamp};
+use crate::{Error, ErrorKind, Timestamp};
 
 /// A row in progress on a sender that is shared. It behaves as [`Row`](crate::Row) does.
 #[must_use = "a row is kept only if it ends with `at` or `at_now`"]
@@ -90,6 +91,15 @@ impl Stage {
         self.push(name, Content::Value(kind, start..start + len));
         self.bytes.resize(start + len, 0);
         &mut self.bytes[start..]
+    }
+
+    /// Dooms the row for a value that no message could hold, without copying that.
+    #[cold]
+    pub(super) fn too_large(&mut self, name: &str, len: usize) {
+        let cause = format_args!(
+            "the row is too large: this value takes {len} bytes, and no limit is above {MAX_MESSAGE_LEN}"
+        );
+        self.fail(Error::new(ErrorKind::RowTooLarge, cause).in_column(name));
     }
 
     pub(super) fn fail(&mut self, error: Error) {

@@ -28,6 +28,24 @@ use crate::{Array, Date, Decimal, GeoHash, Long256, Timestamp, Uuid, Value};
 /// | [`Timestamp`], `SystemTime`, [`Date`] | `TIMESTAMP` or `TIMESTAMP_NS`, `TIMESTAMP`, `DATE` |
 /// | [`Decimal`], [`Uuid`], [`Long256`], [`GeoHash`], `Ipv4Addr` | the type of that name |
 ///
+/// Types from other crates need the feature of that crate's name:
+///
+/// | Feature | Rust | Column |
+/// |---|---|---|
+/// | `jiff` | `Timestamp`, `ZonedDateTime`; `civil::Date` | `TIMESTAMP_NS`; `DATE` |
+/// | `time` | `OffsetDateTime`, `UtcDateTime`; `Date` | `TIMESTAMP_NS`; `DATE` |
+/// | `chrono` | `DateTime`; `NaiveDate` | `TIMESTAMP_NS`; `DATE` |
+/// | `uuid` | `Uuid` | `UUID` |
+/// | `rust_decimal` | `Decimal` | a 128-bit `DECIMAL` |
+/// | `ndarray` | arrays and views of `f64`, in any layout | `DOUBLE[]` of the same shape |
+///
+/// Their times keep every digit: from 1678 to 2261 they go in nanoseconds, so a column that the
+/// server creates for one is a `TIMESTAMP_NS`. Times beyond that range go in microseconds, rounded
+/// down, and the server refuses them for such a column. If you have any (a `valid_until` of the
+/// year 9999, say), create the column as a `TIMESTAMP`, which takes both units.
+///
+/// A date is its midnight in UTC. A time without a zone is not a value: give it one first.
+///
 /// Implement it for a type of your own in terms of one of these:
 ///
 /// ```
@@ -66,7 +84,8 @@ pub trait SymbolValue {
     fn symbol(&self) -> Option<&str>;
 }
 
-/// A row's designated timestamp: a [`Timestamp`], a `SystemTime`, or an `Option` of one.
+/// A row's designated timestamp: a [`Timestamp`], a `SystemTime`, a time of jiff, time or chrono
+/// (see [`ColumnValue`] for their unit), or an `Option` of one.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be a row's time")]
 pub trait RowTime {
     /// The time, or `None` for the server's clock.
@@ -85,6 +104,8 @@ macro_rules! column_values {
         }
     )*};
 }
+
+pub(crate) use column_values;
 
 /// Implements [`ColumnValue`] for types whose memory is their wire form, given the byte order.
 macro_rules! plain_values {
@@ -113,7 +134,7 @@ plain_values! {
     f64 => Double, f64::to_le_bytes;
 }
 
-column_values! {
+self::column_values! {
     u8 => |it, cell| cell.set(i16::from(*it));
     u16 => |it, cell| cell.set(i32::from(*it));
     u32 => |it, cell| cell.set(i64::from(*it));
