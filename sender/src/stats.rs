@@ -20,6 +20,20 @@ pub enum State {
 /// A sender's state and counters at one moment.
 ///
 /// The rows add up: `rows_flushed = rows_queued + rows_acked + rows_set_aside + rows_discarded`.
+///
+/// With the feature `metrics`, a sender also reports to the recorder of the `metrics` crate that
+/// is installed when it connects. The background thread does so as delivery moves on, so a row
+/// costs nothing, and pending rows are left out. Each series has the label `addr`, the sender's
+/// hosts; senders with the same hosts add up, and a closed one leaves the gauges.
+///
+/// | Series | Type | Further label |
+/// |---|---|---|
+/// | `qwp_rows_{flushed,acked,replayed,set_aside,discarded}_total` | counter | |
+/// | `qwp_{sent,acked,replayed,set_aside}_bytes_total` | counter | |
+/// | `qwp_reconnects_total`, `qwp_events_dropped_total` | counter | |
+/// | `qwp_failures_total` | counter | `class`: a field of [`Failures`] |
+/// | `qwp_rows_queued`, `qwp_queued_bytes` | gauge | |
+/// | `qwp_senders` | gauge | `state`: `connecting`, `connected`, `stalled` or `halted` |
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Stats {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Reactor;
+use super::metrics::Meter;
 use super::observers::Reporter;
 use crate::config::{Handler, Settings};
 use crate::link::{Connector, Farewell, Link};
@@ -19,6 +20,7 @@ pub(super) struct Driver {
     pub reactor: Reactor,
     pub connector: Connector,
     pub reporter: Reporter,
+    pub meter: Meter,
     pub mark: u64,
 }
 
@@ -35,7 +37,7 @@ impl Driver {
     }
 
     fn deliver(self) -> io::Result<()> {
-        let Self { settings, queue, mut reactor, connector, reporter, mark } = self;
+        let Self { settings, queue, mut reactor, connector, reporter, mut meter, mark } = self;
         let dropped_events = reporter.dropped();
         let on_dead_letter = settings.observers.on_dead_letter.clone();
         let outbox = Box::new(QueueOutbox { queue: queue.clone(), on_dead_letter, reporter });
@@ -58,6 +60,8 @@ impl Driver {
                 progress(&session)
             });
             if !is_stopping && let Some(host) = session.poll_connect(Instant::now()) {
+                // A connect may take long, and the first comes before anything is published.
+                meter.follow(&queue);
                 match connector.connect(&settings.hosts[host], &mut reactor) {
                     Ok(connected) => {
                         session.handle_connected(connected.connection(), Instant::now());
@@ -69,6 +73,7 @@ impl Driver {
             }
             let link_deadline = drive(&mut link, &mut session, &reactor);
             queue.publish(progress(&session));
+            meter.follow(&queue);
             if is_stopping {
                 link.into_iter().for_each(|link| link.close(Farewell::Normal));
                 return Ok(());

@@ -1,6 +1,8 @@
 //! The one core under all the fronts: a queue, its I/O thread, and the producers that feed it.
 
 mod driver;
+#[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
+mod metrics;
 mod observers;
 mod producer;
 mod reactor;
@@ -70,6 +72,7 @@ impl Engine {
             reactor: Reactor::new(poll, queue.clone(), timer.clone()),
             connector,
             reporter: Reporter::start(&settings.observers).map_err(failed)?,
+            meter: self::metrics::Meter::new(&settings),
             mark: backlog.mark,
         };
         let thread = std::thread::Builder::new()
