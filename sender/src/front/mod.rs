@@ -1,7 +1,9 @@
 //! The senders that applications hold: thin layers on one engine.
 
 mod gauge;
+mod room;
 mod sender;
+mod shard;
 mod shared;
 #[cfg(feature = "tokio")]
 mod tasks;

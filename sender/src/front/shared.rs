@@ -1,11 +1,11 @@
 //! The sender for many threads.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, TryLockError, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::gauge::Gauge;
+use super::shard::Shard;
 use crate::engine::{Ending, Engine, Producer};
 use crate::queue::{Intent, Order};
 use crate::sync::{deadline_in, lock};
@@ -13,14 +13,14 @@ use crate::{
     Batch, Builder, Error, Pending, Receipt, Record, RowTime, StagedRow, Stats, Timestamp,
 };
 
-/// Up to this many threads write without meeting each other.
+/// Threads are dealt these in turn, at their first row.
 const SHARDS: usize = 16;
 
 /// A sender that many threads share, over one connection. Clones are the same sender.
 ///
-/// Each thread's rows stay in order. Threads write to buffers of their own, to each of which the
-/// auto-flush triggers and `max_buf_size` apply, and `auto_flush_interval` is a real timer. A panic
-/// costs only the row that its thread had open.
+/// Each thread's rows stay in order. Threads are spread over 16 sets of buffers, to each of which
+/// the auto-flush triggers and `max_buf_size` apply, and `auto_flush_interval` is a real timer. A
+/// panic costs only the row that its thread had open.
 ///
 /// ```
 /// # let server = qwp_testkit::Receiver::ws();
@@ -43,12 +43,6 @@ pub struct SharedSender(Arc<Inner>);
 struct Inner {
     shards: [Arc<Shard>; SHARDS],
     engine: Engine,
-}
-
-#[repr(align(128))]
-struct Shard {
-    producer: Mutex<Producer>,
-    gauge: Gauge,
 }
 
 impl Builder {
@@ -102,15 +96,7 @@ impl SharedSender {
         thread_local! {
             static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS;
         }
-        let shard = &self.0.shards[SHARD.with(|&shard| shard % SHARDS)];
-        let mut producer = lock(&shard.producer);
-        let kept = put(&mut producer);
-        shard.gauge.follow(&producer);
-        if kept.is_ok() && producer.is_due() {
-            producer.flush_if_due();
-            shard.gauge.follow(&producer);
-        }
-        kept
+        self.0.shards[SHARD.with(|&shard| shard % SHARDS)].write(&self.0.engine.queue, put)
     }
 
     /// The rows of all threads that are committed and not yet flushed.
@@ -120,16 +106,15 @@ impl SharedSender {
         sum
     }
 
-    /// Hands the pending rows of all threads to the queue, and commits the open transaction.
+    /// Hands the pending rows of all threads to the queue, and commits the open transaction, which
+    /// all threads share. After an error, the rows of some threads may be queued and the rest pending.
     pub fn flush(&self) -> Result<Receipt, Error> {
-        let deadline = deadline_in(self.0.engine.settings.queue.append_deadline);
+        let queue = &self.0.engine.queue;
+        let deadline = deadline_in(queue.settings.append_deadline);
         for shard in self.0.shards.iter().filter(|shard| shard.gauge.read().rows > 0) {
-            let mut producer = lock(&shard.producer);
-            producer
-                .flush(Intent::BeforeCommit, deadline.saturating_duration_since(Instant::now()))?;
-            shard.gauge.follow(&producer);
+            shard.flush(queue, Intent::BeforeCommit, deadline)?;
         }
-        self.0.engine.queue.push(&mut [], 0, Intent::Commit)
+        queue.push(&mut [], 0, Intent::Commit)
     }
 
     /// Blocks until the server has every row up to `receipt`.
@@ -170,30 +155,6 @@ impl StagedRow<'_, SharedSender> {
     /// Ends the row with the server's clock.
     pub fn at_now(self) -> Result<(), Error> {
         self.at(None::<Timestamp>)
-    }
-}
-
-impl Shard {
-    fn new(mut producer: Producer) -> Arc<Self> {
-        Arc::new_cyclic(|shard: &Weak<Self>| {
-            let shard = shard.clone();
-            producer.flush_by_timer(move || {
-                shard.upgrade().into_iter().for_each(|shard| shard.flush_if_free())
-            });
-            Self { producer: Mutex::new(producer), gauge: Gauge::default() }
-        })
-    }
-
-    /// The timer's flush. It never waits: after a miss the alarm rings again.
-    fn flush_if_free(&self) {
-        let mut producer = match self.producer.try_lock() {
-            Ok(producer) => producer,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return,
-        };
-        if producer.try_flush(Intent::Auto).is_ok() {
-            self.gauge.follow(&producer);
-        }
     }
 }
 

@@ -196,7 +196,7 @@ impl Queue {
         let _ = self.io_waker.wake();
     }
 
-    fn receipt(&self, position: u64) -> Receipt {
+    pub fn receipt(&self, position: u64) -> Receipt {
         Receipt { queue: self.id, position }
     }
 

@@ -8,8 +8,9 @@ use tokio::runtime::Handle;
 use super::slot::Slot;
 use crate::config::Settings;
 use crate::engine::{Ending, Engine, Producer};
+use crate::front::room::room_unless;
 use crate::queue::Intent;
-use crate::sync::{block_on, deadline_in};
+use crate::sync::deadline_in;
 use crate::{Error, ErrorKind, Receipt};
 
 pub(super) struct Core {
@@ -19,20 +20,10 @@ pub(super) struct Core {
 }
 
 impl Core {
-    /// Opening a spool or the system's roots reads files, so this runs on a blocking thread.
-    pub async fn start(settings: Settings) -> Result<Arc<Self>, Error> {
-        let runtime = Handle::try_current()
-            .map_err(|cause| Error::caused(ErrorKind::Config, "AsyncSender needs tokio", cause))?;
-        let start = |runtime| {
-            let engine = Engine::start(settings)?;
-            Ok(Arc::new(Self {
-                slot: Slot::new(engine.producer(), engine.queue.is_on_disk),
-                engine,
-                runtime,
-            }))
-        };
-        let theirs = runtime.clone();
-        off_thread(&runtime, move || start(theirs)).await
+    /// Blocks, since opening a spool or the system's roots reads files.
+    pub fn start(settings: Settings, runtime: Handle) -> Result<Self, Error> {
+        let engine = Engine::start(settings)?;
+        Ok(Self { slot: Slot::new(engine.producer(), engine.queue.is_on_disk), engine, runtime })
     }
 
     pub async fn first_connection(self: &Arc<Self>) -> Result<(), Error> {
@@ -43,44 +34,21 @@ impl Core {
         if connected.is_err() {
             // The caller may try again at once, and must then find the spool unlocked.
             let core = self.clone();
-            let stop = move || {
-                core.engine.stop();
-                Ok(())
-            };
-            off_thread(&self.runtime, stop).await?;
+            off_thread(&self.runtime(), move || core.engine.stop()).await?;
         }
         connected
     }
 
-    /// Lets `put` add rows, unless an auto-flush is still owed. Any waiting comes before the rows
-    /// go in, never after, which is what makes a write safe to cancel.
+    /// Lets `put` add rows, unless an auto-flush is still owed.
     #[inline]
     pub fn try_write(
         &self,
         put: impl FnOnce(&mut Producer) -> Result<(), Error>,
     ) -> Option<Result<(), Error>> {
-        let is_on_disk = self.engine.queue.is_on_disk;
-        let settle = |producer: &mut Producer| {
-            !producer.is_blocked || (!is_on_disk && producer.try_flush(Intent::Auto).is_ok())
-        };
-        let (kept, is_settled) = self.slot.try_with(|producer| {
-            if !settle(producer) {
-                return (None, false);
-            }
-            let kept = put(producer);
-            producer.is_blocked = kept.is_ok() && producer.is_due();
-            (Some(kept), settle(producer))
-        })?;
-        if !is_settled
-            && is_on_disk
-            && let Some(mut loan) = self.slot.try_borrow()
-        {
-            // If this fails the flush stays owed, and the next write waits for it and hears why.
-            drop(self.runtime.spawn_blocking(move || loan.try_flush(Intent::Auto)));
-        }
-        kept
+        self.with_producer(|producer| self.settle(producer).then(|| self.keep(producer, put)))?
     }
 
+    /// Any waiting comes before the rows go in, never after, which makes it safe to cancel.
     pub async fn write(
         &self,
         mut put: impl FnMut(&mut Producer) -> Result<(), Error>,
@@ -89,31 +57,99 @@ impl Core {
             if let Some(kept) = self.try_write(&mut put) {
                 return kept;
             }
-            if self.slot.when_free(|| self.slot.try_with(|producer| producer.is_blocked)).await {
-                self.flush(Intent::Auto).await?;
+            self.flush(Intent::Auto).await?;
+            // Having waited for one flush, it goes in even if the next is owed by now. Otherwise a
+            // busy task could keep the others out for ever.
+            let mut have_turn = |producer: &mut Producer| {
+                if self.engine.queue.is_stopping() {
+                    return (Err(closed()), false);
+                }
+                let was_owed = producer.is_blocked;
+                (self.keep(producer, &mut put), was_owed)
+            };
+            match self.slot.when_free(|| self.with_producer(&mut have_turn)).await {
+                // Those who went first have filled the buffer, and the owed flush will empty it.
+                (Err(error), true) if error.kind() == ErrorKind::BufferFull => {}
+                (kept, _) => return kept,
             }
         }
     }
 
-    pub async fn flush(&self, intent: Intent) -> Result<Receipt, Error> {
-        let (queue, slot) = (&self.engine.queue, &self.slot);
-        let deadline = deadline_in(queue.settings.append_deadline);
-        let attempt =
-            move |producer: &mut Producer| (producer.try_flush(intent), producer.sealed_size());
-        loop {
-            let (flushed, bytes) = if queue.is_on_disk {
-                let mut loan = slot.when_free(|| slot.try_borrow()).await;
-                off_thread(&self.runtime, move || Ok(attempt(&mut loan))).await?
-            } else {
-                slot.when_free(|| slot.try_with(attempt)).await
-            };
-            match flushed {
-                Err(error) if error.kind() == ErrorKind::QueueFull && Instant::now() < deadline => {
-                }
-                done => return done,
-            }
-            until(deadline, queue.room(bytes)).await.ok_or_else(|| queue.room_timed_out())??;
+    /// Runs `work` unless the producer is out, and then sends an owed flush on its way to the disk.
+    #[inline]
+    fn with_producer<T>(&self, work: impl FnOnce(&mut Producer) -> T) -> Option<T> {
+        let (output, is_owed) =
+            self.slot.try_with(|producer| (work(producer), producer.is_blocked))?;
+        if is_owed
+            && self.engine.queue.is_on_disk
+            && let Some(booking) = self.slot.try_book()
+        {
+            // If this fails the flush stays owed, and the next write waits for it and hears why.
+            let flush = move || booking.run(|producer| producer.try_flush(Intent::Auto));
+            drop(self.runtime().spawn_blocking(flush));
         }
+        Some(output)
+    }
+
+    #[inline]
+    fn keep(
+        &self,
+        producer: &mut Producer,
+        put: impl FnOnce(&mut Producer) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        // While it is set, a row would begin by flushing, and on this worker.
+        let was_owed = std::mem::take(&mut producer.is_blocked);
+        let kept = put(producer);
+        producer.is_blocked = was_owed || (kept.is_ok() && producer.is_due());
+        self.settle(producer);
+        kept
+    }
+
+    /// Makes an owed flush if that needs no disk. Says whether none is owed now.
+    #[inline]
+    fn settle(&self, producer: &mut Producer) -> bool {
+        !producer.is_blocked
+            || (!self.engine.queue.is_on_disk && producer.try_flush(Intent::Auto).is_ok())
+    }
+
+    /// Sees to it that the rows which are pending now get queued.
+    pub async fn flush(&self, intent: Intent) -> Result<Receipt, Error> {
+        let queue = &self.engine.queue;
+        let (deadline, tail) = (deadline_in(queue.settings.append_deadline), queue.tail());
+        // There is one producer, so any later flush takes these rows along. Only a commit is needed
+        // all the same.
+        let must_commit = intent == Intent::Commit && queue.settings.transaction;
+        let is_overtaken = || !must_commit && queue.tail() != tail;
+        let attempt = move |producer: &mut Producer| {
+            producer.try_flush(intent).map_err(|error| (error, producer.sealed_size()))
+        };
+        loop {
+            let flushed = if queue.is_on_disk {
+                let book =
+                    || if is_overtaken() { Some(None) } else { self.slot.try_book().map(Some) };
+                match self.slot.when_free(book).await {
+                    Some(booking) => {
+                        off_thread(&self.runtime(), move || booking.run(attempt)).await?
+                    }
+                    None => break,
+                }
+            } else {
+                self.slot.when_free(|| self.slot.try_with(attempt)).await
+            };
+            let bytes = match flushed {
+                Ok(receipt) => return Ok(receipt),
+                Err(_) if is_overtaken() => break,
+                Err((error, _)) if error.kind() != ErrorKind::QueueFull => return Err(error),
+                Err((error, _)) if Instant::now() >= deadline => return Err(error),
+                Err((_, bytes)) => bytes,
+            };
+            let room = until(deadline, room_unless(queue, bytes, is_overtaken)).await;
+            room.ok_or_else(|| queue.room_timed_out())??;
+            if is_overtaken() {
+                break;
+            }
+        }
+        Ok(queue.receipt(queue.tail()))
     }
 
     pub async fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
@@ -124,23 +160,22 @@ impl Core {
     }
 
     pub async fn close(self: Arc<Self>) -> Result<(), Error> {
-        off_thread(&self.runtime.clone(), move || self.end(Ending::Closed)).await
+        off_thread(&self.runtime(), move || self.end(Ending::Closed)).await?
     }
 
     /// Blocks.
     pub fn end(&self, ending: Ending) -> Result<(), Error> {
-        let loan =
-            || block_on(deadline_in(Duration::MAX), self.slot.when_free(|| self.slot.try_borrow()));
-        self.engine.close(ending, || Vec::from_iter(loan()))
+        self.engine.close(ending, || vec![self.slot.borrow()])
+    }
+
+    /// The caller's runtime. `try_write` may come from a thread without one.
+    fn runtime(&self) -> Handle {
+        Handle::try_current().unwrap_or_else(|_| self.runtime.clone())
     }
 }
 
-/// The last resort, for when the runtime is gone or takes no more blocking work.
-impl Drop for Core {
-    fn drop(&mut self) {
-        // It logs what it would have returned.
-        let _ = self.end(Ending::dropped());
-    }
+pub(super) fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the sender is closed")
 }
 
 async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
@@ -149,13 +184,10 @@ async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<
 }
 
 /// `work` runs to its end even if this future is dropped.
-async fn off_thread<T: Send + 'static>(
+pub(super) async fn off_thread<T: Send + 'static>(
     runtime: &Handle,
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
-    let runtime = Handle::try_current().unwrap_or_else(|_| runtime.clone());
-    runtime
-        .spawn_blocking(work)
-        .await
-        .map_err(|cause| Error::caused(ErrorKind::Closed, "the runtime is shutting down", cause))?
+    let done = runtime.spawn_blocking(work).await;
+    done.map_err(|cause| Error::caused(ErrorKind::Closed, "the runtime is shutting down", cause))
 }

@@ -1,18 +1,18 @@
 //! The sender for tokio tasks.
 
 mod core;
+mod owner;
 mod slot;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::core::Core;
-use crate::engine::Ending;
+use self::core::{Core, closed};
+use self::owner::Owner;
 use crate::queue::{Intent, Order};
 use crate::{
-    Batch, Builder, Error, ErrorKind, Pending, Receipt, Record, RowTime, StagedRow, Stats,
-    Timestamp,
+    Batch, Builder, Error, Pending, Receipt, Record, RowTime, StagedRow, State, Stats, Timestamp,
 };
 
 /// A sender that tokio tasks share, over one connection. Clones are the same sender.
@@ -33,12 +33,9 @@ use crate::{
 /// ```
 ///
 /// Its methods are those of [`Sender`](crate::Sender). Dropping the last clone closes it on a
-/// blocking thread, which a runtime waits for when it shuts down.
+/// blocking thread, which a runtime waits for when it shuts down. Outside a runtime, the drop blocks.
 #[derive(Clone)]
 pub struct AsyncSender(Arc<Owner>);
-
-/// Moves the closing of a dropped sender off the worker.
-struct Owner(Option<Arc<Core>>);
 
 /// Why [`AsyncSender::try_write`] did not keep a record.
 #[derive(Debug, thiserror::Error)]
@@ -55,9 +52,7 @@ pub enum TryWriteError<R> {
 impl Builder {
     /// Connects an [`AsyncSender`]. Cancelling it stops the attempt.
     pub async fn connect_async(&self) -> Result<AsyncSender, Error> {
-        let sender = AsyncSender(Arc::new(Owner(Some(Core::start(self.settings()?).await?))));
-        sender.core().first_connection().await?;
-        Ok(sender)
+        Ok(AsyncSender(Arc::new(Owner::connect(self.settings()?).await?)))
     }
 }
 
@@ -117,9 +112,7 @@ impl AsyncSender {
     pub fn try_write<R: Record>(&self, record: R) -> Result<(), TryWriteError<R>> {
         match self.core().try_write(|producer| producer.put(&record)) {
             Some(kept) => kept.map_err(TryWriteError::Failed),
-            None if self.core().engine.queue.is_stopping() => {
-                Err(TryWriteError::Failed(Error::new(ErrorKind::Closed, "the sender is closed")))
-            }
+            None if self.stats().state == State::Closed => Err(TryWriteError::Failed(closed())),
             None => Err(TryWriteError::Full(record)),
         }
     }
@@ -129,9 +122,10 @@ impl AsyncSender {
         self.core().slot.gauge.read()
     }
 
-    /// Hands the pending rows to the queue, and commits the open transaction.
+    /// Hands the pending rows to the queue, and commits the open transaction, which all tasks share.
     ///
-    /// If it is cancelled, the rows are either all queued or all still pending.
+    /// If it is cancelled, it happens in full or not at all: the rows are all queued, or all still
+    /// pending. With a spool it may be a moment before that is decided.
     pub async fn flush(&self) -> Result<Receipt, Error> {
         self.core().flush(Intent::Commit).await
     }
@@ -164,7 +158,7 @@ impl AsyncSender {
     }
 
     fn core(&self) -> &Arc<Core> {
-        self.0.0.as_ref().expect("an owner holds its core until it is dropped")
+        &self.0.core
     }
 }
 
@@ -182,15 +176,6 @@ impl StagedRow<'_, AsyncSender> {
     /// Ends the row with the server's clock. If it is cancelled, the row was not written.
     pub async fn at_now(self) -> Result<(), Error> {
         self.at(None::<Timestamp>).await
-    }
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        let ending = Ending::dropped();
-        if let (Ok(runtime), Some(core)) = (tokio::runtime::Handle::try_current(), self.0.take()) {
-            drop(runtime.spawn_blocking(move || core.end(ending)));
-        }
     }
 }
 

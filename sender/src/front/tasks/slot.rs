@@ -2,20 +2,23 @@
 //! share keep each task's rows in order.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
 use crate::engine::Producer;
 use crate::front::gauge::Gauge;
 use crate::queue::Intent;
-use crate::sync::lock;
+use crate::sync::{block_on, deadline_in, lock};
 
 /// The lock is held only to copy bytes. Work that may wait for a disk takes the producer out on
 /// loan, and tasks that then find the slot empty await its return.
 pub(super) struct Slot {
     producer: Mutex<Option<Box<Producer>>>,
     returned: Notify,
+    is_booked: AtomicBool,
     pub gauge: Gauge,
 }
 
@@ -24,6 +27,10 @@ pub(super) struct Loan {
     slot: Arc<Slot>,
     producer: Option<Box<Producer>>,
 }
+
+/// The right to send one flush to a blocking thread, so that waiting tasks do not take a thread each.
+/// It is not yet a loan: work that is still queued for a thread must not keep `close` waiting.
+pub(super) struct Booking(Arc<Slot>);
 
 impl Slot {
     pub fn new(mut producer: Producer, is_on_disk: bool) -> Arc<Self> {
@@ -35,6 +42,7 @@ impl Slot {
             Self {
                 producer: Mutex::new(Some(Box::new(producer))),
                 returned: Notify::new(),
+                is_booked: false.into(),
                 gauge: Gauge::default(),
             }
         })
@@ -50,12 +58,26 @@ impl Slot {
         Some(output)
     }
 
-    pub fn try_borrow(self: &Arc<Self>) -> Option<Loan> {
+    pub fn try_book(self: &Arc<Self>) -> Option<Booking> {
+        (!self.is_booked.swap(true, Ordering::AcqRel)).then(|| Booking(self.clone()))
+    }
+
+    /// Blocks until the producer is free.
+    pub fn borrow(self: &Arc<Self>) -> Loan {
+        loop {
+            let loan = self.when_free(|| self.try_borrow());
+            if let Some(loan) = block_on(deadline_in(Duration::MAX), loan) {
+                return loan;
+            }
+        }
+    }
+
+    fn try_borrow(self: &Arc<Self>) -> Option<Loan> {
         let producer = lock(&self.producer).take()?;
         Some(Loan { slot: self.clone(), producer: Some(producer) })
     }
 
-    /// Repeats `attempt` each time the producer comes back, until it succeeds.
+    /// Repeats `attempt` each time a loan or a booking ends, until it succeeds.
     pub async fn when_free<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> T {
         loop {
             let returned = self.returned.notified();
@@ -72,6 +94,20 @@ impl Slot {
             true => drop(self.try_borrow().map(|mut loan| loan.try_flush(Intent::Auto))),
             false => drop(self.try_with(|producer| producer.try_flush(Intent::Auto))),
         }
+    }
+}
+
+impl Booking {
+    /// Blocks.
+    pub fn run<T>(self, work: impl FnOnce(&mut Producer) -> T) -> T {
+        work(&mut self.0.borrow())
+    }
+}
+
+impl Drop for Booking {
+    fn drop(&mut self) {
+        self.0.is_booked.store(false, Ordering::Release);
+        self.0.returned.notify_waiters();
     }
 }
 
