@@ -50,6 +50,9 @@ fn typical() -> Vec<Entry> {
         case("fluent/multi", move || fluent(multi(), 2000)).target(4.5).caption("Trades over 50 tables"),
         case("derived/trades", || derived(trades(POOL), 2000)).target(5.0).caption("Trades, derived"),
         case("derived/cpu", || derived(cpu(), 500)).target(6.0).caption("Host metrics, derived"),
+        case("columns/trades", || columns(trades(POOL), Columns::of_trades, 5000, ours::columns)).target(2.5).caption("Trades, in columns"),
+        case("columns/cpu", || columns(cpu(), Columns::of_cpu, 1500, ours::columns)).target(4.0).caption("Host metrics, in columns"),
+        case("columns/cpu-new-dictionaries", || columns(cpu(), Columns::of_cpu, 500, ours::new_dictionaries)),
         case("spool/trades", || fluent(trades(POOL), 2000).over(Link::Spool)).target(3.0).caption("Trades, disk spool"),
         case("wss/trades", || fluent(trades(POOL), 2000).over(Link::Wss)).target(3.0).caption("Trades, TLS"),
         case("udp/trades", || fluent(trades(POOL), 300).over(Link::Udp)).target(4.0).caption("Trades, UDP"),
@@ -128,7 +131,6 @@ fn shared(threads: usize) -> Case {
     )
 }
 
-#[expect(dead_code, reason = "the sender takes no column slices to compare")]
 fn columns<R>(
     pool: &[R],
     transpose: fn(&[R]) -> Columns,

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use qwp_benches::workload::{self, Fluent};
+use qwp_benches::workload::{self, Coded, Columns, Fluent};
 use qwp_benches::{PATIENCE, Stopwatch, Timing};
-use qwp_sender::{Error, Record, Sender, SharedSender};
+use qwp_sender::{Batch, Dictionary, Error, Record, Sender, SharedSender, Values};
 
 use crate::case::{Batches, Client, Pace, together};
 
@@ -30,6 +30,50 @@ pub fn rows<R>(
         deliver(&mut sender)?;
         Ok(watch.stop())
     })
+}
+
+/// Sends columns, with one dictionary for each symbol column of the whole pool.
+pub fn columns(batches: Batches<Columns>) -> Client {
+    let recode = |column: usize| {
+        let texts = batches.pool.iter().flat_map(|batch| batch.symbols[column].1.texts());
+        let Coded { dictionary, codes, .. } = texts.collect();
+        (Dictionary::from_iter(dictionary), codes)
+    };
+    let symbols: Vec<_> = (0..batches.pool[0].symbols.len()).map(recode).collect();
+    let numbered = batches.pool.iter().enumerate().collect::<Vec<_>>().leak();
+    let batches = Batches { pool: numbered, size: batches.size, count: batches.count };
+    rows(batches, move |&(number, columns), sender| {
+        let rows = number * columns.micros.len()..(number + 1) * columns.micros.len();
+        let coded = symbols.iter().map(|(dictionary, codes)| (dictionary, &codes[rows.clone()]));
+        write_columns(columns, coded, sender)
+    })
+}
+
+/// Sends columns, and makes each batch's dictionaries while the clock runs.
+pub fn new_dictionaries(batches: Batches<Columns>) -> Client {
+    rows(batches, |columns, sender| {
+        let symbols = columns.symbols.iter().map(|(_, coded)| coded);
+        let made: Vec<_> = symbols.clone().map(|it| it.dictionary.iter().collect()).collect();
+        write_columns(columns, made.iter().zip(symbols.map(|it| &it.codes[..])), sender)
+    })
+}
+
+fn write_columns<'a>(
+    columns: &'a Columns,
+    coded: impl Iterator<Item = (&'a Dictionary, &'a [i32])>,
+    sender: &mut Sender,
+) -> Result<(), Error> {
+    let mut batch = Batch::new(columns.table);
+    for ((name, _), (dictionary, codes)) in columns.symbols.iter().zip(coded) {
+        batch = batch.symbol(name, dictionary.coded(codes));
+    }
+    for (name, values) in &columns.doubles {
+        batch = batch.column(name, values);
+    }
+    for (name, values) in &columns.longs {
+        batch = batch.column(name, values);
+    }
+    sender.write_batch(&batch.at(Values::micros(&columns.micros)))
 }
 
 /// Each of `threads` threads sends `batches` through one [`SharedSender`].

@@ -23,6 +23,13 @@ pub struct Coded {
     pub bytes: Vec<u8>,
 }
 
+impl Coded {
+    /// The symbol of each row.
+    pub fn texts(&self) -> impl Iterator<Item = &'static str> {
+        self.codes.iter().map(|&code| self.dictionary[code as usize])
+    }
+}
+
 impl FromIterator<&'static str> for Coded {
     fn from_iter<I: IntoIterator<Item = &'static str>>(texts: I) -> Self {
         let (mut coded, mut codes) = (Self { offsets: vec![0], ..Self::default() }, HashMap::new());

@@ -13,7 +13,15 @@ use super::{Symbols, Values};
 /// Keep it from batch to batch: a sender looks each symbol up once, when a row first uses it, and
 /// remembers the result for the dictionary and its clones. Unused symbols cost nothing.
 #[derive(Debug, Clone, Default)]
-pub struct Dictionary(Arc<Vec<Box<str>>>);
+pub struct Dictionary(Arc<Entries>);
+
+#[derive(Debug, Clone, Default)]
+struct Entries {
+    text: String,
+    /// By code. Lengths lie apart from starts because each row reads its symbol's.
+    lens: Vec<usize>,
+    starts: Vec<usize>,
+}
 
 impl Dictionary {
     /// The column whose rows hold the symbols at `codes`, which are integers of any width. A code
@@ -27,20 +35,36 @@ impl Dictionary {
     /// Adds `symbol` and returns its code. Senders then look the symbols up afresh.
     pub fn push(&mut self, symbol: &str) -> usize {
         // This moves the list to another `Arc` if any sender remembers it.
-        Arc::make_mut(&mut self.0).push(symbol.into());
-        self.0.len() - 1
+        Arc::make_mut(&mut self.0).push(symbol)
+    }
+}
+
+impl Entries {
+    #[inline]
+    fn push(&mut self, symbol: &str) -> usize {
+        self.starts.push(self.text.len());
+        self.lens.push(symbol.len());
+        self.text.push_str(symbol);
+        self.lens.len() - 1
     }
 }
 
 impl<S: AsRef<str>> FromIterator<S> for Dictionary {
     fn from_iter<I: IntoIterator<Item = S>>(symbols: I) -> Self {
-        Self(Arc::new(symbols.into_iter().map(|symbol| symbol.as_ref().into()).collect()))
+        let mut entries = Entries::default();
+        symbols.into_iter().for_each(|symbol| _ = entries.push(symbol.as_ref()));
+        Self(Arc::new(entries))
     }
 }
 
 /// A dictionary, ours or Arrow's.
 pub(crate) trait Texts: Send + Sync {
     fn text(&self, code: u32) -> Option<&str>;
+
+    #[inline]
+    fn text_len(&self, code: u32) -> Option<usize> {
+        self.text(code).map(str::len)
+    }
 
     /// The allocation that holds the texts. While a `Weak` points to it, they cannot change and no
     /// other dictionary can have its address.
@@ -51,7 +75,7 @@ pub(crate) trait Texts: Send + Sync {
     fn measure(&self, codes: &[u32]) -> Result<(usize, usize), usize> {
         let (mut bytes, mut all_bits) = (codes.len(), 0);
         for (index, &code) in codes.iter().enumerate() {
-            let len = self.text(code).ok_or(index)?.len();
+            let len = self.text_len(code).ok_or(index)?;
             bytes += len;
             all_bits |= len;
         }
@@ -65,11 +89,17 @@ pub(crate) trait Texts: Send + Sync {
 impl Texts for &Dictionary {
     #[inline]
     fn text(&self, code: u32) -> Option<&str> {
-        self.0.get(code as usize).map(|text| &**text)
+        let start = *self.0.starts.get(code as usize)?;
+        self.0.text.get(start..start + self.text_len(code)?)
+    }
+
+    #[inline]
+    fn text_len(&self, code: u32) -> Option<usize> {
+        self.0.lens.get(code as usize).copied()
     }
 
     fn identity(&self) -> Weak<dyn Debug + Send + Sync> {
-        Arc::<Vec<_>>::downgrade(&self.0)
+        Arc::<Entries>::downgrade(&self.0)
     }
 }
 

@@ -59,16 +59,28 @@ fn only_symbols_in_use_are_sent() {
 
 #[test]
 fn a_batch_of_over_a_million_symbols_rolls_the_dictionary_over() {
-    const COUNT: u32 = 1_000_001;
+    const ROWS: usize = 50_001;
+    let names = Vec::from_iter((0..20).map(|n| format!("s{n}")));
+    let codes = Vec::from_iter(0..(names.len() * ROWS) as u32);
+    let words = Dictionary::from_iter(codes.iter().map(u32::to_string));
     let receiver = Receiver::ws();
     let mut sender = manual(&receiver, "close_flush_timeout_millis=600000;");
-    let words = Dictionary::from_iter((0..COUNT).map(|n| n.to_string()));
-    sender.write_batch(&coded(&words, &Vec::from_iter(0..COUNT))).unwrap();
-    sender.write_batch(&coded(&words, &[0, COUNT - 1])).unwrap();
+    // The second batch has codes whose ids went with the first dictionary.
+    for rows in [ROWS, 1] {
+        let mut batch = Batch::new("t");
+        for (name, codes) in names.iter().zip(codes.chunks(ROWS)) {
+            batch = batch.symbol(name, words.coded(&codes[..rows]));
+        }
+        sender.write_batch(&batch).unwrap();
+    }
     sender.close().unwrap();
 
-    let expected = (0..COUNT).chain([0, COUNT - 1]).map(|n| n.to_string());
-    assert!(shown(&receiver.rows(), "s").into_iter().eq(expected));
+    let rows = receiver.rows();
+    assert_eq!(rows.len(), ROWS + 1);
+    for (index, row) in rows.iter().enumerate() {
+        let expected = codes[index % ROWS..].iter().step_by(ROWS).map(u32::to_string);
+        assert!(row.cells.iter().map(|(_, symbol)| symbol.to_string()).eq(expected));
+    }
     for message in receiver.messages() {
         // A dictionary section opens with its first id and its count.
         assert!(varint::iter(&message[HEADER_LEN..]).take(2).sum::<u32>() < 500_000);
