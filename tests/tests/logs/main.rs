@@ -1,0 +1,123 @@
+//! What reaches `tracing` and `log`. Both are global, so these tests have a process of their own.
+
+use std::sync::{Mutex, Once};
+use std::time::{Duration, Instant};
+
+use qwp_sender::{Builder, Sender};
+use qwp_testkit::{Fault, Receiver, Scheme, Status, When};
+use tracing::span::{Attributes, Id, Record};
+
+static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Keeps everything, down to the trace level.
+struct Recorder;
+
+impl Recorder {
+    fn install() {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| {
+            tracing::subscriber::set_global_default(Self).unwrap();
+            log::set_logger(&Self).unwrap();
+            log::set_max_level(log::LevelFilter::Trace);
+        });
+    }
+
+    fn lines_with(words: &str) -> Vec<String> {
+        LINES.lock().unwrap().iter().filter(|line| line.contains(words)).cloned().collect()
+    }
+
+    fn keep(line: String) {
+        LINES.lock().unwrap().push(line);
+    }
+}
+
+impl tracing::Subscriber for Recorder {
+    fn enabled(&self, _: &tracing::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn new_span(&self, span: &Attributes<'_>) -> Id {
+        Self::keep(format!("{span:?}"));
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, values: &Record<'_>) {
+        Self::keep(format!("{values:?}"));
+    }
+
+    fn event(&self, event: &tracing::Event<'_>) {
+        Self::keep(format!("{event:?}"));
+    }
+
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+impl log::Log for Recorder {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        Self::keep(format!("{}: {}", record.target(), record.args()));
+    }
+
+    fn flush(&self) {}
+}
+
+#[test]
+fn no_secret_reaches_a_log_an_event_or_an_error() {
+    Recorder::install();
+    let server = Receiver::builder(Scheme::Ws).tls().start().unwrap();
+    let base = Builder::from_conf(&server.conf()).unwrap();
+    let base = base.on_event(|event| Recorder::keep(format!("{event} {event:?}")));
+    for builder in [
+        base.clone().username("ingest").password("hunter2"),
+        base.clone().token("hunter2"),
+        base.token_source(|| Ok("hunter2".into())),
+    ] {
+        let mut sender = builder.connect().unwrap();
+        server.once(When::message(), Fault::Disconnect).once(When::connect(), Fault::Status(401));
+        sender.table("t").column("n", 1).at_now().unwrap();
+        Recorder::keep(format!("{builder:?} {sender:?}"));
+        Recorder::keep(format!("{:?}", sender.close().unwrap_err()));
+    }
+
+    assert!(Recorder::lines_with("HTTP 401").len() >= 6 && !Recorder::lines_with("tungstenite").is_empty());
+    let headers = server.requests().into_iter().map(|it| it.header("Authorization").unwrap().to_owned());
+    for secret in headers.map(|header| header.split_once(' ').unwrap().1.to_owned()) {
+        let hex: String = secret.bytes().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!([Recorder::lines_with(&secret), Recorder::lines_with(&hex)].concat(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_flood_of_refusals_makes_a_trickle_of_lines() {
+    Recorder::install();
+    let server = Receiver::ws();
+    server.always(When::row(|_| true), Fault::Refuse(Status::PARSE_ERROR, "one of a flood".into()));
+    let started = Instant::now();
+    let builder = Builder::from_conf(&server.conf()).unwrap().on_dead_letter(drop);
+    let mut sender = builder.auto_flush_rows(1).close_flush_timeout(Duration::from_secs(60)).connect().unwrap();
+    for n in 0..300 {
+        sender.table("t").column("n", n).at_now().unwrap();
+    }
+    assert_eq!(sender.close().unwrap_err().rows(), Some(300));
+
+    // One line a second for the refusals, and one for the rows set aside.
+    let most = 2 * (started.elapsed().as_secs() as usize + 1);
+    let lines = Recorder::lines_with("one of a flood");
+    assert!((2..=most).contains(&lines.len()), "{lines:#?}");
+}
+
+#[test]
+fn rows_lost_to_a_drop_are_logged() {
+    Recorder::install();
+    let server = Receiver::ws();
+    let mut sender = Sender::connect(server.conf() + "close_flush_timeout_millis=0;").unwrap();
+    server.down();
+    sender.table("t").column("n", 1).at_now().unwrap();
+    drop(sender);
+    assert_eq!(Recorder::lines_with("without `close`: closed with 1 row unconfirmed").len(), 1);
+}
