@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Refused,
     /// The server keeps failing on the same rows. They are kept, and the sender keeps trying.
     Stalled,
-    /// Rows went to the dead letters, were discarded or were lost to damage. The rest arrived.
+    /// Rows went to the dead letters, or were lost to damage. The rest arrived.
     SetAside,
     /// Time ran out with rows still unconfirmed.
     Timeout,

@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     configuration: "docs/configuration.md",
+    delivery: "docs/delivery.md",
     guide: "docs/guide.md",
     testing: "docs/testing.md",
 }

@@ -13,6 +13,8 @@ use crate::queue::Queue;
 
 pub(super) const WAKER: Token = Token(0);
 const SOCKET: Token = Token(1);
+/// An errand that hangs keeps its thread, and each attempt to connect would add another.
+const MAX_ERRANDS: usize = 32;
 
 pub(crate) struct Reactor {
     poll: Poll,
@@ -20,11 +22,20 @@ pub(crate) struct Reactor {
     queue: Arc<Queue>,
     timer: Arc<Timer>,
     next_alarm: Option<Instant>,
+    /// Each errand's thread holds a clone, so this counts them.
+    errands: Arc<()>,
 }
 
 impl Reactor {
     pub(super) fn new(poll: Poll, queue: Arc<Queue>, timer: Arc<Timer>) -> Self {
-        Self { poll, events: Events::with_capacity(4), queue, timer, next_alarm: None }
+        Self {
+            poll,
+            events: Events::with_capacity(4),
+            queue,
+            timer,
+            next_alarm: None,
+            errands: Arc::default(),
+        }
     }
 
     /// Readiness is edge-triggered: a socket must have said `WouldBlock` before a sleep.
@@ -78,10 +89,15 @@ impl Reactor {
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<Errand<T>> {
+        if Arc::strong_count(&self.errands) > MAX_ERRANDS {
+            return Err(io::Error::other(format!("{MAX_ERRANDS} earlier calls have not returned")));
+        }
         let (sender, receiver) = mpsc::channel();
+        let ticket = self.errands.clone();
         let queue = Arc::downgrade(&self.queue);
         std::thread::Builder::new().name("qwp-errand".into()).spawn(move || {
             let work = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            drop(ticket);
             // Nobody listens any more if the deadline has passed.
             let _ = sender.send(work.unwrap_or_else(|_| Err(io::Error::other("it panicked"))));
             queue.upgrade().inspect(|queue| queue.wake_io());
@@ -100,5 +116,17 @@ impl<T> Errand<T> {
             TryRecvError::Empty => Err(io::ErrorKind::WouldBlock.into()),
             TryRecvError::Disconnected => Err(io::Error::other("its thread ended")),
         })
+    }
+}
+
+#[cfg(test)]
+impl Reactor {
+    /// One with an empty queue of its own, for driving a link by hand.
+    pub fn standalone(settings: &crate::config::Settings) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let waker = mio::Waker::new(poll.registry(), WAKER)?;
+        let store = Box::new(crate::queue::Memory::default());
+        let queue = Queue::new(settings, store, &Default::default(), waker);
+        Ok(Self::new(poll, queue.into(), Arc::default()))
     }
 }

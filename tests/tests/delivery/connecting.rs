@@ -80,7 +80,8 @@ fn close_interrupts_a_handshake() {
     for scheme in ["ws", "wss"] {
         let (listener, conf) = mute_server(scheme);
         let builder = quick(&conf).auth_timeout(PATIENCE * 10).close_flush_timeout(Duration::ZERO);
-        let mut sender = builder.initial_connect_retry(InitialConnect::Background).connect().unwrap();
+        let mut sender =
+            builder.initial_connect_retry(InitialConnect::Background).connect().unwrap();
         let (mut socket, _) = listener.accept().unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.read_exact(&mut [0]).unwrap();

@@ -8,7 +8,8 @@ use super::*;
 
 /// Waits through any stall, and returns the outcome behind it.
 fn outlast_stalls(sender: &mut Sender) -> Result<(), Error> {
-    let is_stall = |outcome: &Result<(), Error>| matches!(outcome, Err(it) if it.kind() == ErrorKind::Stalled);
+    let is_stall =
+        |outcome: &Result<(), Error>| matches!(outcome, Err(it) if it.kind() == ErrorKind::Stalled);
     let mut outcomes = std::iter::repeat_with(|| settle(sender)).take(500);
     outcomes.find(|outcome| !is_stall(outcome)).expect("the stall never ends")
 }
@@ -46,7 +47,11 @@ fn rows_set_aside_fail_the_first_wait_that_covers_them_and_close() {
     assert_eq!(sender.wait(after, PATIENCE).unwrap_err().rows(), Some(1));
     sender.wait(covering, PATIENCE).unwrap();
     deliver(&mut sender, 3..4).unwrap();
-    assert_says(&sender.close().unwrap_err(), ErrorKind::SetAside, &["1 row:", "0 rows unconfirmed"]);
+    assert_says(
+        &sender.close().unwrap_err(),
+        ErrorKind::SetAside,
+        &["1 row:", "0 rows unconfirmed"],
+    );
 }
 
 #[test]
@@ -116,7 +121,11 @@ fn a_table_that_is_always_refused_is_held_off_until_a_probe_passes() {
     assert!(server.connections() < 200, "{}", server.connections());
     let untried = Vec::from_iter(letters.try_iter().filter(|letter| !letter.was_tried()));
     assert!(untried.iter().map(DeadLetter::row_count).sum::<u64>() > 4500);
-    assert!(untried.iter().all(|it| it.reason().contains("not tried") && it.reason().contains("own words")));
+    assert!(
+        untried
+            .iter()
+            .all(|it| it.reason().contains("not tried") && it.reason().contains("own words"))
+    );
 
     server.heal();
     let mut try_table = || {

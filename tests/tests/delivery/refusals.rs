@@ -34,7 +34,8 @@ fn without_dead_letters_bad_data_halts_with_the_servers_words_and_the_count() {
         let server = Receiver::ws();
         server.always(at_row(7), refuse(status));
         let mut sender = quick(&server.conf()).auto_flush_rows(5).connect().unwrap();
-        let words = ["table \"t\"", "10 rows unconfirmed", "the server's own words", &status.to_string()];
+        let words =
+            ["table \"t\"", "10 rows unconfirmed", "the server's own words", &status.to_string()];
         assert_says(&deliver(&mut sender, 0..15).unwrap_err(), ErrorKind::Refused, &words);
         assert_eq!((sender.stats().state, sender.stats().failures.data), (State::Halted, 1));
 
@@ -102,7 +103,8 @@ fn each_policy_overrides_each_class() {
             let conf = format!("{}{key}={policy};", conf_for(&[&first, &second]));
             let (mut sender, letters) = with_letters(quick(&conf));
             let is_ok = deliver(&mut sender, 0..1).is_ok();
-            let (dead, queued) = (dead_numbers(&letters).len(), sender.stats().rows_queued as usize);
+            let (dead, queued) =
+                (dead_numbers(&letters).len(), sender.stats().rows_queued as usize);
             assert_eq!([first.row_count(), second.row_count(), dead, queued], expected, "{conf}");
             assert_eq!(is_ok, dead + queued == 0, "{conf}");
         }
@@ -132,7 +134,10 @@ fn a_fault_of_the_whole_server_stalls_and_sets_nothing_aside() {
 
 #[test]
 fn the_budget_needs_both_its_count_and_its_window() {
-    for budget in ["max_frame_rejections=1000;poison_min_escalation_window_millis=0;", "max_frame_rejections=1;poison_min_escalation_window_millis=600000;"] {
+    for budget in [
+        "max_frame_rejections=1000;poison_min_escalation_window_millis=0;",
+        "max_frame_rejections=1;poison_min_escalation_window_millis=600000;",
+    ] {
         let server = Receiver::ws();
         for _ in 0..8 {
             server.once(any_row(), refuse(Status::WRITE_ERROR));

@@ -92,7 +92,8 @@ fn an_ack_behind_an_unreadable_reply_does_not_count() {
 
 #[test]
 fn a_silent_peer_is_a_break() {
-    for (when, fault) in [(When::message(), Fault::Silence), (When::connect(), Fault::StopReading)] {
+    for (when, fault) in [(When::message(), Fault::Silence), (When::connect(), Fault::StopReading)]
+    {
         let (silent, other) = (Receiver::ws(), Receiver::ws());
         silent.always(when, fault);
         let (builder, events) = Events::of(quick(&conf_for(&[&silent, &other])));
@@ -138,7 +139,8 @@ fn epochs_for(rows: usize, width: usize) -> usize {
     sender.close().unwrap();
 
     for (n, row) in server.wait_for_rows(rows).iter().enumerate() {
-        let is_right = |(column, value): &(String, _)| *value == Value::Symbol(symbol(n, column).into());
+        let is_right =
+            |(column, value): &(String, _)| *value == Value::Symbol(symbol(n, column).into());
         assert!(row.cells.len() == COLUMNS.len() && row.cells.iter().all(is_right), "row {n}");
     }
     let starts_over = |bytes: &&Vec<u8>| {

@@ -74,7 +74,11 @@ fn refused_credentials_name_the_host_and_go_to_no_other() {
         first.once(When::connect(), Fault::Status(status));
         let builder = quick(&conf_for(&[&first, &second])).token("abc");
         let error = builder.initial_connect_retry(InitialConnect::Retry).connect().unwrap_err();
-        assert_says(&error, ErrorKind::NotAllowed, &[&first.addr().to_string(), &status.to_string()]);
+        assert_says(
+            &error,
+            ErrorKind::NotAllowed,
+            &[&first.addr().to_string(), &status.to_string()],
+        );
         assert_eq!(second.connections(), 0);
     }
 }
@@ -100,19 +104,30 @@ fn credentials_refused_on_a_reconnect_halt_with_the_rows_kept() {
 fn the_token_is_asked_for_on_each_connect_and_its_source_may_fail() {
     let server = server(|it| it.bearer_token("first"));
     let calls = AtomicUsize::new(0);
-    let builder = quick(&server.conf()).token_source(move || {
-        match calls.fetch_add(1, Ordering::Relaxed) {
+    let builder =
+        quick(&server.conf()).token_source(move || match calls.fetch_add(1, Ordering::Relaxed) {
             0 => Ok("first".into()),
             1 => Err("the vault is sealed".into()),
             2 => panic!("a bug in the token source"),
             _ => Ok("second".into()),
-        }
-    });
+        });
     let mut sender = builder.connect().unwrap();
     server.set_bearer_token("second");
     server.disconnect();
     deliver(&mut sender, 0..5).unwrap();
     assert_eq!(server.requests()[1].header("Authorization"), Some("Bearer second"));
+}
+
+#[test]
+fn a_token_source_that_hangs_does_not_pile_up_threads() {
+    let server = Receiver::ws();
+    let (_never_sent, blocker) = mpsc::channel::<String>();
+    let blocker = std::sync::Mutex::new(blocker);
+    let builder = quick(&server.conf()).token_source(move || Ok(blocker.lock().unwrap().recv()?));
+    let (builder, events) = Events::of(builder.auth_timeout(Duration::from_millis(1)));
+    let _sender = builder.initial_connect_retry(InitialConnect::Background).connect().unwrap();
+    let mut failures = (0..100).map(|_| events.next(EventKind::ConnectFailed).to_string());
+    assert!(failures.any(|it| it.contains("token source") && it.contains("have not returned")));
 }
 
 #[test]

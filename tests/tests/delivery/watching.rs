@@ -30,9 +30,14 @@ fn the_figures_add_up_to_what_the_server_saw() {
     assert_eq!((stats.rows_pending, stats.bytes_pending), (2, sender.pending().bytes as u64));
     let rows = [stats.rows_flushed, stats.rows_queued, stats.rows_acked, stats.rows_set_aside];
     assert_eq!((rows, stats.rows_replayed, stats.reconnects), ([20, 3, 16, 1], 15, 3));
-    assert!([stats.bytes_queued, stats.bytes_acked, stats.bytes_set_aside].iter().all(|&it| it > 0));
+    assert!(
+        [stats.bytes_queued, stats.bytes_acked, stats.bytes_set_aside].iter().all(|&it| it > 0)
+    );
     let failures = stats.failures;
-    assert_eq!([failures.transient, failures.unreadable, failures.data, failures.not_allowed], [1, 1, 1, 0]);
+    assert_eq!(
+        [failures.transient, failures.unreadable, failures.data, failures.not_allowed],
+        [1, 1, 1, 0]
+    );
     server.heal();
 }
 
@@ -57,7 +62,8 @@ fn a_blocked_handler_misses_events_but_stops_neither_delivery_nor_close() {
     let (_never_sent, blocker) = mpsc::channel::<()>();
     let blocker = Mutex::new(blocker);
     let builder = quick(&server.conf()).connection_listener_inbox_capacity(2);
-    let mut sender = builder.on_event(move |_| blocker.lock().unwrap().iter().for_each(drop)).connect().unwrap();
+    let mut sender =
+        builder.on_event(move |_| blocker.lock().unwrap().iter().for_each(drop)).connect().unwrap();
     for n in 0..5 {
         server.once(When::message(), Fault::Disconnect);
         deliver(&mut sender, n..n + 1).unwrap();

@@ -12,7 +12,8 @@ fn threads_and_descriptors() -> [usize; 2] {
 
 #[test]
 fn ten_thousand_senders_leave_no_thread_or_descriptor() {
-    let (ws, udp, down, denying) = (Receiver::ws(), Receiver::udp(), Receiver::ws(), Receiver::ws());
+    let (ws, udp, down, denying) =
+        (Receiver::ws(), Receiver::udp(), Receiver::ws(), Receiver::ws());
     down.down();
     denying.always(When::connect(), Fault::Status(401));
     let builder = |conf: String| Builder::from_conf(&conf).unwrap();
@@ -25,14 +26,25 @@ fn ten_thousand_senders_leave_no_thread_or_descriptor() {
         (builder(denying.conf()).on_event(drop), false),
     ];
 
-    let before = threads_and_descriptors();
-    for (builder, connects) in kinds.iter().cycle().take(10_000) {
-        let sender = builder.connect();
-        assert_eq!(sender.is_ok(), *connects, "{sender:?}");
-        if let Ok(mut sender) = sender {
-            sender.table("t").column("n", 1).at_now().unwrap();
+    let make_and_drop = |count| {
+        for (builder, connects) in kinds.iter().cycle().take(count) {
+            let sender = builder.connect();
+            assert_eq!(sender.is_ok(), *connects, "{sender:?}");
+            if let Ok(mut sender) = sender {
+                sender.table("t").column("n", 1).at_now().unwrap();
+            }
         }
-    }
+    };
+    // The receivers have started all their lasting threads once a row is in.
+    make_and_drop(kinds.len());
+    udp.wait_for_rows(1);
+
+    let before = threads_and_descriptors();
+    std::thread::scope(|scope| {
+        for _ in 0..20 {
+            scope.spawn(|| make_and_drop(500));
+        }
+    });
 
     // A thread is listed for a moment after its last act, and no event marks its end.
     let started = Instant::now();

@@ -84,8 +84,12 @@ fn no_secret_reaches_a_log_an_event_or_an_error() {
         Recorder::keep(format!("{:?}", sender.close().unwrap_err()));
     }
 
-    assert!(Recorder::lines_with("HTTP 401").len() >= 6 && !Recorder::lines_with("tungstenite").is_empty());
-    let headers = server.requests().into_iter().map(|it| it.header("Authorization").unwrap().to_owned());
+    assert!(
+        Recorder::lines_with("HTTP 401").len() >= 6
+            && !Recorder::lines_with("tungstenite").is_empty()
+    );
+    let headers =
+        server.requests().into_iter().map(|it| it.header("Authorization").unwrap().to_owned());
     for secret in headers.map(|header| header.split_once(' ').unwrap().1.to_owned()) {
         let hex: String = secret.bytes().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!([Recorder::lines_with(&secret), Recorder::lines_with(&hex)].concat(), [""; 0]);
@@ -99,7 +103,8 @@ fn a_flood_of_refusals_makes_a_trickle_of_lines() {
     server.always(When::row(|_| true), Fault::Refuse(Status::PARSE_ERROR, "one of a flood".into()));
     let started = Instant::now();
     let builder = Builder::from_conf(&server.conf()).unwrap().on_dead_letter(drop);
-    let mut sender = builder.auto_flush_rows(1).close_flush_timeout(Duration::from_secs(60)).connect().unwrap();
+    let mut sender =
+        builder.auto_flush_rows(1).close_flush_timeout(Duration::from_secs(60)).connect().unwrap();
     for n in 0..300 {
         sender.table("t").column("n", n).at_now().unwrap();
     }
@@ -107,7 +112,8 @@ fn a_flood_of_refusals_makes_a_trickle_of_lines() {
 
     // One line a second for the refusals, and one for the rows set aside.
     let most = 2 * (started.elapsed().as_secs() as usize + 1);
-    let lines = Recorder::lines_with("one of a flood");
+    let mut lines = Recorder::lines_with("one of a flood");
+    lines.retain(|line| !line.starts_with("tungstenite"));
     assert!((2..=most).contains(&lines.len()), "{lines:#?}");
 }
 

@@ -176,3 +176,35 @@ fn socket_for(address: SocketAddr, settings: UdpSettings) -> io::Result<UdpSocke
     socket.set_nonblocking(true)?;
     Ok(UdpSocket::from_std(socket.into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Builder;
+
+    #[test]
+    fn a_host_that_has_moved_is_followed_at_the_next_lookup() {
+        let [old, new] = [(); 2].map(|()| std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
+        let conf = format!("udp::addr=localhost:{};", new.local_addr().unwrap().port());
+        let settings = Builder::from_conf(&conf).unwrap().settings().unwrap();
+        let (reactor, host) = (&mut Reactor::standalone(&settings).unwrap(), &settings.hosts[0]);
+        let deadline = Instant::now() + Duration::from_secs(60);
+        let mut dialer = Dialer { settings: &settings, tls: None, host, reactor, deadline };
+        let mut link = UdpLink::connect(&mut dialer).unwrap();
+        // As if the first lookup had given another answer.
+        (link.socket, link.address) =
+            open(vec![old.local_addr().unwrap()], settings.udp, reactor).unwrap();
+
+        link.follow_dns(reactor, link.next_lookup.unwrap() - Duration::from_secs(1));
+        assert!(link.lookup.is_none() && link.address == old.local_addr().unwrap());
+
+        let later = Instant::now() + LOOKUP_INTERVAL;
+        link.follow_dns(reactor, later);
+        while link.lookup.is_some() {
+            std::thread::yield_now();
+            link.follow_dns(reactor, later);
+        }
+        assert_eq!(link.socket.peer_addr().unwrap(), new.local_addr().unwrap());
+        assert_eq!(link.next_lookup, Some(later + LOOKUP_INTERVAL));
+    }
+}
