@@ -60,7 +60,7 @@ fn after_a_flush() -> Outcome {
 #[test]
 fn after_flushes_have_dropped_unused_columns() -> Outcome {
     assert_finds_its_column(|sender, handle| {
-        teach(sender, "t", handle)?;
+        sender.table("t").column("x", 0).column(handle, None::<i32>).at_now()?;
         for n in 0..100 {
             sender.table("t").column(&format!("once_{n}"), None::<i32>).at_now()?;
         }

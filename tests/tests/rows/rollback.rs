@@ -129,6 +129,15 @@ fn values_nulls_columns_and_symbols_go_however_the_row_ends() -> Outcome {
 }
 
 #[test]
+fn a_doomed_null_does_not_hide_the_next_value() -> Outcome {
+    let doomed = |sender: &mut Sender, _| {
+        sender.table("t").column("a", None::<i32>).cancel();
+        Ok(())
+    };
+    assert_leaves_no_trace(one_row, doomed, next_rows, &ROWS)
+}
+
+#[test]
 fn the_spelling_of_a_new_table_or_column_goes_with_its_row() -> Outcome {
     for doom in Doom::ALL {
         let doomed = |sender: &mut Sender, _| {
