@@ -59,13 +59,16 @@ fn after_a_flush() -> Outcome {
 
 #[test]
 fn after_flushes_have_dropped_unused_columns() -> Outcome {
-    assert_finds_its_column(|sender, handle| {
-        sender.table("t").column("x", 0).column(handle, None::<i32>).at_now()?;
-        for n in 0..100 {
-            sender.table("t").column(&format!("once_{n}"), None::<i32>).at_now()?;
-        }
-        (0..40).try_for_each(|_| decoys(sender, "t").and(sender.flush().map(drop)))
-    })
+    // Too many go with the next flush, fewer in time.
+    for (unused, flushes) in [(2048, 1), (100, 40)] {
+        assert_finds_its_column(|sender, handle| {
+            let row = sender.table("t").column("x", 0).column(handle, None::<i32>);
+            let row = (0..unused).fold(row, |row, n| row.column(&format!("c{n}"), None::<i32>));
+            row.at_now()?;
+            (0..flushes).try_for_each(|_| decoys(sender, "t").and(sender.flush().map(drop)))
+        })?;
+    }
+    Ok(())
 }
 
 #[test]
