@@ -142,7 +142,7 @@ fn every_type_decodes_the_same_with_and_without_nulls() -> Outcome {
                         Some(uniform(ty, clock, random)).filter(|_| !has_nulls || n % 3 > 0);
                     let cells = value.map(|it| ("v".into(), it)).into_iter();
                     let cells = cells.chain([("n".into(), Value::I64(n))]).collect();
-                    row(&format!("t{ty}"), cells, (ty % 5 > 0).then(|| clock(n * n)))
+                    row(&format!("t{ty}"), cells, (ty != 0).then(|| clock(n * n)))
                 });
                 rows.collect()
             };
