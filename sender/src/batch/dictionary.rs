@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::sync::{Arc, Weak};
 
-use qwp_protocol::varint;
+use qwp_protocol::{Symbols as _, varint};
 
 use super::series::Series;
 use super::{Symbols, Values};
@@ -17,10 +17,9 @@ pub struct Dictionary(Arc<Entries>);
 
 #[derive(Debug, Clone, Default)]
 struct Entries {
-    text: String,
-    /// By code. Lengths lie apart from starts because each row reads its symbol's.
-    lens: Vec<usize>,
-    starts: Vec<usize>,
+    texts: qwp_protocol::Dictionary,
+    /// The [`symbol_size`] of each, since every row needs its symbol's.
+    sizes: Vec<usize>,
 }
 
 impl Dictionary {
@@ -42,10 +41,8 @@ impl Dictionary {
 impl Entries {
     #[inline]
     fn push(&mut self, symbol: &str) -> usize {
-        self.starts.push(self.text.len());
-        self.lens.push(symbol.len());
-        self.text.push_str(symbol);
-        self.lens.len() - 1
+        self.sizes.push(symbol_size(symbol));
+        self.texts.push(symbol) as usize
     }
 }
 
@@ -59,48 +56,51 @@ impl<S: AsRef<str>> FromIterator<S> for Dictionary {
 
 /// A dictionary, ours or Arrow's.
 pub(crate) trait Texts: Send + Sync {
-    fn text(&self, code: u32) -> Option<&str>;
+    fn count(&self) -> usize;
 
-    #[inline]
-    fn text_len(&self, code: u32) -> Option<usize> {
-        self.text(code).map(str::len)
-    }
+    fn text(&self, code: u32) -> Option<&str>;
 
     /// The allocation that holds the texts. While a `Weak` points to it, they cannot change and no
     /// other dictionary can have its address.
     fn identity(&self) -> Weak<dyn Debug + Send + Sync>;
 
     /// The bytes that the symbols at `codes` count for, and no less than the largest of them does.
-    /// Fails with the index of a code that has no text.
-    fn measure(&self, codes: &[u32]) -> Result<(usize, usize), usize> {
-        let (mut bytes, mut all_bits) = (codes.len(), 0);
-        for (index, &code) in codes.iter().enumerate() {
-            let len = self.text_len(code).ok_or(index)?;
-            bytes += len;
-            all_bits |= len;
-        }
-        if varint::len(all_bits) > 1 {
-            bytes = codes.iter().flat_map(|&code| self.text(code)).map(symbol_size).sum();
-        }
-        Ok((bytes, all_bits + varint::len(all_bits)))
-    }
+    /// `None` if a code has no text.
+    fn measure(&self, codes: &[u32]) -> Option<(usize, usize)>;
 }
 
 impl Texts for &Dictionary {
-    #[inline]
-    fn text(&self, code: u32) -> Option<&str> {
-        let start = *self.0.starts.get(code as usize)?;
-        self.0.text.get(start..start + self.text_len(code)?)
+    fn count(&self) -> usize {
+        self.0.sizes.len()
     }
 
-    #[inline]
-    fn text_len(&self, code: u32) -> Option<usize> {
-        self.0.lens.get(code as usize).copied()
+    fn text(&self, code: u32) -> Option<&str> {
+        self.0.texts.text(code)
     }
 
     fn identity(&self) -> Weak<dyn Debug + Send + Sync> {
         Arc::<Entries>::downgrade(&self.0)
     }
+
+    fn measure(&self, codes: &[u32]) -> Option<(usize, usize)> {
+        let sizes = &self.0.sizes[..];
+        measure(codes, |code| sizes.get(code as usize).copied())
+    }
+}
+
+/// [`Texts::measure`], given the size of each symbol.
+#[inline]
+pub(super) fn measure(
+    codes: &[u32],
+    size_of: impl Fn(u32) -> Option<usize>,
+) -> Option<(usize, usize)> {
+    let add = |(sum, all_bits): (usize, usize), &code: &u32| {
+        size_of(code).map(|size| (sum + size, all_bits | size))
+    };
+    // Runs of a known length are unrolled.
+    let (runs, rest) = codes.as_chunks::<8>();
+    let totals = runs.iter().try_fold((0, 0), |totals, run| run.iter().try_fold(totals, add))?;
+    rest.iter().try_fold(totals, add)
 }
 
 /// A symbol's share of [`Pending::bytes`](crate::Pending::bytes).

@@ -84,8 +84,9 @@ impl<'a> Series<'a> {
         for run in series.runs() {
             codes.extend(all[run].iter().map(|&code| code.try_into().unwrap_or(u32::MAX)));
         }
-        (series.bytes, series.largest) = dictionary.measure(&codes).map_err(|index| {
-            let row = series.runs().flatten().nth(index).unwrap_or_default();
+        (series.bytes, series.largest) = dictionary.measure(&codes).ok_or_else(|| {
+            let index = codes.iter().position(|&code| dictionary.text(code).is_none());
+            let row = index.and_then(|index| series.runs().flatten().nth(index)).unwrap_or(0);
             in_row(invalid("the symbol's code is not in the dictionary").in_column(name), row)
         })?;
         series.content = Content::Coded { dictionary, codes };

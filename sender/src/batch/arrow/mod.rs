@@ -12,6 +12,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, StringArrayType, downcast_dictio
 use arrow_schema::{DataType, Field, TimeUnit};
 use qwp_protocol::{ColumnType, Kind};
 
+use super::dictionary::{measure, symbol_size};
 use super::series::{Series, Validity};
 use super::{Batch, Texts};
 use crate::Error;
@@ -141,6 +142,10 @@ struct Strings<'a, S> {
 }
 
 impl<'a, S: StringArrayType<'a>> Texts for Strings<'a, S> {
+    fn count(&self) -> usize {
+        self.strings.len()
+    }
+
     #[inline]
     fn text(&self, code: u32) -> Option<&str> {
         let code = code as usize;
@@ -149,5 +154,9 @@ impl<'a, S: StringArrayType<'a>> Texts for Strings<'a, S> {
 
     fn identity(&self) -> Weak<dyn Debug + Send + Sync> {
         Arc::<dyn Array>::downgrade(self.owner)
+    }
+
+    fn measure(&self, codes: &[u32]) -> Option<(usize, usize)> {
+        measure(codes, |code| self.text(code).map(symbol_size))
     }
 }

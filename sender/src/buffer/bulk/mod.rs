@@ -12,7 +12,7 @@ pub(super) use remap::Remaps;
 
 use super::columns::{TIME, too_many_columns};
 use super::{BufferSet, Cursor, Name, Traits, Writer};
-use crate::batch::{Series, in_row};
+use crate::batch::{Content, Series, in_row};
 use crate::{Batch, Error};
 
 /// A series that has values, and the position of its column.
@@ -27,7 +27,9 @@ impl BufferSet {
             self.check_batch_room(bytes).map(|()| placed)
         });
         match checked {
-            Ok(placed) if batch.rows() > 0 => {
+            Ok(mut placed) if batch.rows() > 0 => {
+                // The first symbols get the shortest ids, so those that repeat most go first.
+                placed.sort_unstable_by_key(|&(series, position)| (variety(series), position));
                 self.draft.close();
                 self.append(&placed, batch.rows(), bytes);
                 Ok(())
@@ -114,6 +116,15 @@ impl BufferSet {
     fn empty_open_row(&mut self) {
         self.tables[self.current].edit(|_, columns| columns.roll_back(0));
         self.draft.forget_cells();
+    }
+}
+
+/// The most distinct symbols that `series` can have.
+fn variety(series: &Series<'_>) -> usize {
+    match &series.content {
+        Content::Wire { .. } => usize::MAX,
+        Content::Spelt { ends, .. } => ends.len(),
+        Content::Coded { dictionary, .. } => dictionary.count(),
     }
 }
 

@@ -36,8 +36,7 @@ impl Interner {
     ) {
         let mut remaps = std::mem::take(&mut self.remaps);
         let remap = remaps.of(dictionary);
-        // An id takes up to three bytes, and is stored as four.
-        lane.append(arena, 3 * codes.len() + 1, |spare| {
+        lane.append(arena, room_for(codes.len()), |spare| {
             let mut len = 0;
             loop {
                 (codes, len) = write_known(&remap.ids, codes, spare, len);
@@ -51,21 +50,45 @@ impl Interner {
 
 /// Writes ids into `out` from `len` on, up to the first code that has none. Returns the codes that
 /// are left, and the new length.
-#[inline]
+#[inline(never)]
 fn write_known<'c>(
     ids: &[Short],
-    codes: &'c [u32],
+    mut codes: &'c [u32],
     out: &mut [u8],
     mut len: usize,
 ) -> (&'c [u32], usize) {
-    for (index, &code) in codes.iter().enumerate() {
-        let Some((bytes, used @ 1..)) = ids.get(code as usize).map(|id| id.padded()) else {
-            return (&codes[index..], len);
-        };
-        out[len..len + bytes.len()].copy_from_slice(&bytes);
-        len += used;
+    while let Some((run, rest)) = codes.split_first_chunk::<8>()
+        && let Some(used) = write_run(ids, run, &mut out[len..])
+    {
+        (codes, len) = (rest, len + used);
     }
-    (&[], len)
+    while let Some((run, rest)) = codes.split_first_chunk::<1>()
+        && let Some(used) = write_run(ids, run, &mut out[len..])
+    {
+        (codes, len) = (rest, len + used);
+    }
+    (codes, len)
+}
+
+/// Returns the bytes written, unless a code has no id. The compiler unrolls it, and sees that one
+/// check of the room is enough.
+#[inline(always)]
+fn write_run<const N: usize>(ids: &[Short], codes: &[u32; N], out: &mut [u8]) -> Option<usize> {
+    let (out, mut len) = (&mut out[..room_for(N)], 0);
+    for &code in codes {
+        let (bytes, used) = ids.get(code as usize)?.padded();
+        if used == 0 {
+            return None;
+        }
+        out[len..len + bytes.len()].copy_from_slice(&bytes);
+        len += used & 3;
+    }
+    Some(len)
+}
+
+/// An id takes up to three bytes, and is stored as four.
+const fn room_for(ids: usize) -> usize {
+    3 * ids + 1
 }
 
 impl Remaps {
