@@ -71,22 +71,34 @@ impl Column<'_> {
         position: &mut Position,
         symbols: &'s (impl Symbols + ?Sized),
     ) -> Option<Value<'s>> {
+        let bytes = self.next_bytes(position)?;
+        match self.kind.ty {
+            ColumnType::Symbol => self.symbol(bytes, symbols).map(|it| Value::Symbol(it.into())),
+            _ => Some(Value::read(self.kind, bytes)),
+        }
+    }
+
+    /// As [`Self::next_value`], but the value stays in wire form.
+    #[inline]
+    pub(crate) fn next_bytes(&self, position: &mut Position) -> Option<&[u8]> {
         if self.is_null(position.row) {
             position.row += 1;
             return None;
         }
         let start = position.offset;
         *position = self.skip(*position, 1, 1);
-        let bytes = &self.values[start..position.offset];
-        match self.kind.ty {
-            ColumnType::Symbol => {
-                let (id, _) = varint::read(bytes)?;
-                let text =
-                    self.dictionary.as_ref().map_or_else(|| symbols.text(id), |own| own.text(id));
-                text.map(|text| Value::Symbol(text.into()))
-            }
-            _ => Some(Value::read(self.kind, bytes)),
-        }
+        Some(&self.values[start..position.offset])
+    }
+
+    /// The text of the symbol whose id is in `bytes`.
+    #[inline]
+    pub(crate) fn symbol<'s>(
+        &'s self,
+        bytes: &[u8],
+        symbols: &'s (impl Symbols + ?Sized),
+    ) -> Option<&'s str> {
+        let (id, _) = varint::read(bytes)?;
+        self.dictionary.as_ref().map_or_else(|| symbols.text(id), |own| own.text(id))
     }
 
     #[inline]

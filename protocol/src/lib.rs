@@ -18,6 +18,7 @@ mod decimal;
 mod decode;
 pub mod encode;
 pub mod gorilla;
+pub mod ilp;
 pub mod limits;
 pub mod names;
 mod reader;

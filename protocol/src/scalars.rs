@@ -166,8 +166,9 @@ impl Uuid {
 
 impl fmt::Display for Uuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hex = format!("{:032x}", self.0);
-        write!(f, "{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        let [a, b, c, d] = [96, 80, 64, 48].map(|shift| (self.0 >> shift) as u32);
+        let (b, c, d, e) = (b as u16, c as u16, d as u16, self.0 as u64 & 0xFFFF_FFFF_FFFF);
+        write!(f, "{a:08x}-{b:04x}-{c:04x}-{d:04x}-{e:012x}")
     }
 }
 

@@ -141,7 +141,7 @@ impl Value<'_> {
 
 /// `bytes`, with zeros behind them to make `N`.
 #[inline]
-fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+pub(crate) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     match bytes.first_chunk() {
         Some(whole) => *whole,
         None => std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)),

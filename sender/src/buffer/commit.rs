@@ -78,9 +78,6 @@ impl BufferSet {
         }
         let (limit, watched) = self.terms.get();
         let table = &mut self.tables[self.current];
-        if let Some(version) = self.terms.line_version() {
-            lines::check(table.columns(), version)?;
-        }
         if let Some(time) = time {
             check_time(time)?;
             table.edit(|arena, columns| {
@@ -95,6 +92,9 @@ impl BufferSet {
         }
 
         let columns = table.columns();
+        if let Some(version) = self.terms.line_version() {
+            lines::check(columns, version)?;
+        }
         if columns.traits.meets(watched) {
             check_columns(columns)?;
         }

@@ -1,6 +1,7 @@
 //! Refuses, while the caller can still hear of it, a row that ILP cannot carry.
 
 use qwp_protocol::ColumnType;
+use qwp_protocol::ilp::{self, LineError};
 
 use super::Traits;
 use super::columns::Columns;
@@ -9,15 +10,25 @@ use crate::Error;
 
 /// The types of which ILP `version` cannot carry every value.
 pub(super) fn watched_types(version: u8) -> Traits {
-    let _ = version;
-    Traits::of(ColumnType::Binary)
+    let types = (0..=u8::MAX).filter_map(ColumnType::from_code);
+    types
+        .filter(|&ty| ilp::may_refuse(ty, version))
+        .map(Traits::of)
+        .fold(Traits::NONE, Traits::with)
 }
 
-/// Checks the open row.
+/// Checks the open row, with its time.
 pub(super) fn check(columns: &Columns<'_>, version: u8) -> Result<(), Error> {
-    let _ = version;
-    match columns.open_cells().next() {
-        Some(_) => Ok(()),
-        None => Err(invalid("ILP cannot carry a row with no value")),
+    let mut has_value = false;
+    for (column, bytes) in columns.open_cells() {
+        let name = column.label.as_str();
+        ilp::check(name, column.kind, bytes, version).map_err(uncarried)?;
+        has_value |= !name.is_empty();
     }
+    if has_value { Ok(()) } else { Err(uncarried(LineError::NO_VALUE)) }
+}
+
+#[cold]
+pub(crate) fn uncarried(error: LineError) -> Error {
+    error.column.as_deref().into_iter().fold(invalid(error.fault), Error::in_column)
 }

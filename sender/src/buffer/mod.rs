@@ -38,6 +38,8 @@ use interner::Interner;
 use key::Label;
 use ledger::Ledger;
 pub use ledger::Pending;
+#[cfg(feature = "http")]
+pub(crate) use lines::uncarried;
 pub(crate) use rescale::share_a_column;
 use table::Table;
 pub(crate) use terms::Terms;

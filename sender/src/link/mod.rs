@@ -2,6 +2,8 @@
 
 mod conversation;
 mod dial;
+#[cfg_attr(not(feature = "http"), path = "no_http.rs")]
+mod http;
 mod stream;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
@@ -12,6 +14,7 @@ mod websocket;
 use std::sync::Arc;
 use std::time::Instant;
 
+use qwp_protocol::ilp;
 use qwp_protocol::limits::ASSUMED_MESSAGE_LEN;
 
 use crate::buffer::Terms;
@@ -51,6 +54,7 @@ pub(crate) enum Farewell {
 pub(crate) struct Connector {
     settings: Settings,
     tls: Option<tls::Client>,
+    http: http::Client,
     terms: Arc<Terms>,
 }
 
@@ -63,7 +67,10 @@ impl Connector {
                 ASSUMED_MESSAGE_LEN.min(settings.queue.segment_bytes)
             }
         };
-        Ok(Self { settings: settings.clone(), tls, terms: Arc::new(Terms::new(row_limit, None)) })
+        let line_version = (settings.transport == Transport::Http)
+            .then(|| settings.http.protocol_version.unwrap_or(ilp::MAX_VERSION));
+        let terms = Arc::new(Terms::new(row_limit, line_version));
+        Ok(Self { settings: settings.clone(), tls, http: http::Client::default(), terms })
     }
 
     pub fn terms(&self) -> Arc<Terms> {
@@ -86,10 +93,11 @@ impl Connector {
                 Ok(Box::new(link))
             }
             Transport::Udp => Ok(Box::new(udp::UdpLink::connect(&mut dialer)?)),
-            Transport::Http => Err(ConnectFailure::Terminal(Error::new(
-                ErrorKind::Config,
-                "http is not built yet",
-            ))),
+            Transport::Http => {
+                let (link, version) = self.http.connect(&mut dialer)?;
+                self.terms.set(self.terms.get().0, Some(version));
+                Ok(link)
+            }
         }
     }
 }

@@ -43,6 +43,11 @@ impl Intake {
 impl Session {
     /// The next frame to send, which is then in flight. It has at most `max_rows` rows.
     pub fn poll_frame(&mut self, now: Instant, max_rows: u64) -> Option<Frame> {
+        self.peek_frame(now, max_rows).inspect(|frame| self.send_peeked(frame.rows()))
+    }
+
+    /// The frame that [`Self::poll_frame`] would give, without putting it in flight.
+    pub fn peek_frame(&mut self, now: Instant, max_rows: u64) -> Option<Frame> {
         self.intake.resume_at.take_if(|at| *at <= now);
         for _ in 0..STEPS_PER_POLL {
             let Phase::Connected { connection, .. } = self.phase else { return None };
@@ -55,16 +60,20 @@ impl Session {
                 self.fetch(now).then_some(())?;
             } else if self.fit_front(connection.cap, max_rows, now) && !self.divert_held_tables(now)
             {
-                let part = self.window.send()?;
-                if part.was_sent {
-                    self.progress.stats.rows_replayed += part.frame.rows();
-                    self.progress.stats.bytes_replayed += part.frame.body().len() as u64;
-                }
-                return Some(part.frame);
+                return self.window.waiting.front().map(|part| part.frame.clone());
             }
         }
         self.intake.resume_at = Some(now);
         None
+    }
+
+    /// Puts the first `rows` rows of the frame just peeked at in flight, as a frame of their own.
+    pub fn send_peeked(&mut self, rows: u64) {
+        self.window.split_at(0, rows);
+        if let Some(part) = self.window.send().filter(|part| part.was_sent) {
+            self.progress.stats.rows_replayed += part.frame.rows();
+            self.progress.stats.bytes_replayed += part.frame.body().len() as u64;
+        }
     }
 
     /// Takes what is at the next position, and says whether there was anything.

@@ -92,6 +92,8 @@ pub(crate) struct Session {
     hosts: Hosts,
     /// Pauses since rows were last confirmed.
     pauses: u32,
+    /// Whether the next connection only replaces one that had run its course.
+    is_renewing: bool,
     /// Why each host of this round has failed.
     round_errors: Vec<Error>,
     window: Window,
@@ -130,6 +132,7 @@ impl Session {
             phase: Phase::Pausing { until: now },
             hosts: Hosts::new(settings.hosts.len()),
             pauses: 0,
+            is_renewing: false,
             round_errors: Vec::new(),
             window: Window::new(mark),
             intake: intake::Intake::default(),
@@ -184,12 +187,24 @@ impl Session {
         self.phase = Phase::Connected { connection, since: now };
         self.hosts.rate_current(Health::Good);
         self.round_errors.clear();
+        if std::mem::take(&mut self.is_renewing) {
+            return;
+        }
         self.progress.stats.reconnects = self.progress.connections;
         self.progress.connections += 1;
         self.report(EventKind::Connected, None);
     }
 
+    /// Replaces a connection that the server ended in the ordinary way: at once, and as no failure.
+    /// It counts as a reconnect only if frames were in flight.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP ends that way"))]
+    pub fn renew_connection(&mut self, now: Instant) {
+        self.is_renewing = self.window.in_flight() == 0;
+        self.start_over(now);
+    }
+
     pub fn handle_connect_failure(&mut self, failure: ConnectFailure, now: Instant) {
+        self.is_renewing = false;
         let (health, error) = match failure {
             ConnectFailure::Transient(error) => (Health::Unreachable, error),
             ConnectFailure::WrongRole { is_catching_up: true, error } => {

@@ -1,0 +1,209 @@
+//! ILP over HTTP, for servers without QWP. Frames become lines, with one request in flight.
+
+mod exchange;
+mod negotiate;
+mod pace;
+mod reply;
+mod request;
+
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use qwp_protocol::Status;
+
+use super::dial::Dialer;
+use super::stream::{Stream, would_block};
+use super::{Link, network, peer};
+use crate::config::{Credentials, HttpSettings};
+use crate::engine::Reactor;
+use crate::session::{ConnectFailure, Connection, Failure, Session};
+use crate::sync::lock;
+use exchange::{Caller, Exchange, Reply};
+use pace::Pace;
+use reply::Verdict;
+use request::Request;
+
+/// What outlives a connection. Behind some proxies, each request has a new one.
+#[derive(Default)]
+pub(super) struct Client {
+    pace: Arc<Mutex<Pace>>,
+}
+
+impl Client {
+    /// A link, and the version of ILP that it writes.
+    pub fn connect(&self, dialer: &mut Dialer<'_>) -> Result<(Box<dyn Link>, u8), ConnectFailure> {
+        let caller = Caller { host: dialer.host.clone(), authorization: dialer.authorization()? };
+        let (stream, version) = negotiate::negotiate(dialer, &caller)?;
+        let link = HttpLink {
+            stream: Some(stream),
+            caller,
+            version,
+            settings: dialer.settings.http,
+            has_rotating_token: matches!(
+                dialer.settings.credentials,
+                Some(Credentials::Rotating(_))
+            ),
+            pace: self.pace.clone(),
+            request: Request::default(),
+            flight: None,
+            is_fresh: true,
+        };
+        Ok((Box::new(link), version))
+    }
+}
+
+struct HttpLink {
+    /// `None` once the server has closed it, or said that it will.
+    stream: Option<Stream>,
+    caller: Caller,
+    version: u8,
+    settings: HttpSettings,
+    has_rotating_token: bool,
+    pace: Arc<Mutex<Pace>>,
+    request: Request,
+    flight: Option<Flight>,
+    /// Whether it has neither served a write nor sat idle. Once it has, the server may close it at
+    /// any moment, and a token may have expired, so a failure is worth one quiet second try.
+    is_fresh: bool,
+}
+
+struct Flight {
+    exchange: Exchange,
+    started: Instant,
+    timeout: Duration,
+}
+
+impl HttpLink {
+    /// Starts a request, if there is anything to send.
+    fn start(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
+        let pace = &mut lock(&self.pace);
+        // Between requests a server has nothing to say but goodbye.
+        self.stream.take_if(|stream| !stream.read(&mut [0]).is_err_and(|it| would_block(&it)));
+        let has_work = match (&self.stream, self.request.frames()) {
+            (None, 0) => session.peek_frame(now, pace.max_rows).is_some(),
+            _ => self.request.gather(session, self.version, pace, now)?,
+        };
+        if !has_work || !session.is_connected() {
+            self.is_fresh = false;
+            return Ok(None);
+        } else if self.stream.is_none() && self.is_fresh {
+            return Err(Failure::Broken(peer("the server hung up")));
+        } else if self.stream.is_none() {
+            session.renew_connection(now);
+            return Ok(None);
+        }
+
+        let body = &self.request.body;
+        if body.is_empty() {
+            session.handle_confirmed(self.request.frames(), now);
+            self.request.clear();
+            return Ok(Some(now));
+        }
+        let exchange = Exchange::new(&self.caller, "/write?precision=n", Some(body));
+        let exchange = exchange.map_err(broken)?;
+        let millis = (1000 * body.len() as u64).checked_div(self.settings.min_throughput);
+        let timeout = self.settings.request_timeout + Duration::from_millis(millis.unwrap_or(0));
+        // Not `now`: the time that the lines took is not the server's.
+        self.flight = Some(Flight { exchange, started: Instant::now(), timeout });
+        session.count_sent(body.len());
+        Ok(Some(now))
+    }
+
+    /// Carries on with the request in flight, or else starts one.
+    fn proceed(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
+        let (Some(flight), Some(stream)) = (&mut self.flight, &mut self.stream) else {
+            return self.start(session, now);
+        };
+        let Flight { exchange, started, timeout } = flight;
+        match exchange.poll(stream, &self.request.body) {
+            Ok(reply) => self.handle_reply(&reply, session, now)?,
+            Err(error) if would_block(&error) && now < *started + *timeout => {
+                return Ok(Some(*started + *timeout));
+            }
+            Err(error) if would_block(&error) => {
+                let cause = format_args!("it did not answer a request within {timeout:?}");
+                return Err(Failure::Broken(peer(cause)));
+            }
+            Err(_) if !self.is_fresh && !exchange.is_answered() => session.renew_connection(now),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(Failure::Unreadable(network("the answer is not HTTP", error)));
+            }
+            Err(error) => return Err(broken(error)),
+        }
+        self.request.clear();
+        Ok(Some(now))
+    }
+
+    fn handle_reply(
+        &mut self,
+        reply: &Reply,
+        session: &mut Session,
+        now: Instant,
+    ) -> Result<(), Failure> {
+        let (request, pace) = (&self.request, &mut lock(&self.pace));
+        self.flight = None;
+        self.stream.take_if(|_| !reply.keeps_alive);
+        let was_fresh = std::mem::take(&mut self.is_fresh);
+        let is_stale = reply.status() == 408 || (reply.status() == 401 && self.has_rotating_token);
+        if is_stale && !was_fresh {
+            session.renew_connection(now);
+            return Ok(());
+        }
+
+        match reply.verdict(&self.caller) {
+            Verdict::Accepted => {
+                pace.note_accepted(request.rows);
+                session.handle_confirmed(request.frames(), now);
+            }
+            Verdict::TooLarge(_) if request.can_shrink => {
+                pace.note_too_large(request.body.len(), now);
+                session.handle_withdrawn();
+            }
+            Verdict::TooLarge(error) => {
+                let (kind, len) = (error.kind(), request.body.len());
+                let error = error.restated(kind, |it| {
+                    format!("a row or transaction of {len} bytes is too large for it: {it}")
+                });
+                return Err(request.blame(Status::SCHEMA_MISMATCH, error, None));
+            }
+            Verdict::Refused { status, error, line } => {
+                let line = line.filter(|&line| line < request.rows);
+                match (line, status) {
+                    (Some(line), _) => pace.note_bad_row(line),
+                    (None, Status::SCHEMA_MISMATCH) if request.can_shrink => {
+                        pace.note_refused(request.rows);
+                        session.handle_withdrawn();
+                        return Ok(());
+                    }
+                    // The first frame takes the blame, so it should soon travel alone.
+                    (None, _) if request.frames() > 1 => pace.note_refused(request.rows),
+                    (None, _) => {}
+                }
+                return Err(request.blame(status, error, line));
+            }
+            Verdict::Failed(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+}
+
+impl Link for HttpLink {
+    fn connection(&self) -> Connection {
+        Connection { cap: usize::MAX, survives_refusal: true }
+    }
+
+    fn drive(
+        &mut self,
+        session: &mut Session,
+        _: &Reactor,
+        now: Instant,
+    ) -> Result<Option<Instant>, Failure> {
+        // After a refusal the session takes its frames back, and this link may go on.
+        self.proceed(session, now).inspect_err(|_| self.request.clear())
+    }
+}
+
+fn broken(cause: io::Error) -> Failure {
+    Failure::Broken(network("the link broke", cause))
+}
