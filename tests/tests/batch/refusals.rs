@@ -131,10 +131,10 @@ fn a_refused_or_empty_batch_adds_no_table_or_column() {
 }
 
 #[test]
-fn a_leaked_row_is_rolled_back_before_a_batch() {
+fn an_unfinished_row_is_rolled_back_before_a_batch() {
     let receiver = Receiver::ws();
     let mut sender = manual(&receiver, "");
-    std::mem::forget(sender.table("t").column("c", "leaked"));
+    let _unfinished = sender.table("t").column("c", "leaked");
     sender.write_batch(&Batch::new("t").column("c", &[1, 2])).unwrap();
     sender.close().unwrap();
     assert_eq!(shown(&receiver.rows(), "c"), ["1", "2"]);
