@@ -89,3 +89,28 @@ fn a_blocked_sender_refuses_batches_until_there_is_room() {
     sender.close().unwrap();
     assert_eq!(receiver.row_count(), 3000);
 }
+
+#[test]
+fn over_http_a_batch_keeps_to_what_ilp_can_carry() {
+    let receiver = Receiver::http();
+    let (mut sender, words) =
+        (manual(&receiver, "protocol_version=1;"), Dictionary::from_iter(["a b"]));
+    let good = || Batch::new("t").symbol("s", words.coded(&[0, 0])).column("n", &[Some(1), None]);
+    let blobs = [None, Some(b"x")];
+    for (batch, column, cause) in [
+        (good().column("c", &blobs), Some("c"), "ILP cannot carry a binary value"),
+        (good().column("c", &['a', 'é']), Some("c"), "ILP cannot carry the non-ASCII char"),
+        (good().at(Values::micros(&[1, 1 << 57])), None, "a designated timestamp past"),
+    ] {
+        let error = sender.write_batch(&batch).unwrap_err();
+        assert_says(&error, column, &format!("row 1 of the batch: {cause}"));
+    }
+    sender.write_batch(&good().column("c", &['a', 'b'])).unwrap();
+    sender.close().unwrap();
+    let rows = receiver.rows();
+    assert_eq!([shown(&rows, "s"), shown(&rows, "n")], [["a b", "a b"], ["1", "-"]]);
+
+    let mut sender = manual(&receiver, "protocol_version=3;");
+    let error = sender.write_batch(&Batch::new("t").column("n", &[Some(1), None])).unwrap_err();
+    assert_says(&error, None, "row 1 of the batch: ILP cannot carry a row with no value");
+}
