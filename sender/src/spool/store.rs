@@ -36,6 +36,8 @@ pub(crate) fn open(
 pub(super) struct Spool {
     dir: Dir,
     spare: Arc<Spare>,
+    /// Whatever the files of earlier senders claim, they hold nothing past this place.
+    inherited: Place,
     writer: Mutex<Option<Writer>>,
     delivery: Mutex<Option<Delivery>>,
     /// Never held across a disk access.
@@ -114,6 +116,7 @@ impl Spool {
             bytes: bytes.into(),
             dir,
             spare,
+            inherited: tail,
         };
         store.try_checkpoint();
         Ok((store, backlog))
@@ -195,7 +198,7 @@ impl Store for Spool {
                 loaded.push_back(end);
                 return Ok(Stored::Frame(frame));
             }
-            ledger.tail
+            if position < self.inherited.mark.position { self.inherited } else { ledger.tail }
         };
         let segments = |address| segment_at(&lock(&self.ledger).segments, address);
         // A descriptor that has failed once may go on failing.

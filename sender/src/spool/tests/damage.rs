@@ -300,3 +300,18 @@ fn a_reused_file_gives_back_its_new_records_only_wherever_a_write_stops() {
     }
     assert_eq!(open(&original.after_kill()).0.bytes(), spool.bytes());
 }
+
+#[test]
+fn a_stray_record_of_an_earlier_sender_never_takes_the_place_of_a_new_frame() {
+    let sim = closed_spool();
+    let (mut first, mut stray) = (Segment::among(&dir(&sim).list().unwrap())[0], Vec::new());
+    let start = Mark { position: FRAMES, rows: (0..FRAMES).map(rows_in).sum() };
+    first.add(&mut stray, start, &[], &frame(666), &mut Default::default()).unwrap();
+    sim.edit(&sim.paths(".seg")[0], |bytes| bytes.extend(stray));
+
+    let (spool, mut backlog) = open(&sim);
+    // Its symbols push it out of the cache.
+    spool.append(&[frame(FRAMES)], 1 << 30).unwrap();
+    (backlog.tail, backlog.rows) = (backlog.tail + 1, backlog.rows + rows_in(FRAMES));
+    assert_eq!(load_all(&spool, &backlog).numbers, Vec::from_iter(0..=FRAMES));
+}
