@@ -142,9 +142,7 @@ fn is_stray_conf(arg: &OsString) -> bool {
 
 impl Server {
     pub fn builder(&self) -> Result<Builder, Error> {
-        let builder = self.to.as_deref().map_or_else(Builder::from_env, Builder::from_conf)?;
-        let builder = builder.drain_orphans(false).close_flush_timeout(Duration::ZERO);
-        Ok(builder.initial_connect_retry(qwp_sender::InitialConnect::Once))
+        self.to.as_deref().map_or_else(Builder::from_env, Builder::from_conf)
     }
 
     pub fn timeout(&self) -> Duration {

@@ -1,11 +1,13 @@
 //! `qwp drain`.
 
+use std::fmt::Display;
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use qwp_sender::spool::Slot;
-use qwp_sender::{Error, ErrorKind, Sender};
+use qwp_sender::{Builder, Error, ErrorKind, EventKind, InitialConnect, Sender};
 use serde_json::json;
 
 use crate::Outcome;
@@ -16,17 +18,24 @@ use crate::output::{Output, json_path};
 use crate::text::count;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+/// `qwp dead list` has the rest.
+const MAX_CAUSES: usize = 20;
 const BAR: &str = "{wide_bar} {human_pos}/{human_len} rows, {eta} left";
 
 pub fn run(output: Output, path: &Path, server: &Server) -> Outcome {
     let slot = open_slot(path)?;
-    let mut sender = connect(&slot, server)?;
-    let mut set_aside = Vec::new();
-    let outcome = deliver(&mut sender, server.timeout(), &mut set_aside);
+    let (causes, first_causes) = mpsc::sync_channel(MAX_CAUSES);
+    let builder = server.builder()?.on_event(move |event| {
+        if event.kind() == EventKind::SetAside {
+            let _ = causes.try_send(event.to_string());
+        }
+    });
+    let mut sender = connect(&slot, builder)?;
+    let outcome = deliver(&mut sender, server.timeout());
     let stats = sender.stats();
     // Closing repeats what delivery has reported, unless the slot cannot be written.
     let closed = sender.close().err().filter(|error| is_about_the_slot(error) && outcome.is_ok());
-    set_aside.iter().for_each(|error| output.note(&error.to_string()));
+    first_causes.try_iter().for_each(|cause| output.note(&cause));
 
     let object = json!({
         "slot": json_path(slot.path()),
@@ -37,18 +46,32 @@ pub fn run(output: Output, path: &Path, server: &Server) -> Outcome {
     let [delivered, aside, left] =
         [stats.rows_acked, stats.rows_set_aside, stats.rows_queued].map(|rows| count(rows, "row"));
     output.print(object, [format!("{delivered} delivered, {aside} set aside, {left} left")]);
-    closed.map_or(outcome, Err)?;
-    Ok(if set_aside.is_empty() { Exit::Success } else { Exit::BadData })
+    Ok(closed.map_or(outcome, Err)?)
 }
 
 fn is_about_the_slot(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Spool | ErrorKind::DiskFull)
 }
 
-fn connect(slot: &Slot, server: &Server) -> Result<Sender, Failure> {
-    let path = slot.path().canonicalize().map_err(|error| Failure::new(Exit::Failed, error))?;
+fn connect(slot: &Slot, builder: Builder) -> Result<Sender, Failure> {
+    let failed =
+        |why: &dyn Display| Failure::new(Exit::Failed, format!("{}: {why}", slot.path().display()));
+    let path = slot.path().canonicalize().map_err(|error| failed(&error))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let builder = server.builder()?.sf_dir(path.parent().unwrap_or(&path)).sender_id(name);
+    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+        return Err(failed(&"rename it first: a slot's name takes letters, digits, _ and -"));
+    }
+    #[cfg(unix)]
+    if let Ok(owner) = path.metadata().map(|it| std::os::unix::fs::MetadataExt::uid(&it))
+        && owner != rustix::process::geteuid().as_raw()
+    {
+        // The files that draining creates would be private to us, and lock the application out.
+        return Err(failed(&format_args!("drain it as its owner: sudo -u '#{owner}' qwp drain")));
+    }
+    let builder =
+        builder.sf_dir(path.parent().unwrap_or(&path)).sender_id(name).drain_orphans(false);
+    let builder =
+        builder.initial_connect_retry(InitialConnect::Once).close_flush_timeout(Duration::ZERO);
     builder.connect().map_err(|error| match slot.summary() {
         Ok(summary) if summary.in_use && is_about_the_slot(&error) => {
             let why = "is in use by a running sender, which delivers the backlog itself";
@@ -58,12 +81,8 @@ fn connect(slot: &Slot, server: &Server) -> Result<Sender, Failure> {
     })
 }
 
-/// Waits for the whole backlog, and notes what is set aside on the way.
-fn deliver(
-    sender: &mut Sender,
-    timeout: Duration,
-    set_aside: &mut Vec<Error>,
-) -> Result<(), Error> {
+/// Waits for the whole backlog, for as long as it shrinks.
+fn deliver(sender: &mut Sender, timeout: Duration) -> Result<Exit, Error> {
     let backlog = sender.flush()?;
     let stats = sender.stats();
     // It draws only on a terminal.
@@ -77,13 +96,14 @@ fn deliver(
             deadline = Instant::now() + timeout;
         }
         bar.set_position(stats.rows_acked + stats.rows_set_aside);
-        match outcome {
-            Err(error) if error.kind() == ErrorKind::SetAside => set_aside.push(error),
-            Err(error) if error.kind() == ErrorKind::Timeout && Instant::now() < deadline => {}
-            outcome => {
-                bar.finish_and_clear();
-                return outcome;
+        let outcome = match outcome {
+            Err(error) if error.kind() == ErrorKind::Timeout && Instant::now() < deadline => {
+                continue;
             }
-        }
+            Err(error) if error.kind() == ErrorKind::SetAside => Ok(Exit::BadData),
+            outcome => outcome.map(|()| Exit::Success),
+        };
+        bar.finish_and_clear();
+        return outcome;
     }
 }

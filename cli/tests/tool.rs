@@ -131,7 +131,9 @@ fn verify_counts_damage_and_drain_delivers_the_rest() {
 
     site.run("verify .").expect(3, "11 rows lost").expect(3, "another QuestDB client");
     site.receiver.up();
-    site.run("drain default").expect(3, "22 rows delivered, 11 rows set aside");
+    site.run("drain default")
+        .expect(3, "22 rows delivered, 11 rows set aside")
+        .expect(3, "checksum");
     site.run("verify default").expect(0, "intact; 0 rows");
 }
 
@@ -181,6 +183,10 @@ fn a_wrong_path_is_explained_and_nothing_is_created() {
     site.run("drain typo").expect(1, "typo");
     assert_eq!(site.run("show typo --json").objects()[0]["exit"], 1);
     assert!(!site.dir.path().join("typo").exists());
+    site.run(&format!("drain default --to udp::addr={};", site.receiver.addr()))
+        .expect(2, "`sf_dir`");
+    std::fs::rename(site.dir.path().join("default"), site.dir.path().join("a.bak")).unwrap();
+    site.run("drain a.bak").expect(1, "rename it first");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::config::{Settings, Transport};
 use crate::engine::Engine;
 use crate::queue::Intent;
-use crate::{Builder, DeadLetter, Error, ErrorKind, ErrorPolicy};
+use crate::{Builder, DeadLetter, Error, ErrorKind, ErrorPolicy, InitialConnect};
 
 /// Sends dead letters again, once the cause of their refusal is mended.
 ///
@@ -31,7 +31,8 @@ pub struct Resender {
 }
 
 impl Resender {
-    /// Checks the configuration, which must not be for UDP. It connects with the first letter.
+    /// Checks the configuration, which must not be for UDP. It connects with the first letter,
+    /// and tries each host once.
     pub fn new(builder: &Builder) -> Result<Self, Error> {
         let mut settings = builder.settings()?;
         if settings.transport == Transport::Udp {
@@ -40,6 +41,7 @@ impl Resender {
         }
         (settings.spool, settings.observers.on_dead_letter) = (None, None);
         settings.queue.transaction = true;
+        settings.link.initial_connect = InitialConnect::Once;
         let it = &mut settings.retry.policies;
         let policies =
             [&mut it.schema, &mut it.parse, &mut it.security, &mut it.internal, &mut it.write];
