@@ -2,7 +2,7 @@
 //!
 //! # Invariants
 //!
-//! - A record is checked before it is written, is never changed, and decodes alone.
+//! - A record is checked before it is written, and decodes alone.
 //! - Every frame has a position, and knows how many rows came before it. So does a segment's name
 //!   and so does the checkpoint. What lies between two readable things is lost, and its rows are
 //!   the difference of their counts.

@@ -110,13 +110,14 @@ impl Crew {
         let slots = Mutex::new(slots.into_iter());
         let work = || {
             let next = || lock(&self.working).as_ref().and_then(|_| lock(&slots).next());
-            std::iter::from_fn(next).fold(true, |all_done, path| self.adopt(path) && all_done)
+            std::iter::from_fn(next).map(|path| usize::from(!self.adopt(path))).sum::<usize>()
         };
         thread::scope(|scope| {
             // Where the system has no more threads, fewer share the work.
             let spawn = |_| named_thread().spawn_scoped(scope, work).ok();
             let helpers: Vec<_> = (0..helpers).map_while(spawn).collect();
-            helpers.into_iter().fold(work(), |all, it| it.join().unwrap_or(false) && all)
+            let left = work();
+            left + helpers.into_iter().map(|it| it.join().unwrap_or(1)).sum::<usize>() == 0
         })
     }
 

@@ -24,6 +24,37 @@ fn a_full_spool_refuses_with_the_rows_kept_until_acks_make_room() {
     assert_eq!(site.received(), Vec::from_iter(0..written));
 }
 
+/// Runs the calling test in a child, under limits that the shell sets.
+#[cfg(unix)]
+fn run_child(site: &Site, limits: &str) {
+    let mut shell = Command::new("sh");
+    shell
+        .arg("-c")
+        .arg(format!(r#"{limits} && exec "$0" "$@""#))
+        .arg(std::env::current_exe().unwrap());
+    let output = child(site, shell).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_write_that_finds_no_room_is_a_typed_error_and_leaves_the_rows_pending() {
+    if let Some(builder) = as_child() {
+        let mut sender = builder.sf_max_segment_bytes(1 << 20).connect().unwrap();
+        write(&mut sender, 0..5).and_then(|()| sender.flush()).unwrap();
+        write(&mut sender, 5..505).unwrap();
+        assert_eq!(sender.flush().unwrap_err().kind(), ErrorKind::DiskFull);
+        assert_eq!(sender.pending().rows, 500);
+        sender.clear();
+        write(&mut sender, 5..10).and_then(|()| sender.flush()).unwrap();
+        return abandon(sender);
+    }
+    let site = Site::for_children(Receiver::builder(Scheme::Ws));
+    run_child(&site, "trap '' XFSZ && ulimit -f 2");
+    site.drain().1.unwrap();
+    assert_eq!(site.received(), Vec::from_iter(0..10));
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn two_thousand_segments_drain_with_64_descriptors_and_64_mib() {
@@ -51,9 +82,6 @@ fn two_thousand_segments_drain_with_64_descriptors_and_64_mib() {
     assert_eq!(segments(&site.slot_path()).len(), SEGMENTS);
 
     site.receiver.up();
-    let mut shell = Command::new("sh");
-    shell.args(["-c", r#"ulimit -n 64 && exec "$0" "$@""#]).arg(std::env::current_exe().unwrap());
-    let output = child(&site, shell).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    run_child(&site, "ulimit -n 64");
     assert_eq!((site.receiver.row_count(), segments(&site.slot_path()).len()), (2 * SEGMENTS, 0));
 }

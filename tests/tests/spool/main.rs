@@ -106,7 +106,7 @@ fn symbol_for(number: i64) -> String {
 
 fn write(sender: &mut Sender, numbers: Range<i64>) -> Result<(), Error> {
     numbers.into_iter().try_for_each(|number| {
-        let row = sender.table("numbers").symbol("s", &symbol_for(number)).column("n", number);
+        let row = sender.table("numbers").symbol("s", symbol_for(number)).column("n", number);
         row.at(Timestamp::from_micros(number))
     })
 }

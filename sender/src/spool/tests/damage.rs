@@ -20,8 +20,10 @@ fn closed_spool() -> Sim {
     sim
 }
 
-/// Each segment's path, with the number and the bytes of each frame in it.
-fn layout(sim: &Sim) -> Vec<(PathBuf, Vec<(u64, Range<usize>)>)> {
+/// A frame's number, and where its record lies.
+type Span = (u64, Range<usize>);
+
+fn layout(sim: &Sim) -> Vec<(PathBuf, Vec<Span>)> {
     let dir = dir(sim);
     let records = |segment: Segment| {
         let mut file = dir.open(&segment.name(), Access::Read).unwrap().unwrap();
