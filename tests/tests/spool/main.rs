@@ -2,6 +2,7 @@
 
 mod damage;
 mod dead_letters;
+mod fixture;
 mod kill;
 mod limits;
 mod orphans;
