@@ -1,6 +1,6 @@
 //! The async sender never blocks its worker. In each test only that worker can end the wait.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::sync::mpsc;
 
@@ -164,19 +164,19 @@ fn a_cancelled_connect_stops_without_waiting_for_the_spools_backlog() {
     });
 }
 
+/// The runtime's shutdown races with the start of the blocking work, hence the many rounds.
 #[test]
 fn a_panic_commits_no_half_transaction_even_if_the_runtime_goes_down_with_it() {
+    const ROUNDS: usize = 30;
     let server = Receiver::ws();
-    let runtime = one_worker().max_blocking_threads(1).build().unwrap();
-    let sender = runtime.block_on(connect(&server, &format!("transaction=on;{EACH_ROW}")));
-    let occupied = runtime.block_on(async { occupy_blocking_thread() });
-    let doomed = async move {
-        sender.write(&job(0)).await.unwrap();
-        sender.write(&Doomed { writer: 0, step: Bomb }).await
-    };
-    catch_unwind(AssertUnwindSafe(|| runtime.block_on(doomed))).unwrap_err();
-    runtime.shutdown_background();
-    drop(occupied);
-    server.wait_for_closes(1);
+    for _ in 0..ROUNDS {
+        let doomed = async {
+            let sender = connect(&server, &format!("transaction=on;{EACH_ROW}")).await;
+            sender.write(&job(0)).await.unwrap();
+            resume_unwind(Box::new("on purpose"))
+        };
+        catch_unwind(AssertUnwindSafe(|| run::<()>(doomed))).unwrap_err();
+    }
+    server.wait_for_closes(ROUNDS);
     assert_eq!(server.row_count(), 0);
 }

@@ -174,11 +174,14 @@ fn a_busy_task_keeps_no_other_out_of_a_full_queue() {
                     theirs.write(&Job { writer: 1, step: 0 }).await.unwrap();
                 }
             });
-            for step in 0..20 {
-                tokio::task::yield_now().await;
-                sender.write(&job(step)).await.unwrap();
-                sender.flush().await.unwrap();
-            }
+            let theirs = sender.clone();
+            let modest = tokio::spawn(async move {
+                for step in 0..20 {
+                    theirs.write(&job(step)).await.unwrap();
+                    theirs.flush().await.unwrap();
+                }
+            });
+            modest.await.unwrap();
             is_done.store(true, Ordering::Relaxed);
             busy.await.unwrap();
             sender.close().await.unwrap();
