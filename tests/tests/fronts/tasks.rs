@@ -205,7 +205,7 @@ fn writers_that_waited_together_do_not_overfill_the_buffer() {
 }
 
 #[test]
-fn a_wait_for_room_ends_when_another_flush_takes_its_rows() {
+fn one_flush_ends_the_waits_of_all_the_flushes_and_writes_behind_it() {
     in_memory_and_on_disk(|store| {
         let server = withholding_from(1);
         server.down();
@@ -213,8 +213,14 @@ fn a_wait_for_room_ends_when_another_flush_takes_its_rows() {
             let keys = "initial_connect_retry=async;reconnect_initial_backoff_millis=5;";
             let sender = connect(&server, &format!("{EACH_ROW}{TINY_QUEUE}{keys}{store}")).await;
             sender.write_all([job(0), job(1)]).await.unwrap();
-            let (first, second, ()) =
-                tokio::join!(sender.flush(), sender.flush(), async { server.up() });
+            let later = [job(2), job(3), job(4)];
+            let writes = async {
+                let [a, b, c] = later.each_ref().map(|job| sender.write(job));
+                tokio::try_join!(a, b, c).unwrap();
+            };
+            let (first, second, (), ()) =
+                tokio::join!(sender.flush(), sender.flush(), writes, async { server.up() });
+            assert_eq!(sender.pending().rows, 3);
             let receipt = first.unwrap().min(second.unwrap());
             server.wait_for_rows(2);
             sender.wait(receipt, Duration::ZERO).await.unwrap_err();
