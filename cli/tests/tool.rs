@@ -227,3 +227,15 @@ fn listen_prints_what_a_program_sends() {
         (Some(0), expected)
     );
 }
+
+#[test]
+fn a_slot_is_drained_and_its_letters_retried_over_http() {
+    let site = Site::new(Receiver::http);
+    let refusal = Fault::Refuse(Status::SCHEMA_MISMATCH, "no quotes".into());
+    site.receiver.always(When::row(|row| row.table == "quotes"), refusal);
+    site.receiver.up();
+    site.run("drain default").expect(3, "30 rows delivered, 3 rows set aside");
+    site.receiver.heal();
+    site.run("dead retry default --all").expect(0, "letter 3: 1 row delivered");
+    assert_eq!(site.receiver.row_count(), 33);
+}

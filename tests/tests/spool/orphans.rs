@@ -87,3 +87,13 @@ fn without_the_key_orphans_are_left_alone() {
     assert_eq!(site.received(), Vec::from_iter(10..20));
     assert_eq!(Slot::open(site.dir.path().join("orphan")).unwrap().summary().unwrap().rows, 10);
 }
+
+#[test]
+fn an_idle_http_sender_drains_orphans_too() {
+    let site = Site::start(Box::new(TURN.read()), Receiver::builder(Scheme::Http));
+    site.leave("orphan", 0..20);
+    site.receiver.up();
+    let _sender = site.builder().drain_orphans(true).connect().unwrap();
+    eventually(|| slot_names(&site) == ["default"]);
+    assert_eq!(site.received(), Vec::from_iter(0..20));
+}
