@@ -203,3 +203,22 @@ impl Window {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frame::Role;
+
+    #[test]
+    fn a_gate_lets_the_rest_of_its_transaction_through_and_nothing_else() {
+        let mut window = Window::new(0);
+        for role in [Role::First, Role::Middle, Role::Last, Role::Whole] {
+            let mut frame = Frame::default();
+            frame.role = role;
+            window.admit(frame, None);
+        }
+        window.waiting[0].is_gate = true;
+        while window.has_room() && window.send().is_some() {}
+        assert_eq!(window.in_flight(), 3);
+    }
+}

@@ -98,7 +98,9 @@ fn a_long_run_of_a_failing_table_does_not_hide_the_good_rows_behind_it() {
     server.always(When::row(|row| row.table == "bad"), refuse(Status::INTERNAL_ERROR));
     let builder = quick(&server.conf()).poison_min_escalation_window(Duration::ZERO);
     let (mut sender, letters) = with_letters(builder.auto_flush_rows(1));
-    write(&mut sender, "bad", 0..200);
+    write(&mut sender, "bad", 0..1);
+    assert_eq!(settle(&mut sender).unwrap_err().kind(), ErrorKind::Stalled);
+    write(&mut sender, "bad", 1..200);
     write(&mut sender, "t", 200..210);
     assert_eq!(outlast_stalls(&mut sender).unwrap_err().rows(), Some(200));
     assert_eq!((dead_numbers(&letters).len(), server.row_count()), (200, 10));

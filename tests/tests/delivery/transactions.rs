@@ -26,6 +26,7 @@ fn a_group_replays_whole_and_its_dictionary_does_not_commit_it() {
     server.set_max_message_len(100);
     server.once(at_row(1400), Fault::Disconnect).once(at_row(1499), Fault::Disconnect);
     deliver(&mut sender, 0..1500).unwrap();
+    assert!(sender.stats().rows_replayed > 2 * 1400, "both replays start at the first row");
     assert_received(&server, 0..1500);
 }
 
