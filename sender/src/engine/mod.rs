@@ -65,7 +65,8 @@ impl Engine {
         }
         let drainers = Drainers::start(&settings, &queue).map_err(failed)?.into();
 
-        let (timer, terms) = (Arc::<Timer>::default(), connector.terms());
+        let timer = Arc::new(Timer::new(settings.buffers.flush_interval));
+        let terms = connector.terms();
         let driver = Driver {
             settings: settings.clone(),
             queue: queue.clone(),

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use crate::sync::lock;
 
-/// How soon to come back to a producer that was busy when its alarm rang.
-const RETRY_WHEN_BUSY: Duration = Duration::from_millis(2);
+/// How soon to come back, at first, to a producer that could not flush when its alarm rang.
+const FIRST_RETRY: Duration = Duration::from_millis(2);
 
 /// The alarms of all the producers on one queue.
-#[derive(Default)]
 pub(crate) struct Timer {
+    /// The longest pause between tries, which keeps them from delaying an alarm set later.
+    longest_retry: Duration,
     alarms: Mutex<Vec<Weak<Alarm>>>,
     /// Whether the I/O thread will look at the alarms again unasked. All have the same interval,
     /// so one set later is never due earlier, and a busy sender wakes it just once an interval.
@@ -37,8 +38,8 @@ impl Alarm {
         self.action.get_or_init(|| Box::new(action));
     }
 
-    /// Rings it if it is due, and says when to look again.
-    fn poll(&self, now: Instant) -> Option<Instant> {
+    /// Rings it if it is due, and says when to look again: the later, the longer it is overdue.
+    fn poll(&self, now: Instant, longest_retry: Duration) -> Option<Instant> {
         let deadline = lock(&self.deadline);
         if (*deadline)? > now {
             return *deadline;
@@ -46,11 +47,17 @@ impl Alarm {
         self.is_due.store(true, Ordering::Relaxed);
         drop(deadline);
         self.action.get()?();
-        lock(&self.deadline).map(|deadline| deadline.max(now + RETRY_WHEN_BUSY))
+        let deadline = (*lock(&self.deadline))?;
+        Some(deadline.max(now + now.duration_since(deadline).clamp(FIRST_RETRY, longest_retry)))
     }
 }
 
 impl Timer {
+    pub fn new(interval: Option<Duration>) -> Self {
+        let longest_retry = FIRST_RETRY.max(interval.unwrap_or_default() / 2);
+        Self { longest_retry, alarms: Mutex::default(), is_running: false.into() }
+    }
+
     pub fn new_alarm(&self) -> Arc<Alarm> {
         let alarm = Arc::default();
         lock(&self.alarms).push(Arc::downgrade(&alarm));
@@ -75,8 +82,24 @@ impl Timer {
             return next.filter(|&next| next > now);
         }
         let alarms: Vec<_> = lock(&self.alarms).iter().filter_map(Weak::upgrade).collect();
-        let next = alarms.iter().filter_map(|alarm| alarm.poll(now)).min();
+        let next = alarms.iter().filter_map(|alarm| alarm.poll(now, self.longest_retry)).min();
         self.is_running.fetch_or(next.is_some(), Ordering::SeqCst);
         next
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_alarm_that_cannot_flush_backs_off_to_half_the_interval() {
+        let (timer, start) = (Timer::new(Some(Duration::from_millis(100))), Instant::now());
+        let alarm = timer.new_alarm();
+        alarm.set_action(|| {});
+        timer.set(&alarm, Some(start));
+        let times = std::iter::successors(Some(start), |&now| timer.poll(Some(now), now));
+        let millis: Vec<_> = times.take(9).map(|time| (time - start).as_millis()).collect();
+        assert_eq!(millis, [0, 2, 4, 8, 16, 32, 64, 114, 164]);
     }
 }
