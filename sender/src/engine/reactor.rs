@@ -127,6 +127,6 @@ impl Reactor {
         let waker = mio::Waker::new(poll.registry(), WAKER)?;
         let store = Box::new(crate::queue::Memory::default());
         let queue = Queue::new(settings, store, &Default::default(), waker);
-        Ok(Self::new(poll, queue.into(), Arc::default()))
+        Ok(Self::new(poll, queue.into(), Timer::new(None).into()))
     }
 }
