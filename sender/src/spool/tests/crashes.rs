@@ -105,7 +105,7 @@ impl Model {
     }
 
     fn check_letters(&self, sim: &Sim, contents: &Contents) {
-        let Ok(slot) = Slot::at(dir(sim)) else { return assert_eq!(self.set_aside, []) };
+        let Ok(slot) = Slot::at(dir(sim)) else { return assert!(self.set_aside.is_empty()) };
         let letters = slot.dead_letters().unwrap().map(|it| number_of(&it.unwrap().contents.frame));
         let found: Vec<_> = letters.chain(contents.numbers.iter().copied()).collect();
         assert!(self.set_aside.iter().all(|it| found.contains(it)), "{found:?} {self:?}");

@@ -52,7 +52,7 @@ fn at_every_byte(change: impl Fn(&mut Vec<u8>, usize)) {
 fn assert_lost(sim: &Sim, lost: &[u64]) -> Vec<String> {
     let contents = recover(sim);
     assert_eq!(contents.numbers, Vec::from_iter((0..FRAMES).filter(|it| !lost.contains(it))));
-    assert_eq!(contents.lost_rows, lost.iter().copied().map(rows_in).sum());
+    assert_eq!(contents.lost_rows, lost.iter().copied().map(rows_in).sum::<u64>());
     contents.reasons
 }
 

@@ -55,7 +55,7 @@ fn a_large_backlog_opens_unread_and_drains_with_few_files_open() {
     let (spool, backlog) = open(&sim);
     let (read, size) = (sim.state().bytes_read, spool.bytes() as usize);
     assert!(read < size / 10, "read {read} of {size} bytes");
-    assert_eq!(backlog.rows, (0..900).map(rows_in).sum());
+    assert_eq!(backlog.rows, (0..900).map(rows_in).sum::<u64>());
     for position in 0..900 {
         acknowledge(&spool, position..position + 1);
         spool.maintain(Instant::now());
