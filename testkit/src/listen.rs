@@ -71,6 +71,8 @@ fn accept_connections(shared: &Shared, listener: TcpListener, mut alarm: Alarm) 
             let entry = Entry::new(shared);
             scope.spawn(move || entry.serve(tcp));
         }
+        // A process that another thread is spawning holds a copy, which would go on listening.
+        _ = socket2::SockRef::from(&listener).shutdown(std::net::Shutdown::Both);
     });
 }
 

@@ -56,8 +56,11 @@ impl Loss {
 
     fn into_error(self) -> Error {
         let Self { rows, cause, .. } = self;
-        cause
-            .restated(ErrorKind::SetAside, |cause| format!("set aside {}: {cause}", Rows(rows)))
-            .counting(rows)
+        let share = match cause.rows() {
+            Some(first) if first < rows => format!(", the first {first} for this cause"),
+            _ => String::new(),
+        };
+        let wrap = |cause: &str| format!("set aside {}{share}: {cause}", Rows(rows));
+        cause.restated(ErrorKind::SetAside, wrap).counting(rows)
     }
 }

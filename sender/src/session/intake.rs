@@ -23,6 +23,8 @@ pub(super) struct Intake {
     /// Since when a symbol has been too large for every host tried.
     pub oversized_since: Option<Instant>,
     transaction: Transaction,
+    /// What is at the next position, fetched but not yet taken.
+    held_back: Option<Stored>,
 }
 
 /// The transaction that the last frame taken left open.
@@ -81,10 +83,16 @@ impl Session {
         if self.intake.resume_at.is_some_and(|at| at > now) {
             return false;
         }
-        let fetched = self.outbox.fetch(self.window.next);
+        let held_back = self.intake.held_back.take();
+        let fetched =
+            held_back.map_or_else(|| self.outbox.fetch(self.window.next), |it| Ok(Some(it)));
         self.intake.fault = fetched.as_ref().err().cloned();
         match fetched {
             Ok(None) => return false,
+            Ok(Some(stored)) if self.would_cause_duplicates(&stored) => {
+                self.intake.held_back = Some(stored);
+                return false;
+            }
             Ok(Some(Stored::Frame(frame))) => self.take_frame(frame, now),
             Ok(Some(Stored::Lost { positions, rows, reason })) => {
                 self.break_transaction(now);
@@ -103,6 +111,15 @@ impl Session {
         }
         self.intake.faults = 0;
         true
+    }
+
+    /// Whether `stored` breaks a transaction, and so the connection, while earlier frames await
+    /// their acks. A link that survives refusals has sent none of the request that it is gathering.
+    fn would_cause_duplicates(&self, stored: &Stored) -> bool {
+        matches!(self.intake.transaction, Transaction::Sound)
+            && !matches!(stored, Stored::Frame(frame) if frame.role.continues())
+            && matches!(self.phase, Phase::Connected { connection, .. } if !connection.survives_refusal)
+            && self.window.awaits_ack()
     }
 
     fn take_frame(&mut self, frame: Frame, now: Instant) {

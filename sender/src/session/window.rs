@@ -87,6 +87,11 @@ impl Window {
         self.in_flight.len()
     }
 
+    /// Whether any part in flight commits, and so will be answered.
+    pub fn awaits_ack(&self) -> bool {
+        self.in_flight.iter().any(|(part, _)| !part.frame.role.defers())
+    }
+
     /// Takes in the frame at the next position.
     pub fn admit(&mut self, frame: Frame, fate: Option<Fate>) {
         let position = self.next;

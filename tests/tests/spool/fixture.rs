@@ -3,7 +3,6 @@
 //! It is as a crash leaves it. It holds new and reused segments, a row of every type, a committed
 //! transaction, one cut short, a dead letter and a deleted one.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use super::*;
@@ -35,8 +34,7 @@ fn a_slot_of_version_1_drains() {
     assert_eq!(site.drain().1.unwrap_err().rows(), Some(20));
     let (typed, numbered): (Vec<_>, Vec<_>) =
         site.receiver.rows().into_iter().partition(|row| row.table == "every_type");
-    // Ending the open transaction takes a new connection, which may repeat rows.
-    assert_eq!(BTreeSet::from_iter(numbered.iter().map(number_of)), BTreeSet::from_iter(100..225));
+    assert_eq!(Vec::from_iter(numbered.iter().map(number_of)), Vec::from_iter(100..225));
     let cells = typed[0].cells.iter();
     let cells: Vec<_> = cells.map(|(name, value)| format!("{name}={value}")).collect();
     assert_eq!(cells.join(" "), EVERY_TYPE);
