@@ -251,9 +251,10 @@ impl Outbox for Rc<RefCell<Books>> {
         if !books.is_calm && books.plan.mishap(20) {
             return Err(Error::new(ErrorKind::Spool, "out of descriptors"));
         }
-        Ok(Some(frame.map(Stored::Frame).unwrap_or_else(|| {
-            rows.clone().for_each(|id| books.settle(id, Account::Lost));
-            Stored::Lost { positions: 1, rows: rows.len() as u64, reason: "damage".into() }
+        Ok(Some(frame.map(Stored::Frame).unwrap_or_else(|| Stored::Lost {
+            positions: 1,
+            rows: rows.len() as u64,
+            reason: "damage".into(),
         })))
     }
 
@@ -274,6 +275,9 @@ impl Outbox for Rc<RefCell<Books>> {
 
     fn lose(&mut self, position: u64, cause: Error) {
         let books = &mut *self.borrow_mut();
+        if let (None, rows) = books.queue[position as usize].clone() {
+            rows.for_each(|id| books.settle(id, Account::Lost));
+        }
         assert!(position as usize >= books.mark, "a loss is told after its waiters have gone");
         books.told += cause.rows().unwrap();
     }
