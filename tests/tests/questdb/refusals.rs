@@ -1,0 +1,98 @@
+//! What the server turns down.
+
+use std::sync::mpsc;
+
+use qwp_sender::{DeadLetter, State};
+
+use super::*;
+
+fn with_dead_letters(server: &Server) -> (Sender, mpsc::Receiver<DeadLetter>) {
+    let (letters, inbox) = mpsc::channel();
+    let builder = server.builder().on_dead_letter(move |letter| drop(letters.send(letter)));
+    (builder.connect().unwrap(), inbox)
+}
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn one_bad_row_in_a_thousand_costs_that_row() {
+    SHARED.create("narrow", "n short, note varchar", "");
+    let (mut sender, letters) = with_dead_letters(&SHARED);
+    for n in 0..5000i64 {
+        let value = if n % 1000 == 617 { 1 << 20 } else { n };
+        sender
+            .table("narrow")
+            .column("note", "two\nlines")
+            .column("n", value)
+            .at(micros(n))
+            .unwrap();
+    }
+    let error = deliver(&mut sender).unwrap_err();
+    assert_eq!((error.kind(), error.table()), (ErrorKind::SetAside, Some("narrow")), "{error}");
+    if server::scheme() == "http" {
+        assert_eq!(error.column(), Some("n"));
+        assert!(error.to_string().contains("1048576 is out"), "{error}");
+    }
+    let times: Vec<_> = letters.try_iter().flat_map(|it| it.rows()).map(|row| row.at).collect();
+    assert_eq!(times, [617, 1617, 2617, 3617, 4617].map(|n| Some(micros(n))));
+    assert_numbers(&SHARED, "narrow", (0..5000).filter(|n| n % 1000 != 617));
+}
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn a_fault_that_the_server_calls_its_own_costs_one_row_too() {
+    let (mut sender, letters) = with_dead_letters(&SHARED);
+    write(&mut sender, "disguised", 0..2);
+    deliver(&mut sender).unwrap();
+    sender.table("disguised").column("timestamp", "text").at_now().unwrap();
+    write(&mut sender, "disguised", 2..4);
+    assert_eq!(deliver(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
+    assert_eq!((letters.try_iter().count(), sender.stats().failures.transient), (1, 0));
+    assert_numbers(&SHARED, "disguised", 0..4);
+}
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn a_wrong_password_is_not_allowed() {
+    let conf = SHARED.conf().replace(server::PASSWORD, "hunter2");
+    let outcome = Sender::connect(conf).and_then(|mut sender| {
+        write(&mut sender, "forbidden", 0..1);
+        deliver(&mut sender).inspect_err(|_| assert_eq!(sender.stats().state, State::Halted))
+    });
+    let error = outcome.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotAllowed, "{error}");
+    assert!(!error.to_string().contains("hunter2"));
+    assert!(SHARED.exec("select * from forbidden")["error"].is_string());
+}
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn without_auto_create_only_the_rows_that_need_it_are_set_aside() {
+    let server = Server::start(&[
+        ("QDB_LINE_AUTO_CREATE_NEW_TABLES", "false"),
+        ("QDB_LINE_AUTO_CREATE_NEW_COLUMNS", "false"),
+    ]);
+    server.create("known", "n long", "");
+    let (mut sender, letters) = with_dead_letters(&server);
+    write(&mut sender, "unknown", 0..1);
+    write(&mut sender, "known", 0..5);
+    sender.table("known").column("extra", 1).at(micros(5)).unwrap();
+    write(&mut sender, "known", 5..10);
+    assert_eq!(deliver(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
+
+    let reasons: Vec<_> = letters.try_iter().map(|it| it.reason().to_owned()).collect();
+    let says = |word| reasons.iter().any(|reason| reason.contains(word));
+    assert!(reasons.len() == 2 && says("unknown") && says("extra"), "{reasons:?}");
+    assert_numbers(&server, "known", 0..10);
+}
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn a_table_dropped_midway_is_created_again() {
+    let mut sender = SHARED.builder().connect().unwrap();
+    write(&mut sender, "dropped", 0..100);
+    deliver(&mut sender).unwrap();
+    SHARED.sql("drop table dropped");
+    write(&mut sender, "dropped", 100..200);
+    sender.close().unwrap();
+    assert_numbers(&SHARED, "dropped", 100..200);
+}
