@@ -92,7 +92,20 @@ fn a_table_dropped_midway_is_created_again() {
     write(&mut sender, "dropped", 0..100);
     deliver(&mut sender).unwrap();
     SHARED.sql("drop table dropped");
+    // After this pause a request goes on a new connection, which has no writer for the old table.
+    std::thread::sleep(Duration::from_millis(1100));
     write(&mut sender, "dropped", 100..200);
-    sender.close().unwrap();
+    deliver(&mut sender).unwrap();
     assert_numbers(&SHARED, "dropped", 100..200);
+
+    // Without a pause, the server may let one more request go down with the table.
+    write(&mut sender, "dropped", 200..300);
+    deliver(&mut sender).unwrap();
+    SHARED.sql("drop table dropped");
+    for start in [300, 400] {
+        write(&mut sender, "dropped", start..start + 100);
+        deliver(&mut sender).unwrap();
+    }
+    let stored = SHARED.select("min(n), max(n), count()", "dropped");
+    assert!([json!([[300, 499, 200]]), json!([[400, 499, 100]])].contains(&stored), "{stored}");
 }

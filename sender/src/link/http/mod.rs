@@ -24,6 +24,10 @@ use pace::Pace;
 use reply::Verdict;
 use request::Request;
 
+/// Once a table is dropped, QuestDB confirms and discards the next request for it on each connection
+/// that has written to it. A new connection is safe, and costs little after a pause this long.
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
 /// What outlives a connection. Behind some proxies, each request has a new one.
 #[derive(Default)]
 pub(super) struct Client {
@@ -48,6 +52,7 @@ impl Client {
             request: Request::default(),
             flight: None,
             is_fresh: true,
+            retires_at: None,
         };
         Ok((Box::new(link), version))
     }
@@ -66,6 +71,8 @@ struct HttpLink {
     /// Whether it has neither served a write nor sat idle. Once it has, the server may close it at
     /// any moment, and a token may have expired, so a failure is worth one quiet second try.
     is_fresh: bool,
+    /// See [`MAX_PAUSE`]. Unset behind a proxy, which chooses its own connections.
+    retires_at: Option<Instant>,
 }
 
 struct Flight {
@@ -78,6 +85,7 @@ impl HttpLink {
     /// Starts a request, if there is anything to send.
     fn start(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
         let pace = &mut lock(&self.pace);
+        self.stream.take_if(|_| self.retires_at.is_some_and(|at| at <= now));
         // Between requests a server has nothing to say but goodbye.
         self.stream.take_if(|stream| !stream.read(&mut [0]).is_err_and(|it| would_block(&it)));
         let has_work = match (&self.stream, self.request.frames()) {
@@ -144,6 +152,7 @@ impl HttpLink {
         let (request, pace) = (&self.request, &mut lock(&self.pace));
         self.flight = None;
         self.stream.take_if(|_| !reply.keeps_alive);
+        self.retires_at = reply.is_from_questdb().then(|| now + MAX_PAUSE);
         let was_fresh = std::mem::take(&mut self.is_fresh);
         let is_stale = reply.status() == 408 || (reply.status() == 401 && self.has_rotating_token);
         if is_stale && !was_fresh {

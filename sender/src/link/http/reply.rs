@@ -3,7 +3,7 @@
 use qwp_protocol::Status;
 use secrecy::ExposeSecret;
 use serde_json::Value as Json;
-use ureq_proto::http::header::{CONTENT_TYPE, HeaderName, LOCATION};
+use ureq_proto::http::header::{CONTENT_TYPE, HeaderName, LOCATION, SERVER};
 
 use super::exchange::{Caller, Reply};
 use crate::Error;
@@ -33,6 +33,10 @@ pub(super) enum Verdict {
 impl Reply {
     pub fn status(&self) -> u16 {
         self.head.status().as_u16()
+    }
+
+    pub fn is_from_questdb(&self) -> bool {
+        self.header(SERVER).starts_with("questDB")
     }
 
     pub fn verdict(&self, caller: &Caller) -> Verdict {
