@@ -72,7 +72,7 @@ fn a_queued_row_that_no_longer_fits_is_data_at_fault() {
         server.set_max_message_len(1000);
         server.once(When::message(), Fault::Disconnect);
         write(&mut sender, "t", 0..5);
-        let row = sender.table("t").symbol("s", &symbol_of(5)).column("n", 5i64);
+        let row = sender.table("t").symbol("s", symbol_of(5)).column("n", 5i64);
         let row = if as_symbol { row.symbol("big", &text) } else { row.column("big", &*text) };
         row.at_now().unwrap();
         let error = deliver(&mut sender, 6..10).unwrap_err();

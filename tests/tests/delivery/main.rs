@@ -46,7 +46,7 @@ fn server(setup: impl FnOnce(qwp_testkit::Builder) -> qwp_testkit::Builder) -> R
 /// Writes rows that carry their number, and a symbol that follows from it.
 fn write(sender: &mut Sender, table: &str, numbers: Range<i64>) {
     for n in numbers {
-        let row = sender.table(table).symbol("s", &symbol_of(n)).column("n", n);
+        let row = sender.table(table).symbol("s", symbol_of(n)).column("n", n);
         row.at(Timestamp::from_micros(n)).unwrap();
     }
 }

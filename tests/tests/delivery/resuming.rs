@@ -133,7 +133,7 @@ fn epochs_for(rows: usize, width: usize) -> usize {
     let symbol = |n: usize, column: &str| format!("{column}{n}{padding}");
     let mut sender = quick(&server.conf()).connect().unwrap();
     for n in 0..rows {
-        let row = COLUMNS.iter().fold(sender.table("t"), |row, it| row.symbol(*it, &symbol(n, it)));
+        let row = COLUMNS.iter().fold(sender.table("t"), |row, it| row.symbol(*it, symbol(n, it)));
         row.at_now().unwrap();
     }
     sender.close().unwrap();
@@ -166,8 +166,7 @@ fn a_full_queue_refuses_at_its_deadline_and_keeps_every_row() {
     server.always(When::connect(), Fault::HoldAcks);
     let builder = quick(&server.conf()).sf_max_total_bytes(4096).sf_append_deadline(MOMENT);
     let mut sender = builder.auto_flush_rows(100).connect().unwrap();
-    let mut try_row =
-        |n| sender.table("t").symbol("s", &symbol_of(n)).column("n", n).at_now().err();
+    let mut try_row = |n| sender.table("t").symbol("s", symbol_of(n)).column("n", n).at_now().err();
     let (kept, error) = (0..10_000).find_map(|n| Some((n, try_row(n)?))).unwrap();
     assert_says(&error, ErrorKind::QueueFull, &["sf_max_total_bytes", "kept"]);
 

@@ -35,8 +35,7 @@ fn a_full_queue_does_not_block_the_closing_frame() {
     let server = Receiver::ws();
     let builder = transactional(&server).sf_max_total_bytes(2048).sf_append_deadline(PATIENCE * 10);
     let mut sender = builder.connect().unwrap();
-    let mut try_row =
-        |n| sender.table("t").symbol("s", &symbol_of(n)).column("n", n).at_now().err();
+    let mut try_row = |n| sender.table("t").symbol("s", symbol_of(n)).column("n", n).at_now().err();
     let (kept, error) = (0..10_000).find_map(|n| Some((n, try_row(n)?))).unwrap();
     assert_says(&error, ErrorKind::QueueFull, &["flush to commit"]);
     settle(&mut sender).unwrap();
