@@ -152,6 +152,7 @@ pub(crate) struct HttpSettings {
     pub protocol_version: Option<u8>,
     pub request_timeout: Duration,
     /// Bytes a second; zero adds nothing to the timeout.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     pub min_throughput: u64,
     /// Takes the place of the reconnect backoff's limit between tries of a refused request.
     pub retry_max_backoff: Duration,
