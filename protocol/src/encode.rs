@@ -17,8 +17,13 @@ pub fn begin(out: &mut Vec<u8>, flags: Flags, blocks: u16) -> usize {
 
 /// Writes the length into the header that [`begin`] put at `start`.
 pub fn finish(out: &mut [u8], start: usize) {
-    let len = (out.len() - start - HEADER_LEN) as u32;
-    out[start + HEADER_LEN - 4..start + HEADER_LEN].copy_from_slice(&len.to_le_bytes());
+    finish_head(&mut out[start..], 0);
+}
+
+/// Like [`finish`], for a message that starts with `head` and has `more` bytes elsewhere.
+pub fn finish_head(head: &mut [u8], more: usize) {
+    let len = (head.len() - HEADER_LEN + more) as u32;
+    head[HEADER_LEN - 4..HEADER_LEN].copy_from_slice(&len.to_le_bytes());
 }
 
 /// Appends a dictionary section that defines the ids from `start` on.

@@ -40,32 +40,40 @@ pub fn encode(values: &[u8], out: &mut Vec<u8>) -> bool {
     }
     let start = out.len();
     out.extend_from_slice(&values[..SEED_LEN]);
-    // Each value stores a whole word, so that the loop needs no branch.
-    out.resize(start + SEED_LEN + (rest.len() * 36).div_ceil(8) + 8, 0);
-    let stream = &mut out[start + SEED_LEN..];
 
     let mut previous = i64::from_le_bytes(*second);
     let mut step = previous.wrapping_sub(i64::from_le_bytes(*first));
-    let (mut word, mut bits, mut offset, mut overflow) = (0u64, 0u32, 0usize, 0i64);
-    for value in rest {
-        let value = i64::from_le_bytes(*value);
-        let change = value.wrapping_sub(previous).wrapping_sub(step);
-        (step, previous) = (value.wrapping_sub(previous), value);
-        overflow |= change.wrapping_sub(i32::MIN.into());
+    let (mut word, mut bits, mut overflow) = (0u64, 0u32, 0i64);
+    // Each value stores a whole word here, so that the loop needs no branch. An offset of one byte
+    // needs no bounds check either, and 48 codes of 36 bits stay within it.
+    let mut stream = [0; u8::MAX as usize + 8];
+    for run in rest.chunks(48) {
+        let mut offset = 0u8;
+        for value in run {
+            let value = i64::from_le_bytes(*value);
+            let change = value.wrapping_sub(previous).wrapping_sub(step);
+            (step, previous) = (value.wrapping_sub(previous), value);
+            overflow |= change.wrapping_sub(i32::MIN.into());
 
-        let index = (change.wrapping_add(NEAR) as u64).min(2 * NEAR as u64);
-        let far_value = std::hint::select_unpredictable(index == 2 * NEAR as u64, change as u32, 0);
-        let code = CODES[index as usize];
-        word |= (u64::from(code >> 8) | u64::from(far_value) << 4) << bits;
-        bits += code & 0xFF;
-        stream[offset..offset + 8].copy_from_slice(&word.to_le_bytes());
-        offset += bits as usize / 8;
-        word >>= bits & !7;
-        bits &= 7;
+            let index = (change.wrapping_add(NEAR) as u64).min(2 * NEAR as u64);
+            let far_value =
+                std::hint::select_unpredictable(index == 2 * NEAR as u64, change as u32, 0);
+            let code = CODES[index as usize];
+            word |= (u64::from(code >> 8) | u64::from(far_value) << 4) << bits;
+            bits += code & 0xFF;
+            stream[offset.into()..][..8].copy_from_slice(&word.to_le_bytes());
+            offset += (bits / 8) as u8;
+            word >>= bits & !7;
+            bits &= 7;
+        }
+        if overflow >> 32 != 0 {
+            out.truncate(start);
+            return false;
+        }
+        out.extend_from_slice(&stream[..offset.into()]);
     }
-    let fits = overflow >> 32 == 0;
-    out.truncate(if fits { start + SEED_LEN + offset + usize::from(bits > 0) } else { start });
-    fits
+    out.extend((bits > 0).then_some(word as u8));
+    true
 }
 
 /// Expands `count` values from the start of `bytes`, and says how many bytes they took.

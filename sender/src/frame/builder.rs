@@ -2,22 +2,22 @@
 
 use qwp_protocol::Block;
 
+use super::body::Spares;
 use super::{Epoch, Frame, Role, Span};
-
-const LARGE: usize = 256 << 10;
 
 /// A frame in the making. It keeps its allocations from one frame to the next.
 #[derive(Debug, Default)]
 pub(crate) struct FrameBuilder {
     body: Vec<u8>,
     spans: Vec<Span>,
+    spares: Spares,
     /// To be changed only between frames.
     pub gorilla: bool,
 }
 
 impl FrameBuilder {
     pub fn new(gorilla: bool, capacity: usize) -> Self {
-        Self { body: Vec::with_capacity(capacity), spans: Vec::new(), gorilla }
+        Self { body: Vec::with_capacity(capacity), gorilla, ..Self::default() }
     }
 
     pub(super) fn like(frame: &Frame) -> Self {
@@ -56,10 +56,10 @@ impl FrameBuilder {
         });
     }
 
-    /// Copies the blocks out as a frame of just their size, and starts afresh.
+    /// Hands out the blocks as a frame, and starts afresh.
     pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
         let frame = Frame {
-            body: self.body[..].into(),
+            body: self.spares.take_body(&mut self.body).into(),
             spans: self.spans[..].into(),
             rows: self.spans.iter().map(|span| u64::from(span.rows)).sum(),
             gorilla: self.gorilla,
@@ -67,12 +67,7 @@ impl FrameBuilder {
             symbol_count,
             role: Role::Loose,
         };
-        // One large frame does not set the size for ever.
-        if self.body.capacity() > LARGE.max(8 * self.body.len()) {
-            self.body.shrink_to(2 * self.body.len());
-            self.spans.shrink_to_fit();
-        }
-        self.body.clear();
+        self.spans.shrink_to(8 * self.spans.len());
         self.spans.clear();
         frame
     }

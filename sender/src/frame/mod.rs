@@ -1,5 +1,6 @@
 //! A frame: encoded rows that can be sent, decoded, split or stored without their producer.
 
+mod body;
 mod builder;
 mod epoch;
 mod standalone;
@@ -17,7 +18,7 @@ pub(crate) use epoch::Epoch;
 /// Its bytes come from our encoder or have passed the decoder. Clones share them.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Frame {
-    body: Arc<[u8]>,
+    body: Arc<body::Body>,
     spans: Arc<[Span]>,
     rows: u64,
     gorilla: bool,
@@ -89,7 +90,7 @@ impl Frame {
     }
 
     pub fn body(&self) -> &[u8] {
-        &self.body
+        &self.body.bytes
     }
 
     pub fn block_count(&self) -> u16 {
@@ -112,8 +113,10 @@ impl Frame {
     /// The memory that it holds, apart from its epoch.
     pub fn footprint(&self) -> u64 {
         const ALLOCATION_OVERHEAD: usize = 32;
-        (size_of::<Self>() + self.body.len() + size_of_val(&*self.spans) + 2 * ALLOCATION_OVERHEAD)
-            as u64
+        (size_of::<Self>()
+            + self.body.bytes.capacity()
+            + size_of_val(&*self.spans)
+            + 4 * ALLOCATION_OVERHEAD) as u64
     }
 
     /// The table and the row count of each block.
@@ -178,7 +181,7 @@ impl Frame {
     }
 
     fn bytes_of(&self, span: &Span) -> &[u8] {
-        &self.body[span.start as usize..span.end as usize]
+        &self.body()[span.start as usize..span.end as usize]
     }
 
     fn decode(&self, span: &Span) -> Result<Block<'_>, DecodeError> {

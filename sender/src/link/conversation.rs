@@ -64,10 +64,15 @@ impl Conversation {
         }
     }
 
-    /// Appends the next message to `out`, and says whether there was one.
-    pub fn poll_message(&mut self, session: &mut Session, now: Instant, out: &mut Vec<u8>) -> bool {
+    /// The next message: what this puts in `out`, and then the body of the frame that it returns.
+    pub fn poll_message(
+        &mut self,
+        session: &mut Session,
+        now: Instant,
+        out: &mut Vec<u8>,
+    ) -> Option<Frame> {
         let next = || self.refusal.is_none().then(|| session.poll_frame(now, u64::MAX))?;
-        let Some(frame) = self.prefaced.take().or_else(next) else { return false };
+        let mut frame = self.prefaced.take().or_else(next)?;
         // The server lets ids be defined again, so a new epoch simply starts over from 0.
         if !frame.epoch().is(&self.epoch) && frame.symbol_count() > 0 {
             (self.epoch, self.defined) = (frame.epoch().clone(), 0);
@@ -80,10 +85,10 @@ impl Conversation {
 
         let catch_up =
             Flags { defer_commit: self.is_in_transaction, gorilla: false, delta_dictionary: true };
-        let start = if fits {
-            encode::begin(out, frame.flags(), frame.block_count())
-        } else {
-            encode::begin(out, catch_up, 0)
+        out.clear();
+        match fits {
+            true => encode::begin(out, frame.flags(), frame.block_count()),
+            false => encode::begin(out, catch_up, 0),
         };
         encode::delta(
             out,
@@ -92,16 +97,15 @@ impl Conversation {
         );
         drop(dictionary);
         if fits {
-            out.extend_from_slice(frame.body());
             self.unacked.push_back(self.sent);
             self.is_in_transaction = frame.role.defers();
         } else {
-            self.prefaced = Some(frame);
+            self.prefaced = Some(std::mem::take(&mut frame));
         }
-        encode::finish(out, start);
-        session.count_sent(out.len() - start);
+        encode::finish_head(out, frame.body().len());
+        session.count_sent(out.len() + frame.body().len());
         (self.defined, self.sent) = (end, self.sent + 1);
-        true
+        Some(frame)
     }
 
     pub fn handle_reply(

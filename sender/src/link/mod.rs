@@ -4,6 +4,7 @@ mod conversation;
 mod dial;
 #[cfg_attr(not(feature = "http"), path = "no_http.rs")]
 mod http;
+mod outbound;
 mod stream;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;

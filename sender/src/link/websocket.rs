@@ -9,7 +9,8 @@ use tungstenite::{Error as WsError, Message, WebSocket};
 
 use super::conversation::Conversation;
 use super::dial::Dialer;
-use super::stream::{Stream, would_block};
+use super::outbound::Outbound;
+use super::stream::would_block;
 use super::upgrade::{Upgraded, upgrade};
 use super::{Farewell, Link, network, peer};
 use crate::engine::Reactor;
@@ -23,11 +24,9 @@ const MAX_REPLY_LEN: usize = 2 << 20;
 const REPLIES_PER_DRIVE: usize = 1024;
 
 pub(super) struct WebSocketLink {
-    socket: WebSocket<Stream>,
+    socket: WebSocket<Outbound>,
     conversation: Conversation,
     cap: usize,
-    /// The buffer of the last message, taken back for the next.
-    spare: Vec<u8>,
     /// The bytes that the kernel had taken when a write last blocked.
     blocked_at: Option<u64>,
 }
@@ -38,13 +37,16 @@ impl WebSocketLink {
         // tungstenite zeroes its whole read buffer before each read, and acks are small.
         let config = WebSocketConfig::default()
             .read_buffer_size(4096)
-            .write_buffer_size(usize::MAX - 1)
             .max_message_size(Some(MAX_REPLY_LEN))
             .max_frame_size(Some(MAX_REPLY_LEN));
-        let socket =
-            WebSocket::from_partially_read(stream, early_bytes, Role::Client, Some(config));
+        let socket = WebSocket::from_partially_read(
+            Outbound::new(stream),
+            early_bytes,
+            Role::Client,
+            Some(config),
+        );
         let conversation = Conversation::new(cap, &dialer.settings.link, Instant::now());
-        Ok(Self { socket, conversation, cap, spare: Vec::new(), blocked_at: None })
+        Ok(Self { socket, conversation, cap, blocked_at: None })
     }
 
     /// Handles the replies that have come, and says whether more may be waiting.
@@ -72,18 +74,17 @@ impl WebSocketLink {
         if !self.flush(now)? {
             return Ok(false);
         }
-        let mut batched = 0;
-        while batched < BATCH_LEN && self.conversation.poll_message(session, now, &mut self.spare) {
-            batched += self.spare.len();
-            let message = Bytes::from(std::mem::take(&mut self.spare));
-            self.socket.write(Message::Binary(message.clone()))?;
-            self.spare = message.into();
-            self.spare.clear();
+        let (outbound, mut head) = (self.socket.get_mut(), Vec::new());
+        while outbound.unsent() < BATCH_LEN
+            && let Some(frame) = self.conversation.poll_message(session, now, &mut head)
+        {
+            outbound.push_message(&head, frame.body())?;
         }
+        let is_full = outbound.unsent() >= BATCH_LEN;
         if ping {
             self.socket.write(Message::Ping(Bytes::new()))?;
         }
-        Ok(self.flush(now)? && batched >= BATCH_LEN)
+        Ok(self.flush(now)? && is_full)
     }
 
     /// Says whether all that is buffered has gone out.
@@ -93,7 +94,7 @@ impl WebSocketLink {
             done => done.map(|()| true)?,
         };
         // A ping cannot overtake a large frame, but a full socket drains only if the server reads.
-        let written = self.socket.get_ref().written();
+        let written = self.socket.get_ref().stream.written();
         if self.blocked_at.is_some_and(|at| written > at) {
             self.conversation.handle_sign_of_life(now);
         }

@@ -136,9 +136,9 @@ impl World {
             }
         }
         let (ping, mut message) = (conversation.poll_ping(now)?, Vec::new());
-        while conversation.poll_message(session, now, &mut message) {
+        while let Some(frame) = conversation.poll_message(session, now, &mut message) {
+            message.extend_from_slice(frame.body());
             server.handle_message(&message, &mut self.books.borrow_mut(), self.now);
-            message.clear();
         }
         let books = &mut *self.books.borrow_mut();
         server.send_ok(books, self.now);
