@@ -115,3 +115,18 @@ fn a_reply_that_is_cut_short_or_never_comes_is_a_broken_link() {
         assert!(receiver.row_count() > 0 && sender.stats().failures.transient > 0);
     }
 }
+
+#[test]
+fn rows_behind_a_large_request_keep_their_order_whatever_its_answer() {
+    for bad in [None, Some(0), Some(2)] {
+        let receiver = Receiver::http();
+        receiver.once(When::connect(), Fault::Trickle);
+        refuse(&receiver, move |n| Some(n) == bad);
+        let (mut sender, _letters) = with_dead_letters(builder(&receiver, "auto_flush_rows=1;"));
+        let array = vec![0.5; 140_000];
+        sender.table("t").column("n", 0i64).column("array", &array[..]).at_now().unwrap();
+        receiver.wait_for_messages(1);
+        assert_eq!(send(&mut sender, 1..5).is_err(), bad.is_some());
+        assert_numbers(&receiver, (0..5).filter(|&n| Some(n) != bad));
+    }
+}

@@ -35,7 +35,7 @@ pub(super) struct Exchange {
     /// How much of the opening, and then of the body, the stream has taken.
     opening_sent: usize,
     body_sent: usize,
-    is_sent: bool,
+    pub is_sent: bool,
     /// What has come and is not parsed yet, and the count of all that has come.
     input: Vec<u8>,
     received: usize,

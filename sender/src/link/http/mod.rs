@@ -28,6 +28,9 @@ use request::Request;
 /// that has written to it. A new connection is safe, and costs little after a pause this long.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
+/// The server takes long enough over a request of this size to write the next one's lines.
+const OVERLAP_LEN: usize = 1 << 20;
+
 /// What outlives a connection. Behind some proxies, each request has a new one.
 #[derive(Default)]
 pub(super) struct Client {
@@ -50,6 +53,7 @@ impl Client {
             ),
             pace: self.pace.clone(),
             request: Request::default(),
+            next: Request::default(),
             flight: None,
             is_fresh: true,
             retires_at: None,
@@ -67,6 +71,8 @@ struct HttpLink {
     has_rotating_token: bool,
     pace: Arc<Mutex<Pace>>,
     request: Request,
+    /// Gathered while `request` is under way. To the session, its frames are in flight too.
+    next: Request,
     flight: Option<Flight>,
     /// Whether it has neither served a write nor sat idle. Once it has, the server may close it at
     /// any moment, and a token may have expired, so a failure is worth one quiet second try.
@@ -90,7 +96,7 @@ impl HttpLink {
         self.stream.take_if(|stream| !stream.read(&mut [0]).is_err_and(|it| would_block(&it)));
         let has_work = match (&self.stream, self.request.frames()) {
             (None, 0) => session.peek_frame(now, pace.max_rows).is_some(),
-            _ => self.request.gather(session, self.version, pace, now)?,
+            _ => self.request.gather(session, self.version, pace, true, now)?,
         };
         if !has_work || !session.is_connected() {
             self.is_fresh = false;
@@ -125,8 +131,18 @@ impl HttpLink {
         };
         let Flight { exchange, started, timeout } = flight;
         match exchange.poll(stream, &self.request.body) {
-            Ok(reply) => self.handle_reply(&reply, session, now)?,
+            Ok(reply) => {
+                self.handle_reply(&reply, session, now)?;
+                if reply.is_acceptance() {
+                    std::mem::swap(&mut self.request, &mut self.next);
+                    self.next.clear();
+                    return Ok(Some(now));
+                }
+            }
             Err(error) if would_block(&error) && now < *started + *timeout => {
+                if exchange.is_sent && self.request.body.len() >= OVERLAP_LEN {
+                    self.next.gather(session, self.version, &mut lock(&self.pace), false, now)?;
+                }
                 return Ok(Some(*started + *timeout));
             }
             Err(error) if would_block(&error) => {
@@ -140,6 +156,7 @@ impl HttpLink {
             Err(error) => return Err(broken(error)),
         }
         self.request.clear();
+        self.next.clear();
         Ok(Some(now))
     }
 
@@ -209,7 +226,10 @@ impl Link for HttpLink {
         now: Instant,
     ) -> Result<Option<Instant>, Failure> {
         // After a refusal the session takes its frames back, and this link may go on.
-        self.proceed(session, now).inspect_err(|_| self.request.clear())
+        self.proceed(session, now).inspect_err(|_| {
+            self.request.clear();
+            self.next.clear();
+        })
     }
 }
 

@@ -35,13 +35,17 @@ impl Reply {
         self.head.status().as_u16()
     }
 
+    pub fn is_acceptance(&self) -> bool {
+        self.status() == 204
+    }
+
     pub fn is_from_questdb(&self) -> bool {
         self.header(SERVER).starts_with("questDB")
     }
 
     pub fn verdict(&self, caller: &Caller) -> Verdict {
         let status = self.status();
-        if status == 204 {
+        if self.is_acceptance() {
             return Verdict::Accepted;
         }
         let (error, json) = (self.complaint(caller), self.json());

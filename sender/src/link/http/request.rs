@@ -49,12 +49,14 @@ impl Request {
         (self.rows, self.is_open, self.can_shrink) = (0, false, false);
     }
 
-    /// Takes in the frames that wait, and says whether there is now a request to send.
+    /// Takes in the frames that wait, and says whether there is now a request to send. Until it
+    /// `is_due`, an earlier request is unanswered, and a row that has no line is left waiting.
     pub fn gather(
         &mut self,
         session: &mut Session,
         version: u8,
         pace: &mut Pace,
+        is_due: bool,
         now: Instant,
     ) -> Result<bool, Failure> {
         while self.is_open || (self.rows < pace.max_rows && self.frames() < MAX_FRAMES) {
@@ -78,7 +80,7 @@ impl Request {
                     break;
                 }
                 // The rows before go first, and this frame then leads the next request.
-                Some(_) if !leads => {
+                Some(_) if !leads || !is_due => {
                     self.body.truncate(start);
                     break;
                 }
