@@ -81,7 +81,7 @@ fn write(Field { ident, ty, role }: &Field<'_>) -> TokenStream {
     let private = quote!(::qwp_sender::__private);
     let handle = |name| {
         quote! {{
-            static CACHE: #private::CachedPosition = #private::CachedPosition::new();
+            static CACHE: #private::CachedPosition = #private::CachedPosition::of_field();
             #private::FieldName(#name, &CACHE)
         }}
     };

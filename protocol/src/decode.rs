@@ -175,17 +175,9 @@ fn timestamps<'a>(reader: &mut Reader<'a>, count: usize) -> Result<Cow<'a, [u8]>
 }
 
 fn symbol_ids<'a>(reader: &mut Reader<'a>, count: usize, defined: usize) -> Result<&'a [u8]> {
-    let highest_byte = reader.0.get(..count).ok_or(DecodeError::Truncated)?.iter().copied().max();
-    let (mut len, mut highest) = (count, highest_byte.map(u32::from));
-    if highest >= Some(0x80) {
-        (len, highest) = (0, None);
-        for _ in 0..count {
-            let (id, used) =
-                varint::read(&reader.0[len..]).ok_or(DecodeError::Invalid("symbol id"))?;
-            (len, highest) = (len + used, highest.max(Some(id)));
-        }
-    }
-    ensure(highest.is_none_or(|id| (id as usize) < defined), "symbol id")?;
+    let (len, highest) =
+        varint::survey(reader.0, count).ok_or(DecodeError::Invalid("symbol id"))?;
+    ensure(count == 0 || (highest as usize) < defined, "symbol id")?;
     reader.bytes(len)
 }
 

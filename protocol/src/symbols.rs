@@ -81,22 +81,37 @@ impl Renumbering {
         if column.kind.ty != ColumnType::Symbol {
             return;
         }
-        let (mut values, mut len) = (vec![0; column.count * 3 + 1], 0);
-        for id in varint::iter(&column.values).take(column.count) {
-            if id as usize >= self.new_ids.len() {
-                self.new_ids.resize(id as usize + 1, varint::Short::default());
-            }
-            let new_id = &mut self.new_ids[id as usize];
-            if *new_id == varint::Short::default() {
-                *new_id = varint::Short::new(self.used.len() as u32);
-                self.used.push(id);
-            }
-            let (bytes, used) = new_id.padded();
-            values[len..len + 4].copy_from_slice(&bytes);
-            len += used;
-        }
+        let (mut values, old) = (vec![0; column.count * 3 + 1], &column.values[..]);
+        let len = match old.len() == column.count {
+            true => self.write(old.iter().map(|&id| id.into()), &mut values),
+            false => self.write(varint::iter(old).take(column.count), &mut values),
+        };
         values.truncate(len);
         column.values = values.into();
+    }
+
+    /// Writes the new id of each old one, and returns their length.
+    #[inline(always)]
+    fn write(&mut self, ids: impl Iterator<Item = u32>, out: &mut [u8]) -> usize {
+        let mut len = 0;
+        for id in ids {
+            let known =
+                self.new_ids.get(id as usize).filter(|&&new| new != varint::Short::default());
+            let (bytes, used) = known.copied().unwrap_or_else(|| self.assign(id)).padded();
+            out[len..len + 4].copy_from_slice(&bytes);
+            len += used;
+        }
+        len
+    }
+
+    #[inline]
+    fn assign(&mut self, id: u32) -> varint::Short {
+        if id as usize >= self.new_ids.len() {
+            self.new_ids.resize(id as usize + 1, varint::Short::default());
+        }
+        self.new_ids[id as usize] = varint::Short::new(self.used.len() as u32);
+        self.used.push(id);
+        self.new_ids[id as usize]
     }
 
     /// The texts of the new ids, in order. `None` if `symbols` lacks one.

@@ -58,6 +58,33 @@ pub fn iter(mut bytes: &[u8]) -> impl Iterator<Item = u32> {
     })
 }
 
+/// The length of the first `count` varints of `bytes` and the highest of them, unless one is cut
+/// short or malformed. The loops over bytes are written so that the compiler vectorises them.
+pub(crate) fn survey(bytes: &[u8], count: usize) -> Option<(usize, u32)> {
+    // Each varint that is still missing takes at least one more byte.
+    let (mut len, mut missing) = (0, count);
+    while missing > 0 {
+        let more = bytes.get(len..len + missing)?;
+        let continued = |run: &[u8]| usize::from(run.iter().map(|byte| byte >> 7).sum::<u8>());
+        (len, missing) = (len + missing, more.chunks(128).map(continued).sum());
+    }
+    let bytes = &bytes[..len];
+    let Some((&first, rest)) = bytes.split_first() else { return Some((0, 0)) };
+    // The value that ends in each byte. One that goes on for a third byte comes out too high.
+    let value = |(&before, &byte): (&u8, &u8)| match (i16::from(before), i16::from(byte)) {
+        (0x80.., 0x80..) => i16::MAX,
+        (before @ 0x80.., byte) => before & 0x7f | byte << 7,
+        (_, byte) => byte & 0x7f,
+    };
+    let highest = bytes.iter().zip(rest).map(value).fold(i16::from(first & 0x7f), i16::max);
+    if highest < i16::MAX {
+        return Some((len, highest as u32));
+    }
+    let (read, highest) =
+        iter(bytes).fold((0, 0), |(read, highest), id| (read + 1, id.max(highest)));
+    (read == count).then_some((len, highest))
+}
+
 /// A value below 2²¹, encoded ahead of time so that appending it takes no branch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Short(u32);
@@ -65,15 +92,10 @@ pub struct Short(u32);
 impl Short {
     /// Encodes the low 21 bits of `value`.
     #[inline]
-    pub fn new(value: u32) -> Self {
-        let (two, three) = (u8::from(value >= 1 << 7), u8::from(value >= 1 << 14));
-        let group = |shift: u32| (value >> shift) as u8 & 0x7f;
-        Self(u32::from_le_bytes([
-            group(0) | two << 7,
-            group(7) | three << 7,
-            group(14),
-            1 + two + three,
-        ]))
+    pub const fn new(value: u32) -> Self {
+        let (two, three) = ((value >= 1 << 7) as u32, (value >= 1 << 14) as u32);
+        let groups = value & 0x7f | value << 1 & 0x7f00 | value << 2 & 0x7f_0000;
+        Self(groups | two << 7 | three << 15 | (1 + two + three) << 24)
     }
 
     /// The encoding padded to four bytes, and its real length.

@@ -9,6 +9,8 @@ use super::lane::Lane;
 #[derive(Debug)]
 pub(super) struct Column<'a> {
     pub label: Label,
+    /// The derived field that last found it by name, which then need not compare names again.
+    pub field: usize,
     /// Binding only while the column has values: one without takes the kind of the next.
     pub kind: Kind,
     /// The rows that it has a value or a null for. A row that leaves it out costs nothing: the
@@ -32,6 +34,7 @@ impl<'a> Column<'a> {
         let kind = Kind::of(ColumnType::Timestamp);
         Self {
             label,
+            field: 0,
             kind,
             filled: 0,
             values,
@@ -194,6 +197,7 @@ impl<'a> Column<'a> {
         let Self { kind, filled, null_count, has_sealed_values, is_recent, .. } = *self;
         Column {
             label: self.label.clone(),
+            field: self.field,
             kind,
             filled,
             values,

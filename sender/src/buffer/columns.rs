@@ -38,21 +38,30 @@ pub(super) struct Columns<'a> {
 
 /// A column's position, cached by a handle along with the generation that it holds for.
 #[derive(Debug, Default)]
-pub struct CachedPosition(AtomicU64);
+pub struct CachedPosition {
+    packed: AtomicU64,
+    /// Whether it is a `static` of one name, so that its address stands for that name for ever.
+    is_field: bool,
+}
 
 impl CachedPosition {
-    /// One that holds for no table.
-    pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
+    /// For the `static` of a derived record's field.
+    pub const fn of_field() -> Self {
+        Self { packed: AtomicU64::new(0), is_field: true }
+    }
+
+    #[inline(always)]
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 
     fn get(&self, generation: u64) -> Option<usize> {
-        let cached = self.0.load(Ordering::Relaxed);
+        let cached = self.packed.load(Ordering::Relaxed);
         (cached >> 16 == generation).then_some(cached as u16 as usize)
     }
 
     fn set(&self, generation: u64, position: usize) {
-        self.0.store(generation << 16 | position as u64, Ordering::Relaxed);
+        self.packed.store(generation << 16 | position as u64, Ordering::Relaxed);
     }
 }
 
@@ -74,11 +83,12 @@ impl<'a> Columns<'a> {
     pub fn predicted(
         &mut self,
         position: usize,
-        name: &str,
+        name: Name<'_>,
         kind: Option<Kind>,
     ) -> Option<&mut Column<'a>> {
         let column = self.list.get_mut(position)?;
-        let is_ready = column.label.is(name)
+        let is_bound = name.cache.is_some_and(|cache| column.field == cache.address());
+        let is_ready = (is_bound || column.label.is(name.text))
             && kind.is_none_or(|kind| column.kind == kind)
             && column.filled == self.rows;
         is_ready.then_some(column)
@@ -106,6 +116,9 @@ impl<'a> Columns<'a> {
         }
         if let Some(kind) = kind.filter(|&kind| kind != self.list[position].kind) {
             self.admit(draft, position, kind)?;
+        }
+        if let Some(field) = name.cache.filter(|cache| cache.is_field) {
+            self.list[position].field = field.address();
         }
         self.list[position].fill_nulls(arena, self.rows);
         Ok(position)

@@ -18,7 +18,7 @@ impl BufferSet {
     pub fn commit(&mut self, cursor: Cursor, time: Option<Timestamp>) -> Result<(), Error> {
         let added = Pending { rows: 1, bytes: cursor.bytes + time.map_or(0, |_| TIME_LEN) };
         let (limit, watched) = self.terms.get();
-        let table = &mut self.tables[self.current];
+        let (id, table) = (self.tables.current_id(), &mut self.tables.current);
         let is_plain = !self.draft.is_unusual
             && cursor.bytes > 0
             && added.bytes + table.columns().overhead <= limit
@@ -43,7 +43,7 @@ impl BufferSet {
         if !is_written {
             return self.commit_with_care(added.bytes, time);
         }
-        table.commit(added, self.current, &mut self.ledger);
+        table.commit(added, id, &mut self.ledger);
         self.draft.is_open = false;
         Ok(())
     }
@@ -53,7 +53,7 @@ impl BufferSet {
     fn commit_with_care(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
         if let Err(mut error) = self.check_row(bytes, time) {
             if error.table().is_none() {
-                error = error.in_table(self.tables[self.current].label.as_str());
+                error = error.in_table(self.tables.current.label.as_str());
             }
             self.roll_back();
             return Err(error);
@@ -61,11 +61,8 @@ impl BufferSet {
         // Nothing fails from here on, so earlier values and the dictionary may change.
         self.define_new_symbols();
         self.rescale_or_start_block();
-        self.tables[self.current].commit(
-            Pending { rows: 1, bytes },
-            self.current,
-            &mut self.ledger,
-        );
+        let id = self.tables.current_id();
+        self.tables.current.commit(Pending { rows: 1, bytes }, id, &mut self.ledger);
         self.draft.close();
         self.roll_over_if_full();
         Ok(())
@@ -77,7 +74,7 @@ impl BufferSet {
             return Err(error);
         }
         let (limit, watched) = self.terms.get();
-        let table = &mut self.tables[self.current];
+        let table = &mut self.tables.current;
         if let Some(time) = time {
             check_time(time)?;
             table.edit(|arena, columns| {
@@ -121,7 +118,7 @@ impl BufferSet {
     }
 
     fn define_new_symbols(&mut self) {
-        self.tables[self.current].edit(|arena, columns| {
+        self.tables.current.edit(|arena, columns| {
             for (position, text) in self.draft.new_symbols() {
                 columns.list[position].pop();
                 columns.list[position].push_symbol(arena, self.symbols.intern(text));
@@ -132,7 +129,7 @@ impl BufferSet {
     /// Brings each column to one unit. Where the open row cannot share a block with the earlier
     /// ones, they are sealed and it starts the next.
     fn rescale_or_start_block(&mut self) {
-        let shares_block = self.tables[self.current].edit(|_, columns| {
+        let shares_block = self.tables.current.edit(|_, columns| {
             let mismatch = |columns: &Columns<'_>, position: usize, kind: Kind| Mismatch {
                 start: columns.list[position].values.len() - kind.width().unwrap_or(0),
                 kind,
@@ -153,16 +150,16 @@ impl BufferSet {
     }
 
     fn start_block(&mut self) {
-        let table = &mut self.tables[self.current];
+        let table = &mut self.tables.current;
         let Columns { list, rows, .. } = table.columns();
         let cells: Vec<_> =
             list.iter().map(|column| column.last_value(*rows).map(<[u8]>::to_vec)).collect();
         table.edit(|_, columns| columns.roll_back(0));
 
-        self.seal_table(self.current);
+        self.seal_table(self.tables.current_id());
         self.finish_frame();
 
-        self.tables[self.current].edit(|arena, columns| {
+        self.tables.current.edit(|arena, columns| {
             self.draft
                 .rescales
                 .iter()

@@ -10,6 +10,7 @@ use qwp_protocol::varint::Short;
 
 use super::bulk::Remaps;
 use super::key::Key;
+use super::shortcut::{ShortEntry, Shortcut};
 use crate::frame::Epoch;
 use crate::sync::lock;
 
@@ -21,6 +22,7 @@ pub(crate) struct CurrentEpoch(Arc<Mutex<Epoch>>);
 /// The symbols that one buffer set has defined.
 #[derive(Debug)]
 pub(super) struct Interner {
+    shortcut: Shortcut,
     short: HashTable<ShortEntry>,
     long: HashTable<LongEntry>,
     long_text: String,
@@ -37,14 +39,6 @@ pub(super) struct Interner {
     pub remaps: Remaps,
 }
 
-/// The text is in the entry, so a lookup touches nothing else.
-#[derive(Debug)]
-struct ShortEntry {
-    words: [u64; 2],
-    len: u32,
-    id: Short,
-}
-
 #[derive(Debug)]
 struct LongEntry {
     text: Range<usize>,
@@ -54,8 +48,9 @@ struct LongEntry {
 impl Interner {
     pub fn new(current: CurrentEpoch) -> Self {
         let epoch = lock(&current.0).clone();
-        let (short, long, long_text, hasher) = Default::default();
+        let (shortcut, short, long, long_text, hasher) = Default::default();
         Self {
+            shortcut,
             short,
             long,
             long_text,
@@ -80,11 +75,16 @@ impl Interner {
         if text.len() > Key::EXACT_LEN {
             return None;
         }
-        let (words, len) = (words(text), text.len() as u32);
-        let same = |entry: &ShortEntry| {
-            entry.words[0] == words[0] && entry.words[1] == words[1] && entry.len == len
-        };
-        self.short.find(hash_words(&self.hasher, words), same).map(|entry| entry.id)
+        let wanted = ShortEntry::new(text, Short::default());
+        self.shortcut.find(&wanted).or_else(|| self.find_in_table(text))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_in_table(&self, text: &str) -> Option<Short> {
+        let wanted = ShortEntry::new(text, Short::default());
+        let hash = hash_words(&self.hasher, wanted.words);
+        self.short.find(hash, |entry| entry.has_text_of(&wanted)).map(|entry| entry.id)
     }
 
     fn find_long(&self, text: &str) -> Option<Short> {
@@ -106,8 +106,9 @@ impl Interner {
         let (id, hasher) = (Short::new(id), &self.hasher);
         if text.len() <= Key::EXACT_LEN {
             let hash = |entry: &ShortEntry| hash_words(hasher, entry.words);
-            let entry = ShortEntry { words: words(text), len: text.len() as u32, id };
+            let entry = ShortEntry::new(text, id);
             self.short.insert_unique(hash(&entry), entry, hash);
+            self.shortcut.add(entry, self.short.iter());
         } else {
             let start = self.long_text.len();
             self.long_text.push_str(text);
@@ -130,12 +131,6 @@ impl Interner {
             *self = Self { new_bytes: self.new_bytes, ..Self::new(self.current.clone()) };
         }
     }
-}
-
-#[inline(always)]
-fn words(text: &str) -> [u64; 2] {
-    let words = Key::of(text.as_bytes()).words();
-    [words as u64, (words >> 64) as u64]
 }
 
 #[inline(always)]

@@ -18,7 +18,9 @@ mod ledger;
 mod lines;
 mod rescale;
 mod seal;
+mod shortcut;
 mod table;
+mod tables;
 mod terms;
 mod writer;
 
@@ -32,16 +34,14 @@ pub(crate) use columns::DEFAULT_TIME_NAME;
 pub(crate) use commit::check_time;
 use draft::Draft;
 pub(crate) use draft::invalid;
-use index::NameIndex;
 pub(crate) use interner::CurrentEpoch;
 use interner::Interner;
-use key::Label;
 use ledger::Ledger;
 pub use ledger::Pending;
 #[cfg(feature = "http")]
 pub(crate) use lines::uncarried;
 pub(crate) use rescale::share_a_column;
-use table::Table;
+use tables::{NO_TABLE, Tables};
 pub(crate) use terms::Terms;
 use terms::Traits;
 pub use writer::Name;
@@ -51,15 +51,9 @@ use crate::Error;
 use crate::config::{Settings, Transport};
 use crate::frame::{Frame, FrameBuilder};
 
-/// The table without a name. It takes the cells of a row whose own table is refused.
-const NO_TABLE: usize = 0;
-
 /// The table buffers of one producer. It is `Send`, and does no I/O.
 pub(crate) struct BufferSet {
-    tables: Vec<Table>,
-    index: NameIndex,
-    /// The table of the open row, or of the last.
-    current: usize,
+    tables: Tables,
     draft: Draft,
     symbols: Interner,
     ledger: Ledger,
@@ -76,9 +70,7 @@ impl BufferSet {
     pub fn new(settings: &Settings, terms: Arc<Terms>, epoch: CurrentEpoch) -> Self {
         let is_for_datagrams = settings.transport == Transport::Udp;
         Self {
-            tables: vec![Table::new(Label::unnamed())],
-            index: NameIndex::default(),
-            current: NO_TABLE,
+            tables: Tables::new(),
             draft: Draft::new(settings.buffers.max_name_len),
             symbols: Interner::new(epoch),
             ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
@@ -106,7 +98,7 @@ impl BufferSet {
     pub fn begin(&mut self, table: &str) {
         self.roll_back_if_open();
         self.draft.is_open = true;
-        if !self.tables[self.current].label.is(table) {
+        if !self.tables.current.label.is(table) {
             self.switch_to(table);
         }
     }
@@ -114,7 +106,7 @@ impl BufferSet {
     #[inline(always)]
     pub fn writer<'a>(&'a mut self, cursor: &'a mut Cursor) -> Writer<'a> {
         Writer {
-            table: &mut self.tables[self.current],
+            table: &mut self.tables.current,
             draft: &mut self.draft,
             symbols: &self.symbols,
             cursor,
@@ -150,50 +142,42 @@ impl BufferSet {
             self.tables[id].clear(id, &mut self.ledger);
         }
         self.sealed.clear();
-        self.tables.truncate(NO_TABLE + 1);
-        self.tables.shrink_to_fit();
-        (self.index, self.current) = (NameIndex::default(), NO_TABLE);
+        self.tables = Tables::new();
     }
 
     #[cold]
     fn roll_back(&mut self) {
-        self.tables[self.current].roll_back(self.draft.new_columns, self.current, &mut self.ledger);
+        let id = self.tables.current_id();
+        self.tables.current.roll_back(self.draft.new_columns, id, &mut self.ledger);
         if self.draft.is_in_new_table {
-            self.remove(self.current);
+            self.remove(id);
         }
         self.draft.close();
     }
 
-    /// Forgets a table that has no rows. The last table takes its place.
+    /// Forgets a table that has no rows.
     fn remove(&mut self, id: usize) {
-        self.index.remove(self.tables.swap_remove(id).label.as_str(), id);
-        if let Some(moved) = self.tables.get(id) {
-            self.index.remove(moved.label.as_str(), self.tables.len());
-            self.index.insert(moved.label.as_str(), id);
+        self.tables.remove(id);
+        if id < self.tables.len() {
             self.ledger.renumber(self.tables.len(), id);
         }
-        self.current = NO_TABLE;
     }
 
     #[inline(never)]
     fn switch_to(&mut self, name: &str) {
-        let guess = self.tables[self.current].successor;
-        self.current = match self.tables.get(guess) {
-            Some(table) if table.label.is(name) => guess,
-            _ => self.find_or_add(name),
-        };
+        if !self.tables.select_predicted(name) {
+            self.find_or_add(name);
+        }
     }
 
     #[inline(never)]
-    fn find_or_add(&mut self, name: &str) -> usize {
+    fn find_or_add(&mut self, name: &str) {
         let id = self.find(name).unwrap_or_else(|| self.add(name));
-        self.tables[self.current].successor = id;
-        id
+        self.tables.select(id);
     }
 
     fn find(&self, name: &str) -> Option<usize> {
-        let could_be_valid = name.len() <= self.draft.max_name_len;
-        could_be_valid.then(|| self.index.find(name, |id| &self.tables[id].label))?
+        (name.len() <= self.draft.max_name_len).then(|| self.tables.find(name))?
     }
 
     #[cold]
@@ -202,10 +186,7 @@ impl BufferSet {
             self.draft.fail(invalid(cause).in_table(name));
             return NO_TABLE;
         }
-        let id = self.tables.len();
-        self.tables.push(Table::new(Label::new(name)));
-        self.index.insert(name, id);
         self.draft.note_new_table();
-        id
+        self.tables.add(name)
     }
 }

@@ -5,7 +5,6 @@ use qwp_protocol::{Block, Splitter, encode};
 
 use super::BufferSet;
 use super::column::Column;
-use super::index::NameIndex;
 use crate::frame::Frame;
 
 /// Every this many flushes, memory that they did not need is given back.
@@ -113,14 +112,9 @@ impl BufferSet {
 
     fn sweep(&mut self) {
         let is_crowded = self.tables.len() > TABLES_TO_KEEP;
-        let before = self.tables.len();
-        self.tables
-            .retain_mut(|table| table.sweep() || !is_crowded || table.label.as_str().is_empty());
-        if self.tables.len() < before {
-            self.tables.shrink_to_fit();
+        self.tables.retain(|table| table.sweep() || !is_crowded);
+        if is_crowded {
             self.ledger.shrink_to_fit();
-            self.index = NameIndex::of(self.tables.iter().map(|table| &table.label));
-            self.current = super::NO_TABLE;
         }
     }
 }

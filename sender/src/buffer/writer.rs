@@ -49,7 +49,7 @@ impl Writer<'_> {
     /// Writes a value that is in wire form.
     #[inline(always)]
     pub fn value(mut self, name: Name<'_>, kind: Kind, bytes: &[u8]) {
-        if !self.try_predicted(name.text, kind, bytes, bytes.len(), counted(kind, bytes.len())) {
+        if !self.try_predicted(name, kind, bytes, bytes.len(), counted(kind, bytes.len())) {
             *self.cursor = value_by_name(
                 self.table,
                 self.draft,
@@ -70,7 +70,7 @@ impl Writer<'_> {
     #[inline(always)]
     pub fn symbol(mut self, name: Name<'_>, text: &str) {
         if let Some((id, len)) = self.symbols.find_short(text).map(Short::padded)
-            && self.try_predicted(name.text, SYMBOL, &id, len, 1 + text.len())
+            && self.try_predicted(name, SYMBOL, &id, len, 1 + text.len())
         {
             return;
         }
@@ -84,10 +84,7 @@ impl Writer<'_> {
         let is_written = table.edit(
             #[inline(always)]
             |arena, columns| {
-                columns
-                    .predicted(cursor.next, name.text, None)
-                    .map(|it| it.push_null(arena))
-                    .is_some()
+                columns.predicted(cursor.next, name, None).map(|it| it.push_null(arena)).is_some()
             },
         );
         match is_written {
@@ -106,7 +103,7 @@ impl Writer<'_> {
     #[inline(always)]
     fn try_predicted(
         &mut self,
-        name: &str,
+        name: Name<'_>,
         kind: Kind,
         bytes: &[u8],
         len: usize,

@@ -48,13 +48,13 @@ impl ColumnHandle {
     /// A handle to the column `name`. Fails if that is not a valid name.
     pub fn new(name: &str) -> Result<Self, Error> {
         names::check_column(name, MAX_NAME_LEN).map_err(|cause| invalid(cause).in_column(name))?;
-        Ok(Self { name: name.into(), cache: CachedPosition::new() })
+        Ok(Self { name: name.into(), cache: CachedPosition::default() })
     }
 }
 
 impl Clone for ColumnHandle {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), cache: CachedPosition::new() }
+        Self { name: self.name.clone(), cache: CachedPosition::default() }
     }
 }
 

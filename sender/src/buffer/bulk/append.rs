@@ -27,15 +27,16 @@ impl BufferSet {
             let end = kind_ends.fold(rows.min(start + longest), |end, (_, at)| end.min(at));
             let piece = start..end;
 
-            let table = &mut self.tables[self.current];
+            let table = &mut self.tables.current;
             if !table.edit(|arena, columns| shares_block(arena, columns, placed, &piece)) {
-                self.seal_table(self.current);
+                self.seal_table(self.tables.current_id());
                 self.finish_frame();
             }
             self.append_piece(placed, &piece);
             // Nobody reads the counts between pieces, so the first can bring all the bytes.
             let added = Pending { rows: piece.len(), bytes: std::mem::take(&mut bytes) };
-            self.tables[self.current].commit(added, self.current, &mut self.ledger);
+            let id = self.tables.current_id();
+            self.tables.current.commit(added, id, &mut self.ledger);
             self.roll_over_if_full();
             start = end;
         }
@@ -44,8 +45,7 @@ impl BufferSet {
     fn longest_piece(&self, placed: &[Placed<'_>], rows: usize) -> usize {
         let is_placed = |position| placed.iter().any(|&(_, at)| at == position);
         // Then no row has both times, and nor may a block.
-        if named_time(self.tables[self.current].columns()).is_some_and(is_placed) && is_placed(TIME)
-        {
+        if named_time(self.tables.current.columns()).is_some_and(is_placed) && is_placed(TIME) {
             return 1;
         }
         let kinds = placed.iter().flat_map(|(series, _)| series.first_kind());
@@ -54,7 +54,7 @@ impl BufferSet {
     }
 
     fn append_piece(&mut self, placed: &[Placed<'_>], piece: &Range<usize>) {
-        self.tables[self.current].edit(|arena, columns| {
+        self.tables.current.edit(|arena, columns| {
             for (series, position, kind, indexes) in parts(placed, piece) {
                 let is_admitted = columns.admit(&mut self.draft, position, kind).is_ok();
                 debug_assert!(

@@ -46,7 +46,7 @@ impl BufferSet {
         if let Some(error) = self.draft.error.take().or_else(|| batch.error.clone()) {
             return Err(error);
         }
-        let placed = self.tables[self.current].edit(|arena, columns| {
+        let placed = self.tables.current.edit(|arena, columns| {
             let (mut placed, mut position) = (Vec::with_capacity(batch.columns.len() + 1), TIME);
             for series in &batch.columns {
                 let name = Name { text: series.name, cache: None };
@@ -63,7 +63,7 @@ impl BufferSet {
         })?;
         self.empty_open_row();
 
-        let columns = self.tables[self.current].columns();
+        let columns = self.tables.current.columns();
         if columns.traits.meets(Traits::WIDE) {
             let used = columns.list.iter().filter(|column| column.is_used()).count();
             let mut fresh = placed.iter().filter(|(_, at)| !columns.list[*at].is_used());
@@ -78,7 +78,7 @@ impl BufferSet {
     /// it back. So the rules for a row are in one place.
     fn rehearse_if_in_doubt(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
         let (limit, watched) = self.terms.get();
-        let columns = self.tables[self.current].columns();
+        let columns = self.tables.current.columns();
         let largest: usize = batch.series().map(|series| series.largest).sum();
         let may_be_blank = !batch.columns.iter().any(|series| series.count() == series.rows);
         let is_in_doubt = largest + columns.overhead > limit
@@ -114,7 +114,7 @@ impl BufferSet {
 
     /// Takes back the open row's cells, but not its new table or columns.
     fn empty_open_row(&mut self) {
-        self.tables[self.current].edit(|_, columns| columns.roll_back(0));
+        self.tables.current.edit(|_, columns| columns.roll_back(0));
         self.draft.forget_cells();
     }
 }
