@@ -25,13 +25,15 @@ pub(super) struct Spares(Arc<Mutex<Shelf>>);
 struct Shelf {
     buffers: Vec<Vec<u8>>,
     bytes: usize,
+    /// The size of the last body, which says what spares are wanted.
+    last_len: usize,
 }
 
 impl Spares {
     /// Takes the bytes of `scratch`, and leaves it empty and ready for as many again.
     pub fn take_body(&self, scratch: &mut Vec<u8>) -> Body {
-        // Each frame takes one off the shelf, so spares go once frames are small again.
-        let (len, spare) = (scratch.len(), lock(&self.0).pop());
+        let len = scratch.len();
+        let spare = lock(&self.0).take_for(len);
         if len < WORTH_REUSING {
             let bytes = scratch.clone();
             scratch.clear();
@@ -42,15 +44,27 @@ impl Spares {
         if scratch.capacity() > len + len / 4 {
             scratch.shrink_to(roomy);
         }
-        let next = spare.filter(|spare| spare.capacity() >= len);
-        let bytes = std::mem::replace(scratch, next.unwrap_or_else(|| Vec::with_capacity(roomy)));
+        let next = spare.unwrap_or_else(|| Vec::with_capacity(roomy));
+        let bytes = std::mem::replace(scratch, next);
         Body { bytes, home: Arc::downgrade(&self.0) }
     }
 }
 
 impl Shelf {
-    fn pop(&mut self) -> Option<Vec<u8>> {
-        self.buffers.pop().inspect(|buffer| self.bytes -= buffer.capacity())
+    /// A spare for another body of `len` bytes. Those that do not suit it are dropped.
+    fn take_for(&mut self, len: usize) -> Option<Vec<u8>> {
+        self.last_len = len;
+        loop {
+            let buffer = self.buffers.pop()?;
+            self.bytes -= buffer.capacity();
+            if self.wants(&buffer) {
+                return Some(buffer);
+            }
+        }
+    }
+
+    fn wants(&self, buffer: &Vec<u8>) -> bool {
+        (self.last_len..2 * self.last_len).contains(&buffer.capacity())
     }
 }
 
@@ -58,7 +72,7 @@ impl Drop for Body {
     fn drop(&mut self) {
         let Some(home) = self.home.upgrade() else { return };
         let mut shelf = lock(&home);
-        if shelf.bytes + self.bytes.capacity() <= MOST_SPARE_BYTES {
+        if shelf.wants(&self.bytes) && shelf.bytes + self.bytes.capacity() <= MOST_SPARE_BYTES {
             self.bytes.clear();
             shelf.bytes += self.bytes.capacity();
             shelf.buffers.push(std::mem::take(&mut self.bytes));
