@@ -6,7 +6,7 @@ use qwp_protocol::names;
 use crate::Error;
 use crate::buffer::{CachedPosition, Name, invalid};
 
-/// Names a column: a reference to any kind of string, or to a [`ColumnHandle`].
+/// Names a column: a `String`, or a reference to any kind of string or to a [`ColumnHandle`].
 ///
 /// Letter case is ignored, as it is on the server.
 pub trait ColumnName {
@@ -19,6 +19,13 @@ impl<T: AsRef<str> + ?Sized> ColumnName for &T {
     #[inline(always)]
     fn name(&self) -> Name<'_> {
         Name { text: (*self).as_ref(), cache: None }
+    }
+}
+
+impl ColumnName for String {
+    #[inline(always)]
+    fn name(&self) -> Name<'_> {
+        Name { text: self, cache: None }
     }
 }
 

@@ -67,7 +67,7 @@ fn a_datagram_of_any_type_may_be_exactly_the_limit() -> Outcome {
         let write = |sender: &mut Sender| {
             let row = sender.table("t").column("null", None::<i8>);
             let row =
-                cells.iter().zip(0..).fold(row, |row, (it, n)| row.column(&format!("c{n}"), it));
+                cells.iter().zip(0..).fold(row, |row, (it, n)| row.column(format!("c{n}"), it));
             row.at((n % 2 == 1).then_some(Timestamp::from_micros(1)))
         };
         let mut roomy = Rig::with(Scheme::Udp, 2 * CAP, MANUAL);
