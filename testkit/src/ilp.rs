@@ -135,10 +135,10 @@ fn check(tables: &mut Tables, row: &mut Row, time_kind: Option<Kind>) -> Result<
         let kind = kind_of(value);
         if matches!(value, Value::Decimal(_)) && table.column(name).is_none() {
             let text = format!(
-                "table {:?}, column {name:?}: ILP does not create decimal columns",
+                "table: {}, column: {name}; a decimal column cannot be created automatically",
                 row.table
             );
-            return Err(Refusal::new(Status::SCHEMA_MISMATCH, text));
+            return Err(Refusal::new(Status::INTERNAL_ERROR, text));
         }
         let target = table.column_or_create(name, kind);
         if convert::ilp_fits(value, kind, target) {

@@ -132,19 +132,8 @@ fn values_convert_as_on_the_server() {
                 "geo=\"u3\"",
             ][..],
         ),
-        (
-            400,
-            &[
-                "byte=128i",
-                "long=1.0",
-                "long=\"1\"",
-                "varchar=1i",
-                "char=\"é\"",
-                "binary=\"a\"",
-                "new=1d",
-            ],
-        ),
-        (500, &["timestamp=1i", "long=1i 253402300800000000t"]),
+        (400, &["byte=128i", "long=1.0", "long=\"1\"", "varchar=1i", "char=\"é\"", "binary=\"a\""]),
+        (500, &["new=1d", "timestamp=1i", "long=1i 253402300800000000t"]),
         (204, &["geo=\"##01010101\""]),
     ] {
         fields

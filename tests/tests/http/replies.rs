@@ -1,6 +1,6 @@
 //! Refusals, and replies that are not QuestDB's.
 
-use qwp_protocol::Status;
+use qwp_protocol::{Decimal, Status};
 
 use super::*;
 
@@ -129,4 +129,16 @@ fn rows_behind_a_large_request_keep_their_order_whatever_its_answer() {
         assert_eq!(send(&mut sender, 1..5).is_err(), bad.is_some());
         assert_numbers(&receiver, (0..5).filter(|&n| Some(n) != bad));
     }
+}
+
+#[test]
+fn a_decimal_for_a_missing_column_costs_its_row_though_the_status_is_500() {
+    let receiver = Receiver::http();
+    let (mut sender, _letters) = with_dead_letters(builder(&receiver, ""));
+    sender.table("t").column("price", Decimal::from_i64(150, 2)).at_now().unwrap();
+    let error = send(&mut sender, 0..3).unwrap_err();
+    assert_eq!((error.kind(), error.rows()), (ErrorKind::SetAside, Some(1)));
+    assert!(error.to_string().contains("HTTP 500"), "{error}");
+    assert_numbers(&receiver, 0..3);
+    assert_eq!(receiver.messages().len(), 2);
 }
