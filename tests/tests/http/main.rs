@@ -1,6 +1,7 @@
 //! ILP over HTTP, against the testkit.
 
 mod connections;
+mod idle;
 mod lines;
 mod replies;
 

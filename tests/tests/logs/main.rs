@@ -66,10 +66,10 @@ impl log::Log for Recorder {
     fn flush(&self) {}
 }
 
-#[test]
-fn no_secret_reaches_a_log_an_event_or_an_error() {
+/// With each kind of credential in turn, has a row meet the faults of `script`, which end in a 401.
+fn assert_no_secret_is_logged(scheme: Scheme, script: impl Fn(&Receiver)) {
     Recorder::install();
-    let server = Receiver::builder(Scheme::Ws).tls().start().unwrap();
+    let server = Receiver::builder(scheme).tls().start().unwrap();
     let base = Builder::from_conf(&server.conf()).unwrap();
     let base = base.on_event(|event| Recorder::keep(format!("{event} {event:?}")));
     for builder in [
@@ -78,22 +78,44 @@ fn no_secret_reaches_a_log_an_event_or_an_error() {
         base.token_source(|| Ok("hunter2".into())),
     ] {
         let mut sender = builder.connect().unwrap();
-        server.once(When::message(), Fault::Disconnect).once(When::connect(), Fault::Status(401));
+        script(&server);
         sender.table("t").column("n", 1).at_now().unwrap();
         Recorder::keep(format!("{builder:?} {sender:?}"));
         Recorder::keep(format!("{:?}", sender.close().unwrap_err()));
     }
 
-    assert!(
-        Recorder::lines_with("HTTP 401").len() >= 6
-            && !Recorder::lines_with("tungstenite").is_empty()
-    );
+    let mut refusals = Recorder::lines_with("HTTP 401");
+    refusals.retain(|line| line.contains(&server.addr().to_string()));
+    assert!(refusals.len() >= 6, "{refusals:#?}");
     let headers =
         server.requests().into_iter().map(|it| it.header("Authorization").unwrap().to_owned());
     for secret in headers.map(|header| header.split_once(' ').unwrap().1.to_owned()) {
         let hex: String = secret.bytes().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!([Recorder::lines_with(&secret), Recorder::lines_with(&hex)].concat(), [""; 0]);
     }
+}
+
+#[test]
+fn no_secret_reaches_a_log_an_event_or_an_error_over_websocket() {
+    assert_no_secret_is_logged(Scheme::Ws, |server| {
+        server.once(When::message(), Fault::Disconnect).once(When::connect(), Fault::Status(401));
+    });
+    assert!(!Recorder::lines_with("tungstenite").is_empty());
+}
+
+#[test]
+fn no_secret_reaches_a_log_an_event_or_an_error_over_http() {
+    assert_no_secret_is_logged(Scheme::Http, |server| {
+        // As a proxy may, the refusal quotes the request's header.
+        let request = server.requests().pop().unwrap();
+        let quote = format!("you sent {}", request.header("Authorization").unwrap());
+        let refusal = format!("HTTP/1.1 401 No\r\nContent-Length: {}\r\n\r\n{quote}", quote.len());
+        server.heal();
+        server.once(When::message(), Fault::Disconnect);
+        server.always(When::message(), Fault::Raw(refusal.into()));
+    });
+    assert!(!Recorder::lines_with("ureq_proto").is_empty());
+    assert!(!Recorder::lines_with("you sent Bearer ***").is_empty());
 }
 
 #[test]
