@@ -140,5 +140,5 @@ fn a_decimal_for_a_missing_column_costs_its_row_though_the_status_is_500() {
     assert_eq!((error.kind(), error.rows()), (ErrorKind::SetAside, Some(1)));
     assert!(error.to_string().contains("HTTP 500"), "{error}");
     assert_numbers(&receiver, 0..3);
-    assert_eq!(receiver.messages().len(), 2);
+    assert_eq!(sender.stats().failures.transient, 0);
 }

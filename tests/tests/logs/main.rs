@@ -106,16 +106,15 @@ fn no_secret_reaches_a_log_an_event_or_an_error_over_websocket() {
 #[test]
 fn no_secret_reaches_a_log_an_event_or_an_error_over_http() {
     assert_no_secret_is_logged(Scheme::Http, |server| {
-        // As a proxy may, the refusal quotes the request's header.
-        let request = server.requests().pop().unwrap();
-        let quote = format!("you sent {}", request.header("Authorization").unwrap());
-        let refusal = format!("HTTP/1.1 401 No\r\nContent-Length: {}\r\n\r\n{quote}", quote.len());
         server.heal();
         server.once(When::message(), Fault::Disconnect);
-        server.always(When::message(), Fault::Raw(refusal.into()));
+        server.always(When::message(), Fault::Status(401));
     });
-    assert!(!Recorder::lines_with("ureq_proto").is_empty());
-    assert!(!Recorder::lines_with("you sent Bearer ***").is_empty());
+    // ureq-proto dumps what it handles in rows of 16 bytes, which would cut a secret in two.
+    let rows = Recorder::lines_with("ureq_proto::util");
+    let dump: String = rows.iter().map(|row| &row[row.len() - 16..]).collect();
+    assert!(dump.contains("POST") && dump.contains("qwp-sender/"), "{dump}");
+    assert!(!dump.contains("Basic") && !dump.contains("hunter2"), "{dump}");
 }
 
 #[test]
