@@ -12,6 +12,13 @@ use super::{Symbols, Values};
 ///
 /// Keep it from batch to batch: a sender looks each symbol up once, when a row first uses it, and
 /// remembers the result for the dictionary and its clones. Unused symbols cost nothing.
+///
+/// ```
+/// use qwp_sender::{Batch, Dictionary};
+///
+/// let sides = Dictionary::from_iter(["buy", "sell"]);
+/// let batch = Batch::new("trades").symbol("side", sides.coded(&[0_u8, 1, 1]));
+/// ```
 #[derive(Debug, Clone, Default)]
 pub struct Dictionary(Arc<Entries>);
 
