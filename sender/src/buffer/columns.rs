@@ -46,6 +46,7 @@ pub struct CachedPosition {
 
 impl CachedPosition {
     /// For the `static` of a derived record's field.
+    #[cfg(feature = "derive")]
     pub const fn of_field() -> Self {
         Self { packed: AtomicU64::new(0), is_field: true }
     }
