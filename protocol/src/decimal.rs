@@ -89,6 +89,7 @@ impl Kind {
     }
 
     /// Reads one value of a decimal column of this kind.
+    #[doc(hidden)]
     pub fn read_decimal(self, bytes: &[u8]) -> Decimal {
         let mut wide = [if bytes.last().is_some_and(|&top| top >= 0x80) { 0xFF } else { 0 }; 32];
         wide.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);

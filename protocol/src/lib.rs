@@ -12,7 +12,21 @@
 //! assert_eq!(row.get("v"), Some(&Value::I64(42)));
 //! # Ok::<(), qwp_protocol::DecodeError>(())
 //! ```
+//!
+//! # Stability
+//!
+//! The types that `qwp-sender` and `qwp-testkit` re-export are as stable as those crates: [`Row`],
+//! [`Value`], [`Array`], [`Date`], [`Decimal`], [`GeoHash`], [`Long256`], [`Timestamp`], [`Uuid`],
+//! [`ColumnType`], [`Kind`] and [`Status`].
+//!
+//! All else, hidden methods included, is the wire layer of those two crates. It follows the
+//! protocol and may change in any release, so depend on an exact version to use it. Its views have
+//! public fields and trust them: one that is built by hand with fields that disagree can cause a
+//! panic or a malformed message. The decoders trust nothing.
 
+#![warn(missing_debug_implementations)]
+
+mod array;
 mod block;
 mod decimal;
 mod decode;
@@ -26,17 +40,20 @@ mod response;
 mod scalars;
 mod split;
 mod symbols;
+mod time;
 mod types;
 mod value;
 pub mod varint;
 
+pub use array::Array;
 pub use block::{Block, Column, Position};
 pub use decimal::Decimal;
 pub use decode::{Delta, Message};
 pub use reader::DecodeError;
 pub use response::{Response, Status, TableTxn};
-pub use scalars::{Array, Date, GeoHash, Long256, Timestamp, Uuid};
+pub use scalars::{GeoHash, Long256, Uuid};
 pub use split::{OversizedRow, Splitter};
 pub use symbols::{Dictionary, Renumbering, Symbols};
+pub use time::{Date, Timestamp};
 pub use types::{ColumnType, Flags, Kind};
 pub use value::{Row, Value};

@@ -14,8 +14,6 @@ pub const MAX_NAME_LEN: usize = 127;
 pub const MAX_ROWS: usize = 1_000_000;
 /// The most columns in a block, the designated timestamp included.
 pub const MAX_COLUMNS: usize = 2048;
-/// The most blocks in a message.
-pub const MAX_BLOCKS: usize = u16::MAX as usize;
 /// The most distinct tables on a connection.
 pub const MAX_TABLES: usize = 10_000;
 /// The most entries in a dictionary.

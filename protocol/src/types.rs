@@ -7,6 +7,7 @@ macro_rules! column_types {
         /// The type of a column on the wire. The discriminant is its code.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
         #[repr(u8)]
+        #[non_exhaustive]
         pub enum ColumnType {
             $(#[doc = concat!("`", $name, "`")] $variant = $code,)*
         }
@@ -63,6 +64,7 @@ impl ColumnType {
     }
 
     /// Whether values come behind a table of offsets.
+    #[doc(hidden)]
     #[inline]
     pub const fn has_offsets(self) -> bool {
         matches!(self, Self::Varchar | Self::Binary)
@@ -104,6 +106,7 @@ impl Kind {
     }
 
     /// The bytes that one value takes in [`Column::values`](crate::Column::values), if fixed.
+    #[doc(hidden)]
     #[inline]
     pub const fn width(self) -> Option<usize> {
         use ColumnType::*;
@@ -118,9 +121,7 @@ impl Kind {
             Symbol | Varchar | Binary | DoubleArray => return None,
         })
     }
-}
 
-impl Kind {
     /// Both fields as one number, so that each cell of a row pays for one comparison.
     #[inline(always)]
     fn packed(self) -> u16 {

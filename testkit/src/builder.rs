@@ -126,13 +126,10 @@ impl Builder {
 
     /// Starts listening. Fails if the address is taken, or on TLS or credentials with UDP.
     pub fn start(self) -> io::Result<Receiver> {
-        if self.settings.scheme == Scheme::Udp
-            && (self.tls || self.settings.authorization.is_some())
-        {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                "UDP has no TLS or credentials",
-            ));
+        let is_secured = self.tls || self.settings.authorization.is_some();
+        if is_secured && self.settings.scheme == Scheme::Udp {
+            let why = "UDP has no TLS or credentials";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
         let tls = self.tls.then(Tls::new).transpose()?;
         Receiver::start(Shared::new(self.settings, tls, self.on_row), self.addr)
@@ -141,8 +138,7 @@ impl Builder {
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Builder");
-        fields
+        f.debug_struct("Builder")
             .field("scheme", &self.settings.scheme)
             .field("addr", &self.addr)
             .finish_non_exhaustive()

@@ -21,7 +21,7 @@ pub(crate) fn is_listed(from: Kind, to: Kind) -> bool {
         Varchar => !matches!(to.ty, Ipv4 | DoubleArray),
         Timestamp | TimestampNanos => to.ty.is_timestamp(),
         Decimal64 | Decimal128 | Decimal256 => decimal,
-        Symbol | Date | Uuid | Long256 | Ipv4 | Char | GeoHash => false,
+        _ => false,
     }
 }
 
@@ -86,6 +86,7 @@ fn text_fits(text: &str, to: Kind) -> bool {
         Ipv4 => text.parse::<std::net::Ipv4Addr>().is_ok(),
         Decimal64 | Decimal128 | Decimal256 => decimal_fits(text, to),
         Varchar | Symbol | Binary | Char | DoubleArray => true,
+        _ => false,
     }
 }
 

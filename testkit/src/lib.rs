@@ -28,6 +28,8 @@
 //! assert!(receiver.violations().is_empty());
 //! ```
 
+#![warn(missing_debug_implementations)]
+
 mod acks;
 mod alarm;
 mod builder;

@@ -24,7 +24,8 @@ struct Socket<'a> {
     tcp: TcpStream,
     alarm: Alarm,
     signals: &'a Signals,
-    /// Whether a read has come up empty since the last sleep. If not, an event may have been used up.
+    /// Whether a read has come up empty since the last sleep. If not, an event may have been used
+    /// up.
     drained: bool,
 }
 

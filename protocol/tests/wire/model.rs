@@ -183,5 +183,6 @@ fn random_value(rng: &mut Rng, kind: Kind, spread: u32, symbols: &[String]) -> V
             let data: Vec<_> = (0..shape.iter().product::<usize>()).map(|_| rng.f64()).collect();
             Value::Array(qwp::Array::new(&shape, &data).into_owned())
         }
+        ty => panic!("the model has no values of {ty}"),
     }
 }
