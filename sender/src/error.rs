@@ -7,7 +7,7 @@ use std::sync::Arc;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The connect string or a builder setting is wrong. Fix it.
+    /// The connect string or a builder setting is wrong, or a receipt is another sender's. Fix it.
     Config,
     /// The row or batch is not valid and was not kept. Earlier rows still are.
     InvalidRow,
@@ -162,3 +162,12 @@ impl std::error::Error for Error {
 // The source is only ever read, so a panic cannot leave it half changed.
 impl std::panic::UnwindSafe for Error {}
 impl std::panic::RefUnwindSafe for Error {}
+
+/// A count in a message: "1 row", "2 rows".
+pub(crate) struct Rows(pub u64);
+
+impl fmt::Display for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} row{}", self.0, if self.0 == 1 { "" } else { "s" })
+    }
+}

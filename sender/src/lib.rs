@@ -32,6 +32,8 @@
 //! | keep rows through a crash | [`Builder::sf_dir`], [`spool`] |
 //! | watch delivery | [`Stats`], [`Event`], [`DeadLetter`] |
 
+#![warn(missing_debug_implementations)]
+
 mod batch;
 mod buffer;
 mod config;

@@ -6,6 +6,7 @@ use qwp_protocol::{ColumnType, Kind};
 
 use super::series::{Series, Validity, timestamp};
 use crate::buffer::invalid;
+use crate::row::value::WireForm;
 use crate::{ColumnValue, Error, SymbolValue};
 
 type Read<'a> = dyn FnOnce(&'a str, Validity<'_>) -> Result<Series<'a>, Error> + 'a;
@@ -18,8 +19,8 @@ type Read<'a> = dyn FnOnce(&'a str, Validity<'_>) -> Result<Series<'a>, Error> +
 ///
 /// ```
 /// # use qwp_sender::{Batch, Values};
-/// let amounts = [10, 0, 30];
-/// let batch = Batch::new("fills").column("amount", Values::from(&amounts).with_validity(&[0b101]));
+/// let amounts = Values::from(&[10, 0, 30]).with_validity(&[0b101]);
+/// let batch = Batch::new("fills").column("amount", amounts);
 /// ```
 pub struct Values<'a> {
     rows: usize,
@@ -87,7 +88,7 @@ impl<'a> Series<'a> {
         validity: Validity<'_>,
     ) -> Result<Self, Error> {
         match T::in_wire_form(values) {
-            Some((kind, bytes)) => Ok(Self::fixed(name, kind, bytes, validity)),
+            Some(WireForm(kind, bytes)) => Ok(Self::fixed(name, kind, bytes, validity)),
             None => Self::gather(name, values.len(), validity, |row, cell| values[row].write(cell)),
         }
     }
@@ -99,7 +100,7 @@ impl<'a> Series<'a> {
         validity: Validity<'_>,
     ) -> Result<Self, Error> {
         match i64::in_wire_form(ticks) {
-            Some((_, bytes)) => Ok(Self::fixed(name, kind, bytes, validity)),
+            Some(WireForm(_, bytes)) => Ok(Self::fixed(name, kind, bytes, validity)),
             None => Self::gather(name, ticks.len(), validity, |row, cell| {
                 cell.set(timestamp(kind, ticks[row]))
             }),

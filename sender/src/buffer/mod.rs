@@ -6,6 +6,7 @@
 //! came about, is rolled back by the next call that changes the set.
 
 mod bulk;
+mod check;
 mod column;
 mod columns;
 mod commit;
@@ -29,9 +30,9 @@ use std::time::Instant;
 
 use qwp_protocol::names;
 
+pub(crate) use check::check_time;
 pub use columns::CachedPosition;
 pub(crate) use columns::DEFAULT_TIME_NAME;
-pub(crate) use commit::check_time;
 use draft::Draft;
 pub(crate) use draft::invalid;
 pub(crate) use interner::CurrentEpoch;

@@ -70,7 +70,8 @@ impl BufferSet {
                 .filter(|it| it.count() > 0)
                 .for_each(|it| it.fill_nulls(arena, rows));
         });
-        // Bitmaps count at their full length: a rolled-back row may have grown the one that is held.
+        // Bitmaps count at their full length: a rolled-back row may have grown the one that is
+        // held.
         let size = |column: &Column<'_>| column.data_len() + rows.div_ceil(8);
         let used = table.columns().list.iter().map(size).sum();
         let most = used + table.columns().overhead;

@@ -87,7 +87,8 @@ keys! {
     /// Flushes at this many pending bytes. Default: `None`.
     "auto_flush_bytes" on ALL: pub auto_flush_bytes(impl Into<Option<usize>> => Option<usize>)
         = or_off(size::<usize>), if_some(at_least(1));
-    /// Flushes when a row ends and the oldest is this old. Default: 100 ms, or 1 s on HTTP.
+    /// Flushes once the oldest pending row is this old. Default: 100 ms, or 1 s on HTTP.
+    /// A [`Sender`](crate::Sender) looks only when a row ends; the others have a timer.
     "auto_flush_interval" on ALL:
         pub auto_flush_interval(impl Into<Option<Duration>> => Option<Duration>) = or_off(millis);
     /// The bytes to reserve for rows at the start, held to 16 MiB. Default: 64 KiB.

@@ -4,6 +4,7 @@
 //! error here repeats a value: a slip of punctuation can put a password in any of them.
 
 mod builder;
+mod choices;
 mod hosts;
 mod keys;
 mod parse;
@@ -15,9 +16,9 @@ mod tests;
 mod values;
 
 pub use builder::Builder;
+pub use choices::{Durability, ErrorPolicy, InitialConnect};
 pub use scheme::Scheme;
 pub(crate) use settings::*;
-pub use settings::{Durability, ErrorPolicy, InitialConnect};
 
 use crate::{Error, ErrorKind};
 

@@ -166,16 +166,13 @@ impl Builder {
         let auto = given.auto_flush.unwrap_or(true);
         let interval = given.auto_flush_interval.unwrap_or(Some(Duration::from_millis(millis)));
         let max_bytes = given.max_buf_size.unwrap_or(100 * MIB).min(u32::MAX as usize);
+        let initial_bytes = given.init_buf_size.unwrap_or(64 * KIB).min(MAX_INITIAL_BYTES);
         let longest_name = qwp_protocol::limits::MAX_NAME_LEN;
         BufferSettings {
             flush_rows: given.auto_flush_rows.unwrap_or(Some(rows)).filter(|_| auto),
             flush_bytes: given.auto_flush_bytes.flatten(),
             flush_interval: interval.filter(|_| auto).map(|it| it.min(FOREVER)),
-            initial_bytes: given
-                .init_buf_size
-                .unwrap_or(64 * KIB)
-                .min(MAX_INITIAL_BYTES)
-                .min(max_bytes),
+            initial_bytes: initial_bytes.min(max_bytes),
             max_bytes,
             max_name_len: given.max_name_len.unwrap_or(longest_name).min(longest_name),
         }

@@ -29,8 +29,8 @@ impl Driver {
     pub fn run(self) {
         let queue = self.queue.clone();
         let outcome = match catch_unwind(AssertUnwindSafe(|| self.deliver())) {
-            Ok(done) => done
-                .map_err(|cause| Error::caused(ErrorKind::Closed, "the I/O thread failed", cause)),
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(cause)) => Err(Error::caused(ErrorKind::Closed, "the I/O thread failed", cause)),
             Err(_) => Err(Error::new(ErrorKind::Closed, "the I/O thread panicked")),
         };
         queue.finish(outcome);

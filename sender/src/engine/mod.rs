@@ -9,6 +9,7 @@ mod reactor;
 mod timer;
 
 use std::io;
+use std::ops::DerefMut;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -81,16 +82,8 @@ impl Engine {
             .spawn(|| driver.run())
             .map_err(failed)?;
         let (epoch, verdict) = Default::default();
-        Ok(Self {
-            queue,
-            settings,
-            terms,
-            epoch,
-            timer,
-            thread: Mutex::new(Some(thread)),
-            drainers,
-            verdict,
-        })
+        let thread = Mutex::new(Some(thread));
+        Ok(Self { queue, settings, terms, epoch, timer, thread, drainers, verdict })
     }
 
     /// Starts, and blocks for the first connection as `initial_connect_retry` says.
@@ -125,7 +118,7 @@ impl Engine {
 
     /// Flushes the producers, waits for the acks and stops, all within the close timeout.
     /// `producers` runs only on the first call, and must keep others from writing to them.
-    pub fn close<P: std::ops::DerefMut<Target = Producer>>(
+    pub fn close<P: DerefMut<Target = Producer>>(
         &self,
         ending: Ending,
         producers: impl FnOnce() -> Vec<P>,
@@ -158,18 +151,16 @@ impl Engine {
     fn flush_last(
         &self,
         ending: Ending,
-        producers: &mut [impl std::ops::DerefMut<Target = Producer>],
+        producers: &mut [impl DerefMut<Target = Producer>],
         deadline: Instant,
     ) -> Result<Receipt, Error> {
         if ending == Ending::Unwound && self.settings.queue.transaction {
-            return Err(Error::new(
-                ErrorKind::Closed,
-                "a panic cut the transaction short, so it was not committed",
-            ));
+            let why = "a panic cut the transaction short, so it was not committed";
+            return Err(Error::new(ErrorKind::Closed, why));
         }
         for producer in producers {
-            producer
-                .flush(Intent::BeforeCommit, deadline.saturating_duration_since(Instant::now()))?;
+            let patience = deadline.saturating_duration_since(Instant::now());
+            producer.flush(Intent::BeforeCommit, patience)?;
         }
         self.queue.push(&mut [], 0, Intent::Commit)
     }

@@ -55,9 +55,10 @@ impl Reactor {
             next => self.poll.poll(&mut self.events, next.map(|next| next - now)),
         };
         self.queue.wake_up();
-        slept.or_else(
-            |error| if error.kind() == io::ErrorKind::Interrupted { Ok(()) } else { Err(error) },
-        )
+        match slept {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+            slept => slept,
+        }
     }
 
     /// Repeats `attempt` while it would block, until `deadline` or until the sender closes. It lets

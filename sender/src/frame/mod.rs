@@ -12,6 +12,7 @@ use qwp_protocol::{Block, DecodeError, Flags, Row, Splitter, varint};
 
 pub(crate) use builder::FrameBuilder;
 pub(crate) use epoch::Epoch;
+pub(crate) use standalone::StandaloneEncoder;
 
 /// The table blocks of one message. Whoever sends it adds the header and the dictionary section.
 ///

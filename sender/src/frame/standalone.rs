@@ -1,32 +1,75 @@
-//! A frame as one QWP message that defines all its own symbols, and no others.
+//! A frame as one QWP message that defines all its own symbols, and so decodes alone.
 
-use qwp_protocol::{DecodeError, Message, Renumbering, encode};
+use qwp_protocol::{DecodeError, Message, Renumbering, Symbols, encode};
 
 use super::{Epoch, Frame, FrameBuilder, Role};
 
-impl Frame {
-    /// Appends the frame as a standalone message, which does not carry its role. Fails, with
-    /// `out` as it was, if the frame's counts, ranges and ids disagree.
-    pub fn write_standalone(
-        &self,
-        out: &mut Vec<u8>,
-        ids: &mut Renumbering,
-    ) -> Result<(), DecodeError> {
-        let mut blocks = self.blocks().collect::<Result<Vec<_>, _>>()?;
-        ids.restart();
-        blocks.iter_mut().flat_map(|block| &mut block.columns).for_each(|column| ids.apply(column));
+/// Writes standalone messages. It keeps its allocations from one frame to the next.
+#[derive(Default)]
+pub(crate) struct StandaloneEncoder {
+    ids: Renumbering,
+    /// The epoch and the number of ids that `section` defines.
+    defined: Option<(Epoch, u32)>,
+    section: Vec<u8>,
+}
 
-        let dictionary = self.epoch.read();
-        let symbols = ids.texts(&*dictionary).ok_or(DecodeError::Invalid("symbol id"))?;
-        let start = encode::begin(out, self.flags(), self.block_count());
-        encode::delta(out, 0, symbols.into_iter());
-        drop(dictionary);
-        blocks.iter().for_each(|block| block.encode(out, self.gorilla));
+impl StandaloneEncoder {
+    /// Appends the message, which does not carry the frame's role. Fails, with `out` as it was, if
+    /// the frame's counts, ranges and ids disagree.
+    pub fn write(&mut self, frame: &Frame, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+        if !self.define_all(frame)? {
+            return self.write_renumbered(frame, out);
+        }
+        frame.blocks().try_for_each(|block| block.map(drop))?;
+        let start = encode::begin(out, frame.flags(), frame.block_count());
+        out.extend_from_slice(&self.section);
+        out.extend_from_slice(frame.body());
         encode::finish(out, start);
         Ok(())
     }
 
-    /// Reads what [`Self::write_standalone`] wrote, and checks all of it.
+    /// Readies a section with the frame's whole dictionary, and says so, if that is small beside
+    /// the frame. Copying it costs far less than picking out and renumbering the symbols in use.
+    fn define_all(&mut self, frame: &Frame) -> Result<bool, DecodeError> {
+        let (epoch, count) = (frame.epoch(), frame.symbol_count());
+        // Forgotten at the first chance, since an epoch can grow large.
+        let earlier = self.defined.take();
+        let dictionary = epoch.read();
+        if dictionary.text_len() + count as usize > frame.body().len() / 2 {
+            return Ok(false);
+        }
+        if count > dictionary.len() {
+            return Err(DecodeError::Invalid("symbol id"));
+        }
+        if !earlier.is_some_and(|(earlier, ids)| earlier.is(epoch) && ids == count) {
+            self.section.clear();
+            let symbols = (0..count).map(|id| dictionary.text(id).unwrap_or_default());
+            encode::delta(&mut self.section, 0, symbols);
+        }
+        self.defined = Some((epoch.clone(), count));
+        Ok(true)
+    }
+
+    /// Like [`Self::write`], but the message defines only the symbols that it uses.
+    fn write_renumbered(&mut self, frame: &Frame, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+        let mut blocks = frame.blocks().collect::<Result<Vec<_>, _>>()?;
+        let ids = &mut self.ids;
+        ids.restart();
+        blocks.iter_mut().flat_map(|block| &mut block.columns).for_each(|column| ids.apply(column));
+
+        let dictionary = frame.epoch.read();
+        let symbols = ids.texts(&*dictionary).ok_or(DecodeError::Invalid("symbol id"))?;
+        let start = encode::begin(out, frame.flags(), frame.block_count());
+        encode::delta(out, 0, symbols.into_iter());
+        drop(dictionary);
+        blocks.iter().for_each(|block| block.encode(out, frame.gorilla));
+        encode::finish(out, start);
+        Ok(())
+    }
+}
+
+impl Frame {
+    /// Reads what a [`StandaloneEncoder`] wrote, and checks all of it.
     pub fn read_standalone(bytes: &[u8], role: Role) -> Result<Self, DecodeError> {
         let message = Message::decode(bytes, 0)?;
         if !message.flags.delta_dictionary {
@@ -46,7 +89,7 @@ impl Frame {
     /// The same rows with an epoch of their own, which holds just the symbols that they use.
     pub fn detached(&self) -> Result<Self, DecodeError> {
         let mut bytes = Vec::new();
-        self.write_standalone(&mut bytes, &mut Renumbering::default())?;
+        StandaloneEncoder::default().write_renumbered(self, &mut bytes)?;
         Self::read_standalone(&bytes, self.role)
     }
 }

@@ -7,8 +7,8 @@ use crate::engine::{Ending, Engine, Producer};
 use crate::queue::{Intent, Order};
 use crate::{Batch, Builder, Error, Pending, Receipt, Record, Row, Stats};
 
-/// Streams rows into QuestDB. This is the fastest of the three senders: writing a row takes no
-/// lock, reads no clock and makes no system call.
+/// Streams rows into QuestDB. This is the fastest of the three senders: most rows take no
+/// lock, read no clock and make no system call.
 ///
 /// Rows are *pending* until a flush hands them to the queue. From there a background thread
 /// delivers them, at least once, through outages and failovers.
@@ -19,7 +19,7 @@ use crate::{Batch, Builder, Error, Pending, Receipt, Record, Row, Stats};
 /// # let conf = server.conf();
 ///
 /// let mut sender = Sender::connect(conf)?; // "ws::addr=localhost:9000;"
-/// sender.table("trades").symbol("symbol", "BTC-USD").column("price", 25741.02).at(Timestamp::now())?;
+/// sender.table("trades").symbol("side", "buy").column("price", 25741.02).at(Timestamp::now())?;
 /// sender.close()?;
 /// # assert_eq!(server.rows().len(), 1);
 /// # Ok::<(), qwp_sender::Error>(())
@@ -89,11 +89,13 @@ impl Sender {
     }
 
     /// Discards all pending rows.
+    ///
+    /// Their symbols stay in the dictionary, so that text may still reach the server or the spool.
     pub fn clear(&mut self) {
         self.producer.clear(None);
     }
 
-    /// Discards the pending rows of the table `name`.
+    /// Like [`clear`](Self::clear), for the table `name` alone.
     pub fn clear_table(&mut self, name: &str) {
         self.producer.clear(Some(name));
     }

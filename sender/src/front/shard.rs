@@ -58,7 +58,8 @@ impl Shard {
         }
     }
 
-    /// Sees to it that the rows which are pending now get queued, waiting for room until `deadline`.
+    /// Sees to it that the rows which are pending now get queued, waiting for room until
+    /// `deadline`.
     pub fn flush(&self, queue: &Queue, intent: Intent, deadline: Instant) -> Result<(), Error> {
         let mut producer = lock(&self.producer);
         let flushes = self.flushes.load(Ordering::Acquire);

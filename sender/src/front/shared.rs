@@ -107,7 +107,8 @@ impl SharedSender {
     }
 
     /// Hands the pending rows of all threads to the queue, and commits the open transaction, which
-    /// all threads share. After an error, the rows of some threads may be queued and the rest pending.
+    /// all threads share. After an error, the rows of some threads may be queued and the rest
+    /// pending.
     pub fn flush(&self) -> Result<Receipt, Error> {
         let queue = &self.0.engine.queue;
         let deadline = deadline_in(queue.settings.append_deadline);

@@ -92,7 +92,8 @@ impl Tls {
             ));
         }
         let processed = self.session.process_new_packets().map(drop).map_err(io::Error::other);
-        // An alert or a key update may be due. If the socket is at fault, the next call will say so.
+        // An alert or a key update may be due. If the socket is at fault, the next call will say
+        // so.
         let _ = self.flush();
         processed
     }

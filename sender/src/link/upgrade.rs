@@ -90,7 +90,8 @@ fn check(
             });
         }
         (404, _) => {
-            let advice = "it does not speak QWP (HTTP 404), which needs QuestDB 10; for an older server use http:: or https::";
+            let advice = "it does not speak QWP (HTTP 404), which needs QuestDB 10; for an \
+                          older server use http:: or https::";
             return Err(peer(advice).into());
         }
         (status, _) => {

@@ -1,6 +1,6 @@
 //! Rows that will never arrive, remembered until a `wait` and `close` have reported them.
 
-use crate::session::Rows;
+use crate::error::Rows;
 use crate::{Error, ErrorKind};
 
 /// Past this many, losses that nobody has waited for are merged.
@@ -33,12 +33,8 @@ impl Losses {
 
     /// The losses before `position` that no wait has covered yet.
     pub fn report_before(&mut self, position: u64) -> Option<Error> {
-        let covered = self
-            .unreported
-            .iter()
-            .filter(|loss| loss.first < position)
-            .cloned()
-            .reduce(Loss::merge);
+        let covered = self.unreported.iter().filter(|loss| loss.first < position);
+        let covered = covered.cloned().reduce(Loss::merge);
         self.unreported.retain(|loss| loss.last >= position);
         covered.map(Loss::into_error)
     }

@@ -160,13 +160,10 @@ impl Queue {
 
     pub fn stats(&self, pending: Pending) -> Stats {
         let board = lock(&self.board);
+        let host = board.progress.host.filter(|_| board.outcome.is_none());
         Stats {
             state: board.state(),
-            host: board
-                .progress
-                .host
-                .filter(|_| board.outcome.is_none())
-                .map(|host| self.hosts[host].to_string()),
+            host: host.map(|host| self.hosts[host].to_string()),
             rows_pending: pending.rows as u64,
             bytes_pending: pending.bytes as u64,
             rows_flushed: board.rows_flushed,
@@ -249,8 +246,8 @@ impl Queue {
         lock(&self.board).losses.record(position, cause);
     }
 
-    /// Asks to be woken for new frames. Returns when to wake unasked, which is `now` if the tail has
-    /// moved on from `seen`.
+    /// Asks to be woken for new frames. Returns when to wake unasked, which is `now` if the tail
+    /// has moved on from `seen`.
     pub fn fall_asleep(&self, seen: u64, now: Instant) -> Option<Instant> {
         let mut board = lock(&self.board);
         if board.tail == seen { board.doorbell.fall_asleep(now) } else { Some(now) }

@@ -4,7 +4,7 @@
 use std::task::Poll;
 
 use super::{Board, Queue, Receipt};
-use crate::session::Rows;
+use crate::error::Rows;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, InitialConnect, State};
 
@@ -59,7 +59,8 @@ impl Queue {
             None => "the server is not keeping up".to_owned(),
         };
         let message = format_args!(
-            "the {place} is full, with {} unconfirmed and sf_max_total_bytes at {limit}; earlier rows are kept: {why}",
+            "the {place} is full, with {} unconfirmed and sf_max_total_bytes at {limit}; \
+             earlier rows are kept: {why}",
             Rows(rows)
         );
         Error::new(ErrorKind::QueueFull, message).counting(rows)

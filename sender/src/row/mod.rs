@@ -55,7 +55,8 @@ impl<'a> Row<'a> {
     ///
     /// `Ok` means that the row is kept. `Err` means that it is not, and that all earlier rows
     /// still are. If the row trips an auto-flush and the queue is full, this blocks as
-    /// [`Sender::flush`](crate::Sender::flush) does; later rows are then refused until there is room.
+    /// [`Sender::flush`](crate::Sender::flush) does; later rows are then refused until there is
+    /// room.
     #[inline(always)]
     pub fn at(self, time: impl RowTime) -> Result<(), Error> {
         self.producer.buffers.commit(self.cursor, time.timestamp())?;

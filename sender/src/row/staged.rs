@@ -97,7 +97,8 @@ impl Stage {
     #[cold]
     pub(super) fn too_large(&mut self, name: &str, len: usize) {
         let cause = format_args!(
-            "the row is too large: this value takes {len} bytes, and no limit is above {MAX_MESSAGE_LEN}"
+            "the row is too large: this value takes {len} bytes, and no limit is above \
+             {MAX_MESSAGE_LEN}"
         );
         self.fail(Error::new(ErrorKind::RowTooLarge, cause).in_column(name));
     }

@@ -67,15 +67,20 @@ pub trait ColumnValue {
     /// Writes the value into `cell`.
     fn write(&self, cell: Cell<'_>);
 
-    /// Lets a batch copy a slice as one block. It may change in any release.
+    // Lets a batch copy a slice as one block. Other crates cannot name `WireForm`, so they cannot
+    // override this and pass off unchecked bytes.
     #[doc(hidden)]
-    fn in_wire_form(_: &[Self]) -> Option<(Kind, &[u8])>
+    fn in_wire_form(_: &[Self]) -> Option<WireForm<'_>>
     where
         Self: Sized,
     {
         None
     }
 }
+
+/// Values whose memory is already what a column of this kind holds.
+#[derive(Debug)]
+pub struct WireForm<'a>(pub(crate) Kind, pub(crate) &'a [u8]);
 
 /// A value for a `SYMBOL` column: any kind of string, or an `Option` of one.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be written as a symbol")]
@@ -116,9 +121,9 @@ macro_rules! plain_values {
                 cell.put(Kind::of(ColumnType::$column), &$to_bytes(*self));
             }
 
-            fn in_wire_form(values: &[Self]) -> Option<(Kind, &[u8])> {
+            fn in_wire_form(values: &[Self]) -> Option<WireForm<'_>> {
                 cfg!(target_endian = "little")
-                    .then(|| (Kind::of(ColumnType::$column), bytemuck::cast_slice(values)))
+                    .then(|| WireForm(Kind::of(ColumnType::$column), bytemuck::cast_slice(values)))
             }
         }
     )*};
@@ -256,7 +261,10 @@ impl ColumnValue for Value<'_> {
                 }
             };
         }
-        set_any_of!(Bool I8 I16 I32 I64 F32 F64 Char Text Binary Timestamp Date Uuid Long256 Ipv4 GeoHash Decimal Array)
+        set_any_of! {
+            Bool I8 I16 I32 I64 F32 F64 Char Text Binary Timestamp Date Uuid Long256 Ipv4 GeoHash
+            Decimal Array
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! Settles the rows that will never be sent again: dead letters, discards and losses.
 
+use super::Session;
 use super::window::{Fate, Standing};
-use super::{Rows, Session};
+use crate::error::Rows;
 use crate::frame::Frame;
 use crate::{DeadLetter, Error, ErrorKind, EventKind};
 

@@ -96,7 +96,8 @@ impl Session {
             Ok(Some(Stored::Frame(frame))) => self.take_frame(frame, now),
             Ok(Some(Stored::Lost { positions, rows, reason })) => {
                 self.break_transaction(now);
-                // What follows may belong to another transaction, and must not share this one's fate.
+                // What follows may belong to another transaction, and must not share this one's
+                // fate.
                 self.intake.transaction = Transaction::None;
                 self.lose(self.window.next, rows, Error::new(ErrorKind::Spool, reason));
                 self.window.next += positions.max(1);
@@ -116,9 +117,10 @@ impl Session {
     /// Whether `stored` breaks a transaction, and so the connection, while earlier frames await
     /// their acks. A link that survives refusals has sent none of the request that it is gathering.
     fn would_cause_duplicates(&self, stored: &Stored) -> bool {
+        let Phase::Connected { connection, .. } = self.phase else { return false };
         matches!(self.intake.transaction, Transaction::Sound)
             && !matches!(stored, Stored::Frame(frame) if frame.role.continues())
-            && matches!(self.phase, Phase::Connected { connection, .. } if !connection.survives_refusal)
+            && !connection.survives_refusal
             && self.window.awaits_ack()
     }
 

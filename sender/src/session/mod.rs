@@ -298,7 +298,8 @@ impl Session {
     /// Gives up the connection, and looks for the next after a pause, other hosts first.
     fn move_on(&mut self, cause: Error, now: Instant) {
         // A connection that lasted was no failed attempt, even if it carried nothing.
-        if matches!(self.phase, Phase::Connected { since, .. } if now >= since + self.retry.max_backoff)
+        if let Phase::Connected { since, .. } = self.phase
+            && now >= since + self.retry.max_backoff
         {
             self.pauses = 0;
         }
@@ -344,14 +345,5 @@ impl Session {
     fn about_host(&self, what: &str, error: Error) -> Error {
         let (kind, host) = (error.kind(), &self.addresses[self.hosts.current]);
         error.restated(kind, |cause| format!("{what} {host}: {cause}"))
-    }
-}
-
-/// "1 row", "2 rows".
-pub(crate) struct Rows(pub u64);
-
-impl std::fmt::Display for Rows {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} row{}", self.0, if self.0 == 1 { "" } else { "s" })
     }
 }

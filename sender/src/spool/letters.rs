@@ -9,11 +9,11 @@ use bytes::{Buf, BufMut};
 
 use super::dir::{Dir, Handle, await_lock};
 use super::disk::{Access, Lock};
-use super::payload::Encoder;
 use super::record::{Header, Mark, STAMP_LEN};
 use super::recovery::refusal;
 use super::report::{Damage, Letter};
 use super::segment::{Record, Segment};
+use crate::frame::StandaloneEncoder;
 use crate::{DeadLetter, Error, ErrorKind};
 
 pub(super) const DIR: &str = "dead-letters";
@@ -38,7 +38,7 @@ pub(super) struct Keeper {
     used: Option<u64>,
     next_id: u64,
     batch: Option<Batch>,
-    encoder: Encoder,
+    encoder: StandaloneEncoder,
 }
 
 struct Batch {
@@ -51,7 +51,7 @@ struct Batch {
 
 impl Keeper {
     pub fn new(slot: Dir, cap: u64, next_id: u64) -> Self {
-        let encoder = Encoder::default();
+        let encoder = StandaloneEncoder::default();
         Self { slot, cap, used: None, next_id: next_id.max(1), batch: None, encoder }
     }
 

@@ -30,7 +30,6 @@ mod dir;
 mod disk;
 mod letters;
 mod orphans;
-mod payload;
 mod reader;
 mod record;
 mod recovery;

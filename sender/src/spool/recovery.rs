@@ -1,4 +1,5 @@
-//! Works out what a slot holds. It changes nothing, and reads the headers of three segments at most.
+//! Works out what a slot holds. It changes nothing, and reads the headers of three segments at
+//! most.
 
 use std::time::Duration;
 

@@ -4,9 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::dir::Handle;
 use super::disk::Entry;
-use super::payload::Encoder;
 use super::record::{self, Header, Mark, STAMP_LEN, Site, VERSION};
-use crate::frame::Frame;
+use crate::frame::{Frame, StandaloneEncoder};
 use crate::{Error, ErrorKind};
 
 /// All that is known of a segment without opening it.
@@ -71,7 +70,7 @@ impl Segment {
         start: Mark,
         prefix: &[u8],
         frame: &Frame,
-        encoder: &mut Encoder,
+        encoder: &mut StandaloneEncoder,
     ) -> Result<(), Error> {
         let before = out.len();
         if self.len == 0 {

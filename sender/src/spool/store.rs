@@ -32,7 +32,8 @@ pub(crate) fn open(
     Ok((Box::new(store), backlog))
 }
 
-/// Locks are taken in the order of the fields. `writer` and `delivery` are `None` once it is closed.
+/// Locks are taken in the order of the fields. `writer` and `delivery` are `None` once it is
+/// closed.
 pub(super) struct Spool {
     dir: Dir,
     spare: Arc<Spare>,
@@ -189,10 +190,8 @@ impl Store for Spool {
         let tail = {
             let mut ledger = lock(&self.ledger);
             if from.mark.position != position || position >= ledger.tail.mark.position {
-                return Err(Error::new(
-                    ErrorKind::Closed,
-                    "the frame is not the next in the spool",
-                ));
+                let why = "the frame is not the next in the spool";
+                return Err(Error::new(ErrorKind::Closed, why));
             }
             if let Some(Cached { frame, end, .. }) = ledger.take(position) {
                 loaded.push_back(end);

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use super::dir::{Dir, Handle};
-use super::payload::Encoder;
 use super::reader::Place;
 use super::segment::Segment;
 use super::spare::Spare;
 use crate::Error;
-use crate::frame::Frame;
+use crate::frame::{Frame, StandaloneEncoder};
 
 /// It writes only to segments of its own making, so nothing is ever put behind a torn record.
 pub(super) struct Writer {
@@ -22,7 +21,7 @@ pub(super) struct Writer {
     /// fails, until they are put back.
     undo: Vec<Segment>,
     buffer: Vec<u8>,
-    encoder: Encoder,
+    encoder: StandaloneEncoder,
     /// The segments that the last append touched, as they are now.
     pub segments: Vec<Segment>,
     /// The place behind each frame of the last append.

@@ -10,6 +10,7 @@ use qwp_protocol::limits::MAX_COLUMNS;
 
 pub(super) use remap::Remaps;
 
+use super::check::TIME_LEN;
 use super::columns::{TIME, too_many_columns};
 use super::{BufferSet, Cursor, Name, Traits, Writer};
 use crate::batch::{Content, Series, in_row};
@@ -93,7 +94,7 @@ impl BufferSet {
                 write_cell(self.writer(&mut cursor), series, row);
             }
             let time = batch.time.as_ref().and_then(|series| series.time(row));
-            let bytes = cursor.bytes + time.map_or(0, |_| size_of::<i64>());
+            let bytes = cursor.bytes + time.map_or(0, |_| TIME_LEN);
             self.check_row(bytes, time).map_err(|error| in_row(error, row))?;
             self.empty_open_row();
         }

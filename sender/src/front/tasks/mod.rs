@@ -33,7 +33,8 @@ use crate::{
 /// ```
 ///
 /// Its methods are those of [`Sender`](crate::Sender). Dropping the last clone closes it on a
-/// blocking thread, which a runtime waits for when it shuts down. Outside a runtime, the drop blocks.
+/// blocking thread, which a runtime waits for when it shuts down. Outside a runtime, the drop
+/// blocks.
 #[derive(Clone)]
 pub struct AsyncSender(Arc<Owner>);
 
@@ -62,7 +63,8 @@ impl AsyncSender {
         Builder::from_conf(conf.as_ref())?.connect_async().await
     }
 
-    /// Connects as the environment variable `QDB_CLIENT_CONF` says. Cancelling it stops the attempt.
+    /// Connects as the environment variable `QDB_CLIENT_CONF` says. Cancelling it stops the
+    /// attempt.
     pub async fn from_env() -> Result<Self, Error> {
         Builder::from_env()?.connect_async().await
     }
@@ -122,7 +124,8 @@ impl AsyncSender {
         self.core().slot.gauge.read()
     }
 
-    /// Hands the pending rows to the queue, and commits the open transaction, which all tasks share.
+    /// Hands the pending rows to the queue, and commits the open transaction, which all tasks
+    /// share.
     ///
     /// If it is cancelled, it happens in full or not at all: the rows are all queued, or all still
     /// pending. With a spool it may be a moment before that is decided.

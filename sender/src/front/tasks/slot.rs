@@ -28,8 +28,9 @@ pub(super) struct Loan {
     producer: Option<Box<Producer>>,
 }
 
-/// The right to send one flush to a blocking thread, so that waiting tasks do not take a thread each.
-/// It is not yet a loan: work that is still queued for a thread must not keep `close` waiting.
+/// The right to send one flush to a blocking thread, so that waiting tasks do not take a thread
+/// each. It is not yet a loan: work that is still queued for a thread must not keep `close`
+/// waiting.
 pub(super) struct Booking(Arc<Slot>);
 
 impl Slot {

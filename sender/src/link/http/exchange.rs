@@ -140,7 +140,9 @@ impl Exchange {
                             }
                             next => {
                                 self.input.drain(..used);
-                                reply.keeps_alive = matches!(next, Some(RecvResponseResult::Cleanup(it)) if !it.must_close_connection());
+                                if let Some(RecvResponseResult::Cleanup(call)) = next {
+                                    reply.keeps_alive = !call.must_close_connection();
+                                }
                                 return Ok(Some(reply));
                             }
                         }
@@ -157,7 +159,9 @@ impl Exchange {
                     };
                     if is_whole || self.received > MAX_REPLY_LEN {
                         self.input.drain(..used);
-                        reply.keeps_alive = matches!(call.proceed(), Some(RecvBodyResult::Cleanup(it)) if !it.must_close_connection());
+                        if let Some(RecvBodyResult::Cleanup(call)) = call.proceed() {
+                            reply.keeps_alive = !call.must_close_connection();
+                        }
                         return Ok(Some(*reply));
                     }
                     (used, Stage::Body(call, reply))

@@ -24,8 +24,9 @@ use pace::Pace;
 use reply::Verdict;
 use request::Request;
 
-/// Once a table is dropped, QuestDB confirms and discards the next request for it on each connection
-/// that has written to it. A new connection is safe, and costs little after a pause this long.
+/// Once a table is dropped, QuestDB confirms and discards the next request for it on each
+/// connection that has written to it. A new connection is safe, and costs little after a pause this
+/// long.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// The server takes long enough over a request of this size to write the next one's lines.

@@ -63,7 +63,8 @@ impl Reply {
             }
             500 if !self.is_page() => Status::INTERNAL_ERROR,
             501.. if line.is_some() => Status::INTERNAL_ERROR,
-            // A proxy's word, or an overloaded server's. It convicts no row, and other hosts may do.
+            // A proxy's word, or an overloaded server's. It convicts no row, and other hosts may
+            // do.
             _ => return Verdict::Failed(Failure::HungUp(error)),
         };
         Verdict::Refused { status, error, line }

@@ -1,0 +1,122 @@
+//! The rules that a whole row must meet: its time, its columns, its size and the room for it.
+
+use qwp_protocol::limits::{HEADER_LEN, MAX_COLUMNS};
+use qwp_protocol::{ColumnType, Kind, Timestamp, varint};
+
+use super::columns::{Columns, DEFAULT_TIME_NAME, TIME, too_many_columns};
+use super::draft::invalid;
+use super::{BufferSet, Traits, lines};
+use crate::frame::Frame;
+use crate::{Error, ErrorKind};
+
+pub(super) const TIME_LEN: usize = 8;
+
+impl BufferSet {
+    /// Adds the time to the open row, and finds the row's first fault.
+    pub(super) fn check_row(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
+        if let Some(error) = self.draft.error.take() {
+            return Err(error);
+        }
+        let (limit, watched) = self.terms.get();
+        let table = &mut self.tables.current;
+        if let Some(time) = time {
+            check_time(time)?;
+            table.edit(|arena, columns| {
+                columns.admit(&mut self.draft, TIME, Kind::of(ColumnType::of_time(time)))?;
+                let column = &mut columns.list[TIME];
+                column.fill_nulls(arena, columns.rows);
+                column.push(arena, column.kind, TIME_LEN, |spare| {
+                    spare.copy_from_slice(&time.ticks().to_le_bytes())
+                });
+                Ok::<_, Error>(())
+            })?;
+        }
+
+        let columns = table.columns();
+        if let Some(version) = self.terms.line_version() {
+            lines::check(columns, version)?;
+        }
+        if columns.traits.meets(watched) {
+            check_columns(columns)?;
+        }
+        if bytes + columns.overhead > limit {
+            let framing = framing(table.label.as_str(), columns, self.is_for_datagrams);
+            check_size(bytes + framing, limit)?;
+        }
+        self.check_room(bytes)
+    }
+
+    /// Fails if `bytes` more would pass `max_buf_size`.
+    pub(super) fn check_room(&self, bytes: usize) -> Result<(), Error> {
+        let (pending, limit) = (self.ledger.pending.bytes, self.max_bytes);
+        if pending.saturating_add(bytes) <= limit {
+            return Ok(());
+        }
+        let cause = format_args!(
+            "the buffer is full: {pending} bytes are pending, {bytes} more would pass \
+             max_buf_size ({limit}); flush first, or raise it"
+        );
+        Err(Error::new(ErrorKind::BufferFull, cause))
+    }
+}
+
+pub(crate) fn check_time(time: Timestamp) -> Result<(), Error> {
+    if time.can_be_designated() {
+        return Ok(());
+    }
+    let ticks = time.ticks();
+    let (unit, end) = if time.is_nanos() { ("ns", 2262) } else { ("µs", 10000) };
+    Err(invalid(format_args!(
+        "the designated timestamp {ticks} {unit} is out of range: it must lie from 1970 to \
+         before the year {end}"
+    )))
+}
+
+fn check_size(size: usize, limit: usize) -> Result<(), Error> {
+    if size <= limit {
+        return Ok(());
+    }
+    let cause =
+        format_args!("the row is too large: alone it takes {size} bytes, and the limit is {limit}");
+    Err(Error::new(ErrorKind::RowTooLarge, cause))
+}
+
+fn check_columns(columns: &Columns<'_>) -> Result<(), Error> {
+    if columns.traits.meets(Traits::WIDE)
+        && columns.list.iter().filter(|it| it.is_used()).count() > MAX_COLUMNS
+    {
+        let error = too_many_columns();
+        let newest = columns.open_cells().map(|(column, _)| column.label.as_str()).last();
+        return Err(match newest {
+            Some(name) if !name.is_empty() => error.in_column(name),
+            _ => error,
+        });
+    }
+    let is_set = |position: usize| columns.list[position].last_value(columns.rows).is_some();
+    if is_set(TIME) && columns.find(DEFAULT_TIME_NAME).is_some_and(is_set) {
+        let cause = "this is the designated timestamp's name in a table that the server creates, \
+                     so the time would be given twice; rename the column, or give the time once";
+        return Err(invalid(cause).in_column(DEFAULT_TIME_NAME));
+    }
+    Ok(())
+}
+
+/// What a message of just the open row takes, beside the row's counted bytes. Exact for a
+/// datagram; for a frame it allows for the longest ids.
+fn framing(table: &str, columns: &Columns<'_>, is_datagram: bool) -> usize {
+    let cells = columns.open_cells().map(|(column, _)| (column.label.as_str(), column.kind));
+    let (count, bytes) = cells.fold((0, 0), |(count, bytes), (name, kind)| {
+        let prefix = match kind.ty {
+            ColumnType::Symbol => 2,
+            ColumnType::Varchar | ColumnType::Binary => 4,
+            ColumnType::GeoHash => 1 + usize::from(kind.param.is_multiple_of(8)),
+            ty if ty.is_timestamp() => usize::from(!is_datagram),
+            ty => usize::from(ty.precision().is_some()),
+        };
+        (count + 1, bytes + name.len() + 3 + prefix)
+    });
+    let header = if is_datagram { HEADER_LEN } else { Frame::OVERHEAD };
+    // A row with no cells goes as one null time.
+    let blank = if count == 0 { 4 + usize::from(!is_datagram) } else { 0 };
+    header + 1 + table.len() + 1 + varint::len(count) + bytes + blank
+}

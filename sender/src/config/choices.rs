@@ -1,0 +1,42 @@
+//! The settings that are one of a few words.
+
+/// What `connect` does when no host answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InitialConnect {
+    /// Try each host once, then fail (`off`).
+    Once,
+    /// Block and retry, up to `reconnect_max_duration_millis` (`on`).
+    Retry,
+    /// Return at once and connect in the background (`async`).
+    Background,
+}
+
+/// What to do when the server refuses a frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum ErrorPolicy {
+    /// Decide by the class of the failure.
+    #[default]
+    Auto,
+    /// Halt, with the rows kept.
+    Terminal,
+    /// Reconnect and send the frame again.
+    Retriable,
+    /// Send the frame again, to the next host.
+    RetriableOther,
+    /// Find the guilty rows and set them aside.
+    DeadLetter,
+}
+
+/// When the spool is synced to disk. Rows outlive the process under all three.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// When the operating system chooses.
+    Memory,
+    /// Every `sf_sync_interval_millis`.
+    Periodic,
+    /// Before `flush` returns, so that its rows survive a power loss.
+    Flush,
+}
