@@ -7,12 +7,9 @@ mod like_rows;
 mod limits;
 mod refusals;
 
-use std::time::Duration;
-
 use qwp_sender::{Batch, Dictionary, Error, ErrorKind, Sender, Timestamp, Values};
 use qwp_testkit::{Fault, Receiver, Row, Scheme, Value, When};
-
-const PATIENCE: Duration = Duration::from_secs(60);
+use qwp_tests::PATIENCE;
 
 /// A sender that flushes only when told to.
 fn manual(receiver: &Receiver, more: &str) -> Sender {

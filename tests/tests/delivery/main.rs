@@ -17,9 +17,8 @@ use qwp_sender::{
     Builder, DeadLetter, Error, ErrorKind, Event, EventKind, InitialConnect, Sender, Timestamp,
 };
 use qwp_testkit::{Fault, Receiver, Row, Scheme, Status, Value, When};
+use qwp_tests::{PATIENCE, settle, with_letters};
 
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
 /// For a wait that is meant to run out.
 const MOMENT: Duration = Duration::from_millis(50);
 
@@ -55,11 +54,6 @@ fn write(sender: &mut Sender, table: &str, numbers: Range<i64>) {
 fn deliver(sender: &mut Sender, numbers: Range<i64>) -> Result<(), Error> {
     write(sender, "t", numbers);
     settle(sender)
-}
-
-fn settle(sender: &mut Sender) -> Result<(), Error> {
-    let receipt = sender.flush()?;
-    sender.wait(receipt, PATIENCE)
 }
 
 fn symbol_of(n: i64) -> String {
@@ -103,11 +97,6 @@ fn any_row() -> When {
 
 fn refuse(status: Status) -> Fault {
     Fault::Refuse(status, "the server's own words".into())
-}
-
-fn with_letters(builder: Builder) -> (Sender, mpsc::Receiver<DeadLetter>) {
-    let (post, letters) = mpsc::channel();
-    (builder.on_dead_letter(move |letter| drop(post.send(letter))).connect().unwrap(), letters)
 }
 
 fn dead_numbers(letters: &mpsc::Receiver<DeadLetter>) -> Vec<i64> {

@@ -8,12 +8,11 @@ mod tasks;
 
 use std::pin::Pin;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qwp_sender::{Cell, ColumnValue, Record, Value};
 use qwp_testkit::{Fault, Receiver, Row, When};
-
-const PATIENCE: Duration = Duration::from_secs(60);
+use qwp_tests::{PATIENCE, eventually};
 
 /// A queue that holds one frame at a time.
 const TINY_QUEUE: &str = "sf_max_total_bytes=1;sf_append_deadline_millis=60000;";
@@ -98,13 +97,4 @@ fn run<T>(future: impl Future<Output = T>) -> T {
 async fn assert_waits(mut future: Pin<&mut impl Future>) {
     let polled = std::future::poll_fn(|context| Poll::Ready(future.as_mut().poll(context))).await;
     assert!(polled.is_pending());
-}
-
-/// For states that no call waits for.
-fn eventually(mut is_reached: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !is_reached() {
-        assert!(Instant::now() < deadline, "the state was never reached");
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }

@@ -26,7 +26,7 @@ fn lines_are_in_the_highest_common_version() {
             .symbol("s", "x")
             .at(Timestamp::from_micros(7))
             .unwrap();
-        deliver(&mut sender).unwrap();
+        settle(&mut sender).unwrap();
         assert_eq!(receiver.messages(), [line], "{versions:?}");
     }
     let error = Sender::connect(offering(&[9]).conf()).map(drop).unwrap_err();
@@ -39,7 +39,7 @@ fn no_text_ends_a_field_or_a_line() {
     let mut sender = connect(&receiver, "");
     let text = "a b,c=d\\\n\r\0\"é\\";
     sender.table("t =").symbol("s =", text).column("v =", text).at_now().unwrap();
-    deliver(&mut sender).unwrap();
+    settle(&mut sender).unwrap();
     let [row] = &receiver.rows()[..] else { panic!("not one row") };
     let cells =
         [("s =".into(), Value::Symbol(text.into())), ("v =".into(), Value::Text(text.into()))];
@@ -83,7 +83,7 @@ fn a_spool_drains_under_the_other_scheme_but_for_what_ilp_cannot_carry() {
     drop(sender);
 
     let mut sender = connect(&http, &keys);
-    let error = deliver(&mut sender).unwrap_err();
+    let error = settle(&mut sender).unwrap_err();
     assert_eq!(
         (error.kind(), error.rows(), error.column()),
         (ErrorKind::SetAside, Some(1), Some("blob"))
@@ -95,7 +95,7 @@ fn a_spool_drains_under_the_other_scheme_but_for_what_ilp_cannot_carry() {
     drop(sender);
 
     ws.up();
-    deliver(&mut connect(&ws, &keys)).unwrap();
+    settle(&mut connect(&ws, &keys)).unwrap();
     assert_numbers(&ws, 6..9);
 }
 
@@ -109,7 +109,7 @@ fn waiting_frames_share_a_request_of_bounded_size() {
     let array = [0.5; 11_000];
     (0..100).for_each(|_| sender.table("t").column("array", &array[..]).at_now().unwrap());
     receiver.heal();
-    deliver(&mut sender).unwrap();
+    settle(&mut sender).unwrap();
     let sizes: Vec<_> = receiver.messages().iter().map(Vec::len).collect();
     assert!(sizes.len() == 3 && sizes[1] <= 8 << 20, "{sizes:?}");
     assert_eq!(receiver.row_count(), 101);

@@ -6,13 +6,10 @@ mod lines;
 mod replies;
 
 use std::ops::Range;
-use std::sync::mpsc;
-use std::time::Duration;
 
-use qwp_sender::{Builder, DeadLetter, Error, ErrorKind, Sender, State, Timestamp, Value};
+use qwp_sender::{Builder, Error, ErrorKind, Sender, State, Timestamp, Value};
 use qwp_testkit::{Fault, Receiver, Scheme, When};
-
-const PATIENCE: Duration = Duration::from_secs(60);
+use qwp_tests::{settle, with_letters};
 
 fn builder(receiver: &Receiver, keys: &str) -> Builder {
     Builder::from_conf(&format!("{}close_flush_timeout_millis=0;{keys}", receiver.conf())).unwrap()
@@ -22,23 +19,13 @@ fn connect(receiver: &Receiver, keys: &str) -> Sender {
     builder(receiver, keys).connect().unwrap()
 }
 
-fn with_dead_letters(builder: Builder) -> (Sender, mpsc::Receiver<DeadLetter>) {
-    let (letters, inbox) = mpsc::channel();
-    (builder.on_dead_letter(move |letter| drop(letters.send(letter))).connect().unwrap(), inbox)
-}
-
 fn write(sender: &mut Sender, numbers: Range<i64>) {
     numbers.for_each(|n| sender.table("t").column("n", n).at(Timestamp::from_micros(n)).unwrap());
 }
 
-fn deliver(sender: &mut Sender) -> Result<(), Error> {
-    let receipt = sender.flush()?;
-    sender.wait(receipt, PATIENCE)
-}
-
 fn send(sender: &mut Sender, numbers: Range<i64>) -> Result<(), Error> {
     write(sender, numbers);
-    deliver(sender)
+    settle(sender)
 }
 
 #[track_caller]

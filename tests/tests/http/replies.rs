@@ -14,7 +14,7 @@ fn refuse(receiver: &Receiver, is_bad: impl Fn(i64) -> bool + Send + 'static) {
 fn a_bad_row_costs_that_row_and_no_search() {
     let receiver = Receiver::http();
     refuse(&receiver, |n| n == 617);
-    let (mut sender, letters) = with_dead_letters(builder(&receiver, "auto_flush=off;"));
+    let (mut sender, letters) = with_letters(builder(&receiver, "auto_flush=off;"));
     let error = send(&mut sender, 0..1000).unwrap_err();
     assert_eq!(
         (error.kind(), error.table(), error.column()),
@@ -31,7 +31,7 @@ fn many_bad_rows_cost_bytes_in_proportion() {
     for gap in [1, 2, 25] {
         let receiver = Receiver::http();
         refuse(&receiver, move |n| n % gap == 0);
-        let (mut sender, _letters) = with_dead_letters(builder(&receiver, "auto_flush_rows=300;"));
+        let (mut sender, _letters) = with_letters(builder(&receiver, "auto_flush_rows=300;"));
         send(&mut sender, 1000..2000).unwrap_err();
         assert_numbers(&receiver, (1000..2000).filter(|n| n % gap != 0));
         let (sent, once) = (sender.stats().bytes_sent, 1000 * "t n=1000i 1000t\n".len() as u64);
@@ -44,7 +44,7 @@ fn a_bad_row_takes_its_transaction_with_it() {
     let receiver = Receiver::http();
     refuse(&receiver, |n| n == 4);
     let (mut sender, _letters) =
-        with_dead_letters(builder(&receiver, "transaction=on;auto_flush_rows=2;"));
+        with_letters(builder(&receiver, "transaction=on;auto_flush_rows=2;"));
     assert_eq!(send(&mut sender, 0..7).unwrap_err().rows(), Some(7));
     send(&mut sender, 7..12).unwrap();
     assert_numbers(&receiver, 7..12);
@@ -55,7 +55,7 @@ fn a_refusal_without_a_line_is_narrowed_to_its_row() {
     let receiver = Receiver::http();
     let refusal = reply("400 Bad Request", "Connection: close\r\n", "no good");
     receiver.always(When::row(|row| row.get("n") == Some(&Value::I64(11))), refusal);
-    let (mut sender, _letters) = with_dead_letters(builder(&receiver, ""));
+    let (mut sender, _letters) = with_letters(builder(&receiver, ""));
     assert!(send(&mut sender, 0..40).unwrap_err().to_string().contains("no good"));
     assert_numbers(&receiver, (0..40).filter(|&n| n != 11));
 }
@@ -63,7 +63,7 @@ fn a_refusal_without_a_line_is_narrowed_to_its_row() {
 #[test]
 fn a_413_makes_requests_smaller_and_costs_only_a_row_that_never_fits() {
     let receiver = Receiver::builder(Scheme::Http).max_message_len(2000).start().unwrap();
-    let (mut sender, _letters) = with_dead_letters(builder(&receiver, "auto_flush=off;"));
+    let (mut sender, _letters) = with_letters(builder(&receiver, "auto_flush=off;"));
     write(&mut sender, 0..500);
     sender.table("t").column("text", "x".repeat(3000).as_str()).at_now().unwrap();
     let error = send(&mut sender, 500..1000).unwrap_err();
@@ -89,7 +89,7 @@ fn a_reply_that_says_nothing_of_the_rows_stalls_and_loses_none() {
         let receiver = Receiver::http();
         receiver.always(When::message(), fault);
         let keys = "token=s3cret;retry_timeout=30;retry_max_backoff_millis=10;";
-        let (mut sender, _letters) = with_dead_letters(builder(&receiver, keys));
+        let (mut sender, _letters) = with_letters(builder(&receiver, keys));
         let error = send(&mut sender, 0..1).unwrap_err();
         assert!(error.kind() == ErrorKind::Stalled && error.to_string().contains(words), "{error}");
         receiver.heal();
@@ -122,7 +122,7 @@ fn rows_behind_a_large_request_keep_their_order_whatever_its_answer() {
         let receiver = Receiver::http();
         receiver.once(When::connect(), Fault::Trickle);
         refuse(&receiver, move |n| Some(n) == bad);
-        let (mut sender, _letters) = with_dead_letters(builder(&receiver, "auto_flush_rows=1;"));
+        let (mut sender, _letters) = with_letters(builder(&receiver, "auto_flush_rows=1;"));
         let array = vec![0.5; 140_000];
         sender.table("t").column("n", 0i64).column("array", &array[..]).at_now().unwrap();
         receiver.wait_for_messages(1);

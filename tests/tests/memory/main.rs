@@ -4,7 +4,6 @@ mod counting;
 
 use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 use counting::{allocations, live_bytes};
 use qwp_sender::{Array, ColumnHandle, Decimal, Sender, Timestamp};
@@ -33,8 +32,7 @@ fn on_both_transports(test: impl Fn(Scheme, &mut Sender)) {
 }
 
 fn deliver(sender: &mut Sender) {
-    let receipt = sender.flush().unwrap();
-    sender.wait(receipt, Duration::from_secs(60)).unwrap();
+    qwp_tests::settle(sender).unwrap();
 }
 
 /// Small flushes, enough for a sender to see what it no longer needs.

@@ -1,22 +1,16 @@
 //! What the server turns down.
 
-use std::sync::mpsc;
+use qwp_sender::State;
 
-use qwp_sender::{DeadLetter, State};
+use qwp_tests::with_letters;
 
 use super::*;
-
-fn with_dead_letters(server: &Server) -> (Sender, mpsc::Receiver<DeadLetter>) {
-    let (letters, inbox) = mpsc::channel();
-    let builder = server.builder().on_dead_letter(move |letter| drop(letters.send(letter)));
-    (builder.connect().unwrap(), inbox)
-}
 
 #[test]
 #[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
 fn one_bad_row_in_a_thousand_costs_that_row() {
     SHARED.create("narrow", "n short, note varchar", "");
-    let (mut sender, letters) = with_dead_letters(&SHARED);
+    let (mut sender, letters) = with_letters(SHARED.builder());
     for n in 0..5000i64 {
         let value = if n % 1000 == 617 { 1 << 20 } else { n };
         sender
@@ -40,7 +34,7 @@ fn one_bad_row_in_a_thousand_costs_that_row() {
 #[test]
 #[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
 fn a_fault_that_the_server_calls_its_own_costs_one_row_too() {
-    let (mut sender, letters) = with_dead_letters(&SHARED);
+    let (mut sender, letters) = with_letters(SHARED.builder());
     write(&mut sender, "disguised", 0..2);
     deliver(&mut sender).unwrap();
     sender.table("disguised").column("timestamp", "text").at_now().unwrap();
@@ -72,7 +66,7 @@ fn without_auto_create_only_the_rows_that_need_it_are_set_aside() {
         ("QDB_LINE_AUTO_CREATE_NEW_COLUMNS", "false"),
     ]);
     server.create("known", "n long", "");
-    let (mut sender, letters) = with_dead_letters(&server);
+    let (mut sender, letters) = with_letters(server.builder());
     write(&mut sender, "unknown", 0..1);
     write(&mut sender, "known", 0..5);
     sender.table("known").column("extra", 1).at(micros(5)).unwrap();

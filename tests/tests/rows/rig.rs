@@ -1,13 +1,11 @@
 //! A sender and its receiver, on either transport.
 
-use std::time::Duration;
-
 use qwp_sender::{DecodedRow, Error, ErrorKind, Sender, Timestamp, Value};
 use qwp_testkit::{Receiver, Scheme};
+pub use qwp_tests::PATIENCE;
 
 pub type Outcome = Result<(), Error>;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const SCHEMES: [Scheme; 2] = [Scheme::Ws, Scheme::Udp];
 /// The usual limit on a message or a datagram.
 pub const CAP: usize = 1000;

@@ -37,7 +37,7 @@ fn losing_the_checkpoints_costs_only_duplicates() {
     let site = Site::new();
     site.receiver.up();
     let mut sender = site.builder().connect().unwrap();
-    write(&mut sender, 0..3).and_then(|()| confirm(&mut sender)).unwrap();
+    write(&mut sender, 0..3).and_then(|()| settle(&mut sender)).unwrap();
     site.receiver.down();
     write(&mut sender, 3..5).unwrap();
     abandon(sender);
@@ -66,7 +66,7 @@ fn no_part_of_a_transaction_is_committed_when_another_part_is_lost() {
         let mut sender = builder.connect().unwrap();
         write(&mut sender, 1000..1025).unwrap();
         site.receiver.up();
-        assert_eq!(confirm(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
+        assert_eq!(settle(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
         assert_eq!(site.received(), Vec::from_iter(1000..1025), "{index} {has_checkpoint}");
     }
 }

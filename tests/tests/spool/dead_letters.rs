@@ -38,7 +38,7 @@ fn at_the_cap_delivery_halts_and_drops_nothing() {
     [5, 25].into_iter().for_each(|number| refuse(&site.receiver, number));
     site.receiver.up();
     let mut sender = site.builder().sf_max_dead_letter_bytes(300).connect().unwrap();
-    let halt = std::iter::repeat_with(|| confirm(&mut sender).unwrap_err())
+    let halt = std::iter::repeat_with(|| settle(&mut sender).unwrap_err())
         .find(|error| error.kind() != ErrorKind::SetAside)
         .unwrap();
     assert!(halt.to_string().contains("cap of 300"), "{halt}");
@@ -47,7 +47,7 @@ fn at_the_cap_delivery_halts_and_drops_nothing() {
 
     assert_eq!(site.slot().clear_dead_letters().unwrap(), 1);
     sender.resume();
-    assert_eq!(confirm(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
+    assert_eq!(settle(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
     assert_eq!(site.received().len(), 28);
     assert_eq!(number_of(&letters(&site)[0].contents.rows()[0]), 25);
 }

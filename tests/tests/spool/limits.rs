@@ -20,7 +20,7 @@ fn a_full_spool_refuses_with_the_rows_kept_until_acks_make_room() {
 
     site.receiver.up();
     eventually(|| site.slot().summary().unwrap().rows == 0);
-    confirm(&mut sender).unwrap();
+    settle(&mut sender).unwrap();
     assert_eq!(site.received(), Vec::from_iter(0..written));
 }
 
@@ -64,7 +64,7 @@ fn two_thousand_segments_drain_with_64_descriptors_and_64_mib() {
 
     if let Some(builder) = as_child() {
         let mut sender = builder.connect().unwrap();
-        confirm(&mut sender).unwrap();
+        settle(&mut sender).unwrap();
         assert_eq!(sender.stats().rows_acked, 2 * SEGMENTS as u64);
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
         let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);

@@ -13,14 +13,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::RwLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qwp_sender::spool::Slot;
 use qwp_sender::{Builder, Error, ErrorKind, InitialConnect, Sender, Timestamp};
 use qwp_testkit::{Fault, Receiver, Row, Scheme, Status, Value, When};
+use qwp_tests::{PATIENCE, eventually, settle};
 use tempfile::TempDir;
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Until it has started, a child process shares the sockets of every test, and so keeps their
 /// servers from going down and up. Tests that start one run alone.
@@ -72,7 +71,7 @@ impl Site {
     fn drain(&self) -> (qwp_sender::Stats, Result<(), Error>) {
         self.receiver.up();
         let mut sender = self.builder().connect().unwrap();
-        let outcome = confirm(&mut sender);
+        let outcome = settle(&mut sender);
         (sender.stats(), outcome)
     }
 
@@ -94,11 +93,6 @@ fn spooling(conf: &str, dir: &Path) -> Builder {
 fn abandon(sender: Sender) {
     let kind = sender.close().err().map(|error| error.kind());
     assert!(matches!(kind, None | Some(ErrorKind::Timeout)), "{kind:?}");
-}
-
-fn confirm(sender: &mut Sender) -> Result<(), Error> {
-    let receipt = sender.flush()?;
-    sender.wait(receipt, PATIENCE)
 }
 
 fn symbol_for(number: i64) -> String {
@@ -130,16 +124,6 @@ fn segments(slot: &Path) -> Vec<PathBuf> {
         paths.filter(|it| it.extension().is_some_and(|it| it == "seg")).collect();
     paths.sort();
     paths
-}
-
-/// Waits for a change to the file system, which sends no event.
-#[track_caller]
-fn eventually(holds: impl Fn() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never came true");
-        std::thread::sleep(Duration::from_millis(2));
-    }
 }
 
 /// Runs the calling test again in a process of its own, where [`as_child`] gives it a sender.

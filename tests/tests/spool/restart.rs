@@ -17,7 +17,7 @@ fn the_next_sender_counts_the_backlog_exactly_and_delivers_it_first() {
 
     write(&mut sender, 500..510).unwrap();
     site.receiver.up();
-    confirm(&mut sender).unwrap();
+    settle(&mut sender).unwrap();
     assert_eq!((sender.stats().rows_queued, sender.stats().bytes_queued), (0, 0));
     sender.close().unwrap();
     assert_eq!(site.received(), Vec::from_iter(0..510));
@@ -32,7 +32,7 @@ fn acked_rows_are_not_sent_again_under_any_durability() {
         site.receiver.up();
         let mut sender = site.builder().sf_durability(durability).connect().unwrap();
         write(&mut sender, 0..5).unwrap();
-        confirm(&mut sender).unwrap();
+        settle(&mut sender).unwrap();
         site.receiver.down();
         write(&mut sender, 5..9).unwrap();
         abandon(sender);
@@ -81,7 +81,7 @@ fn looking_inside_never_disturbs_a_busy_owner_or_sees_damage() {
     site.receiver.up();
     let mut sender = site.builder().auto_flush_rows(5).connect().unwrap();
     std::thread::scope(|scope| {
-        let producer = scope.spawn(|| write(&mut sender, 0..20_000).and(confirm(&mut sender)));
+        let producer = scope.spawn(|| write(&mut sender, 0..20_000).and(settle(&mut sender)));
         while !producer.is_finished() {
             assert_eq!(site.slot().verify().unwrap().damage, []);
         }
