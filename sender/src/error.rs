@@ -97,6 +97,10 @@ impl Error {
             .edit(|it| it.source = Some(Arc::new(cause)))
     }
 
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the sender is closed")
+    }
+
     pub(crate) fn in_table(self, table: &str) -> Self {
         self.edit(|it| it.table = Some(shortened(table)))
     }

@@ -1,6 +1,6 @@
 //! Keeps the pending counts exact. They change only when a table buffer reports to its owner.
 
-use std::ops::{AddAssign, SubAssign};
+use std::ops::AddAssign;
 use std::time::Instant;
 
 /// Rows that are committed to a sender's buffers and not yet flushed.
@@ -19,13 +19,6 @@ impl AddAssign for Pending {
     fn add_assign(&mut self, other: Self) {
         self.rows += other.rows;
         self.bytes += other.bytes;
-    }
-}
-
-impl SubAssign for Pending {
-    fn sub_assign(&mut self, other: Self) {
-        self.rows -= other.rows;
-        self.bytes -= other.bytes;
     }
 }
 
@@ -93,7 +86,8 @@ impl Ledger {
     }
 
     fn release(&mut self, table: usize, released: Pending) {
-        self.pending -= released;
+        self.pending.rows -= released.rows;
+        self.pending.bytes -= released.bytes;
         if let Some(index) = self.waiting.iter().rposition(|&(waiting, _)| waiting == table) {
             self.waiting.remove(index);
         }

@@ -36,7 +36,8 @@ const SHARDS: usize = 16;
 /// # Ok::<(), qwp_sender::Error>(())
 /// ```
 ///
-/// Its methods are those of [`Sender`](crate::Sender). Dropping the last clone closes it.
+/// Its methods behave as those of [`Sender`](crate::Sender) do, but it cannot clear pending rows.
+/// Dropping the last clone closes it.
 #[derive(Clone)]
 pub struct SharedSender(Arc<Inner>);
 
@@ -133,7 +134,7 @@ impl SharedSender {
         self.0.engine.queue.order(Order::Resume);
     }
 
-    /// Ends a halt, and drops the frame that the server refused.
+    /// Ends a halt, and drops the frame that the server refused, with all of its transaction.
     pub fn discard(&self) {
         self.0.engine.queue.order(Order::Discard);
     }

@@ -20,7 +20,7 @@ use crate::config::{Host, QueueSettings, Settings};
 use crate::frame::{Frame, Role};
 use crate::session::Progress;
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Pending, State, Stats};
+use crate::{Error, Pending, State, Stats};
 
 /// A place in a sender's queue, to wait for. It covers all the rows flushed up to then.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -111,7 +111,7 @@ impl Queue {
         let _appending = lock(&self.appending);
         let board = lock(&self.board);
         if board.order == Some(Order::Stop) || board.outcome.is_some() {
-            return Err(Error::new(ErrorKind::Closed, "the sender is closed"));
+            return Err(Error::closed());
         }
         let (tail, is_open) = (board.tail, board.transaction.is_some());
         // The server acks nothing of an open transaction, so its end must not wait for room.

@@ -28,8 +28,8 @@ impl Session {
         let Refusal { status, error, frame, row } = refusal;
         let remedy = Remedy::of(status, &self.retry.policies, self.has_dead_letters);
         let culprit = frame.filter(|&index| index < self.window.in_flight());
-        if status == Status::NOT_WRITABLE || (culprit.is_none() && status != Status::SECURITY_ERROR)
-        {
+        let blames_nothing = culprit.is_none() && status != Status::SECURITY_ERROR;
+        if blames_nothing || status == Status::NOT_WRITABLE {
             return self.handle_failure(Failure::Broken(error), now);
         }
 
@@ -114,7 +114,7 @@ impl Session {
             self.holds.note_refused(table, now);
         }
 
-        // Each unsettled part can be refused once more, so those refusals are set aside in advance.
+        // Each unsettled part can be refused once more, so those refusals are counted in advance.
         let can_afford_split = self.window.open_mut(part.position).is_some_and(|open| {
             open.refusals += 1;
             open.refusals + open.parts < REFUSALS_PER_FRAME

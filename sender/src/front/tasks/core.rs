@@ -62,7 +62,7 @@ impl Core {
             // busy task could keep the others out for ever.
             let mut have_turn = |producer: &mut Producer| {
                 if self.engine.queue.is_stopping() {
-                    return (Err(closed()), false);
+                    return (Err(Error::closed()), false);
                 }
                 let was_owed = producer.is_blocked;
                 (self.keep(producer, &mut put), was_owed)
@@ -172,10 +172,6 @@ impl Core {
     fn runtime(&self) -> Handle {
         Handle::try_current().unwrap_or_else(|_| self.runtime.clone())
     }
-}
-
-pub(super) fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the sender is closed")
 }
 
 async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::core::{Core, closed};
+use self::core::Core;
 use self::owner::Owner;
 use crate::queue::{Intent, Order};
 use crate::{
@@ -32,9 +32,9 @@ use crate::{
 /// # }
 /// ```
 ///
-/// Its methods are those of [`Sender`](crate::Sender). Dropping the last clone closes it on a
-/// blocking thread, which a runtime waits for when it shuts down. Outside a runtime, the drop
-/// blocks.
+/// Its methods behave as those of [`Sender`](crate::Sender) do, but it cannot clear pending rows.
+/// Dropping the last clone closes it on a blocking thread, which a runtime waits for when it shuts
+/// down. Outside a runtime, the drop blocks.
 #[derive(Clone)]
 pub struct AsyncSender(Arc<Owner>);
 
@@ -114,7 +114,9 @@ impl AsyncSender {
     pub fn try_write<R: Record>(&self, record: R) -> Result<(), TryWriteError<R>> {
         match self.core().try_write(|producer| producer.put(&record)) {
             Some(kept) => kept.map_err(TryWriteError::Failed),
-            None if self.stats().state == State::Closed => Err(TryWriteError::Failed(closed())),
+            None if self.stats().state == State::Closed => {
+                Err(TryWriteError::Failed(Error::closed()))
+            }
             None => Err(TryWriteError::Full(record)),
         }
     }
@@ -148,7 +150,7 @@ impl AsyncSender {
         self.core().engine.queue.order(Order::Resume);
     }
 
-    /// Ends a halt, and drops the frame that the server refused.
+    /// Ends a halt, and drops the frame that the server refused, with all of its transaction.
     pub fn discard(&self) {
         self.core().engine.queue.order(Order::Discard);
     }
