@@ -2,9 +2,11 @@
 #![cfg(target_os = "linux")]
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use qwp_testkit::Status;
+use qwp_tests::PATIENCE;
 
 use super::*;
 

@@ -134,7 +134,7 @@ fn rows_behind_a_large_request_keep_their_order_whatever_its_answer() {
 #[test]
 fn a_decimal_for_a_missing_column_costs_its_row_though_the_status_is_500() {
     let receiver = Receiver::http();
-    let (mut sender, _letters) = with_dead_letters(builder(&receiver, ""));
+    let (mut sender, _letters) = with_letters(builder(&receiver, ""));
     sender.table("t").column("price", Decimal::from_i64(150, 2)).at_now().unwrap();
     let error = send(&mut sender, 0..3).unwrap_err();
     assert_eq!((error.kind(), error.rows()), (ErrorKind::SetAside, Some(1)));
