@@ -194,7 +194,7 @@ fn rows_may_give_their_time_by_name_or_to_at_in_turn() -> Outcome {
 }
 
 fn wide<'a>(sender: &'a mut Sender, prefix: &str, columns: usize) -> Row<'a> {
-    (0..columns).fold(sender.table("t"), |row, n| row.column(&format!("{prefix}{n}"), true))
+    (0..columns).fold(sender.table("t"), |row, n| row.column(format!("{prefix}{n}"), true))
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn after_a_clear_size_and_headroom_are_those_of_a_new_buffer() -> Outcome {
     in_every_setting(|scheme, clock| {
         let (mut rig, mut new) = (Rig::new(scheme), Rig::new(scheme));
         for n in 0..50 {
-            rig.sender.table("t").column(&format!("column_{n}"), "text").at(clock(n))?;
+            rig.sender.table("t").column(format!("column_{n}"), "text").at(clock(n))?;
         }
         rig.sender.table("t").column("TEXT", 1.5).at_now()?;
         rig.sender.clear_table("t");

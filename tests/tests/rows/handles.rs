@@ -63,7 +63,7 @@ fn after_flushes_have_dropped_unused_columns() -> Outcome {
     for (unused, flushes) in [(2048, 1), (100, 40)] {
         assert_finds_its_column(|sender, handle| {
             let row = sender.table("t").column("x", 0).column(handle, None::<i32>);
-            let row = (0..unused).fold(row, |row, n| row.column(&format!("c{n}"), None::<i32>));
+            let row = (0..unused).fold(row, |row, n| row.column(format!("c{n}"), None::<i32>));
             row.at_now()?;
             (0..flushes).try_for_each(|_| decoys(sender, "t").and(sender.flush().map(drop)))
         })?;
