@@ -1,9 +1,10 @@
 //! A loopback server in another process that does as little as it can. It only ever blocks on a
 //! socket, and never polls.
 
+mod input;
 mod websocket;
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +17,7 @@ use qwp_protocol::{limits::HEADER_LEN, varint};
 use tempfile::TempDir;
 
 use crate::Child;
+use input::Input;
 
 const ANY_PORT: &str = "127.0.0.1:0";
 const READ_SIZE: usize = 256 << 10;
@@ -111,8 +113,9 @@ fn serve_tcp(serve: impl Fn(TcpStream) -> Result<()> + Clone + Send + 'static) -
 fn discard(mut stream: TcpStream) -> Result<()> {
     let mut period = [0; 8];
     stream.read_exact(&mut period)?;
-    let (mut buffer, mut unanswered) = (vec![0; READ_SIZE], 0);
-    while let len @ 1.. = stream.read(&mut buffer)? {
+    let (mut stream, mut unanswered) = (Input::new(stream), 0);
+    while let len @ 1.. = stream.fill_buf()?.len() {
+        stream.consume(len);
         unanswered += len as u64;
         if unanswered >= u64::from_le_bytes(period) {
             unanswered = 0;

@@ -1,6 +1,6 @@
 //! Acks QWP messages by their frame headers. Payloads are neither unmasked nor decoded.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use tungstenite::handshake::server;
 
-use super::{READ_SIZE, count_message};
+use super::count_message;
+use super::input::Input;
 
 // The first byte of a frame with FIN set.
 const BINARY: u8 = 0x82;
@@ -32,7 +33,7 @@ pub fn serve(mut stream: impl Read + Write) -> Result<()> {
     };
     tungstenite::accept_hdr(&mut stream, accept).map_err(|error| anyhow!("{error}"))?;
 
-    let mut input = BufReader::with_capacity(READ_SIZE, Acking { stream, owed: None });
+    let mut input = Input::new(Acking { stream, owed: None });
     let mut sequence = 0;
     loop {
         let [opcode, len] = take(&mut input)?;
@@ -48,7 +49,7 @@ pub fn serve(mut stream: impl Read + Write) -> Result<()> {
                 skip(&mut input, len - head.len())?;
                 count_message((header_len + len) as u64);
                 if (head[FLAGS_AT] ^ mask[FLAGS_AT % 4]) & DEFER_COMMIT == 0 {
-                    input.get_mut().owed = Some(sequence);
+                    input.stream.owed = Some(sequence);
                 }
                 sequence += 1;
             }
@@ -56,8 +57,8 @@ pub fn serve(mut stream: impl Read + Write) -> Result<()> {
                 let mut payload = vec![0; len];
                 input.read_exact(&mut payload)?;
                 payload.iter_mut().zip(mask.iter().cycle()).for_each(|(byte, key)| *byte ^= key);
-                input.get_mut().ack()?;
-                input.get_mut().send(if opcode == PING { PONG } else { CLOSE }, &payload)?;
+                input.stream.ack()?;
+                input.stream.send(if opcode == PING { PONG } else { CLOSE }, &payload)?;
                 if opcode == CLOSE {
                     return Ok(());
                 }
@@ -127,25 +128,6 @@ pub fn tls_config(root: &Path) -> Result<Arc<ServerConfig>> {
 
 /// Serves one connection over TLS.
 pub fn serve_tls(stream: TcpStream, config: Arc<ServerConfig>) -> Result<()> {
-    let stream = Buffered(BufReader::with_capacity(READ_SIZE, stream));
-    serve(StreamOwned::new(ServerConnection::new(config)?, stream))
-}
-
-/// Spares the system calls of rustls, which reads a few KiB at a time.
-struct Buffered(BufReader<TcpStream>);
-
-impl Read for Buffered {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer)
-    }
-}
-
-impl Write for Buffered {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.get_mut().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    // rustls reads a few KiB at a time.
+    serve(StreamOwned::new(ServerConnection::new(config)?, Input::new(stream)))
 }
