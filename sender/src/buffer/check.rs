@@ -40,7 +40,7 @@ impl BufferSet {
             check_columns(columns)?;
         }
         if bytes + columns.overhead > limit {
-            let framing = framing(table.label.as_str(), columns, self.is_for_datagrams);
+            let framing = framing(table.label().as_str(), columns, self.is_for_datagrams);
             check_size(bytes + framing, limit)?;
         }
         self.check_room(bytes)

@@ -49,7 +49,7 @@ impl BufferSet {
     fn commit_with_care(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
         if let Err(mut error) = self.check_row(bytes, time) {
             if error.table().is_none() {
-                error = error.in_table(self.tables.current.label.as_str());
+                error = error.in_table(self.tables.current.label().as_str());
             }
             self.roll_back();
             return Err(error);

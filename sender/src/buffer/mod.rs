@@ -99,7 +99,7 @@ impl BufferSet {
     pub fn begin(&mut self, table: &str) {
         self.roll_back_if_open();
         self.draft.is_open = true;
-        if !self.tables.current.label.is(table) {
+        if !self.tables.current.label().is(table) {
             self.switch_to(table);
         }
     }

@@ -82,7 +82,7 @@ impl BufferSet {
 
         let (table, gorilla) = (&self.tables[id], self.builder.gorilla);
         let (name, columns) =
-            (table.label.as_str(), table.columns().in_wire_order().map(|column| column.source()));
+            (table.label().as_str(), table.columns().in_wire_order().map(|column| column.source()));
         if most <= limit && rows <= MAX_ROWS {
             self.builder.push_with(|out| {
                 encode::block(out, name, rows, columns, gorilla);

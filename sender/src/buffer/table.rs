@@ -1,5 +1,7 @@
 //! A table buffer: its columns, the arena that they live in, and how much memory that keeps.
 
+use std::cell::Cell;
+
 use bumpalo::Bump;
 use qwp_protocol::limits::MAX_COLUMNS;
 
@@ -19,27 +21,45 @@ const SPARE_COLUMNS: usize = 64;
 
 self_cell::self_cell! {
     struct Arena {
-        owner: Bump,
+        owner: Home,
         #[covariant]
         dependent: Columns,
     }
 }
 
+/// One pointer, so that making it the current table moves one word.
 pub(super) struct Table {
-    pub label: Label,
-    /// The table that came after this one last time. A guess, to be checked by name.
-    pub successor: usize,
-    /// The committed rows since the last flush or clear, sealed or not.
-    pub pending: Pending,
-    /// The most bytes that one block has held since the last sweep; `None` if there was no block.
-    peak: Option<usize>,
     arena: Arena,
+}
+
+/// The memory that the columns live in, and all of a table that does not borrow from it.
+struct Home {
+    bump: Bump,
+    label: Label,
+    /// The committed rows since the last flush or clear, sealed or not.
+    pending: Cell<Pending>,
+    /// The most bytes that one block has held since the last sweep; `None` if there was no block.
+    peak: Cell<Option<usize>>,
+    successor: Cell<usize>,
 }
 
 impl Table {
     pub fn new(label: Label) -> Self {
-        let arena = Arena::new(Bump::new(), |_| Columns::new());
-        Self { label, successor: 0, pending: Pending::default(), peak: None, arena }
+        let (bump, pending, peak, successor) = Default::default();
+        Self {
+            arena: Arena::new(Home { bump, label, pending, peak, successor }, |_| Columns::new()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn label(&self) -> &Label {
+        &self.home().label
+    }
+
+    /// The table that came after this one last time. A guess, to be checked by name.
+    #[inline(always)]
+    pub fn successor(&self) -> &Cell<usize> {
+        &self.home().successor
     }
 
     #[inline(always)]
@@ -49,14 +69,16 @@ impl Table {
 
     #[inline(always)]
     pub fn edit<T>(&mut self, edit: impl for<'a> FnOnce(&'a Bump, &mut Columns<'a>) -> T) -> T {
-        self.arena.with_dependent_mut(|arena, columns| edit(arena, columns))
+        self.arena.with_dependent_mut(|home, columns| edit(&home.bump, columns))
     }
 
     /// Counts rows that are now complete in the columns. `id` is the owner's name for this table.
     #[inline(always)]
     pub fn commit(&mut self, added: Pending, id: usize, owner: &mut impl Owner) {
-        owner.handle(id, Change::Committed { added, first: self.pending.rows == 0 });
-        self.pending += added;
+        let mut pending = self.home().pending.get();
+        owner.handle(id, Change::Committed { added, first: pending.rows == 0 });
+        pending += added;
+        self.home().pending.set(pending);
         self.edit(|_, columns| columns.rows += added.rows);
     }
 
@@ -71,15 +93,14 @@ impl Table {
 
     /// Discards its rows and its columns: it is then like a new buffer.
     pub fn clear(&mut self, id: usize, owner: &mut impl Owner) {
-        owner.handle(id, Change::Cleared(self.pending));
-        *self = Self::new(self.label.clone());
+        owner.handle(id, Change::Cleared(self.home().pending.get()));
+        *self = Self::new(self.label().clone());
     }
 
     /// Lets go of its rows, all sealed, which the queue has taken.
     #[inline]
     pub fn flushed(&mut self, id: usize, owner: &mut impl Owner) {
-        owner.handle(id, Change::Flushed(self.pending));
-        self.pending = Pending::default();
+        owner.handle(id, Change::Flushed(self.home().pending.take()));
         self.edit(|_, columns| {
             if columns.list.len() > MAX_COLUMNS {
                 columns.retain(|column| column.is_used());
@@ -93,7 +114,7 @@ impl Table {
     /// Empties the columns, whose `used` bytes are now in a frame.
     #[inline]
     pub fn restart(&mut self, used: usize) {
-        self.peak = self.peak.max(Some(used));
+        self.home().peak.update(|peak| peak.max(Some(used)));
         self.edit(|_, columns| {
             columns.rows = 0;
             columns.list.iter_mut().for_each(|column| column.restart());
@@ -106,7 +127,7 @@ impl Table {
     /// Gives back the columns and the memory that recent blocks have not needed, and says whether
     /// there were any such blocks.
     pub fn sweep(&mut self) -> bool {
-        let peak = self.peak.take();
+        let peak = self.home().peak.take();
         self.edit(|_, columns| {
             let recent = columns.list.iter().filter(|column| column.is_recent).count();
             if columns.list.len() > 2 * recent + SPARE_COLUMNS {
@@ -127,8 +148,13 @@ impl Table {
         self.columns().list.iter().map(|column| of_column(column.lanes())).sum()
     }
 
+    #[inline(always)]
+    fn home(&self) -> &Home {
+        self.arena.borrow_owner()
+    }
+
     fn held(&self) -> usize {
-        self.arena.borrow_owner().allocated_bytes()
+        self.home().bump.allocated_bytes()
     }
 
     /// A lane that grows, or a column that goes, leaves its block behind in the arena.
@@ -145,7 +171,16 @@ impl Table {
     #[cold]
     fn repack(&mut self, capacity: fn(&Lane<'_>) -> usize) {
         let old = self.columns();
-        self.arena = Arena::new(Bump::with_capacity(self.measure(capacity)), |arena| {
+        let Home { label, pending, peak, successor, .. } = self.home();
+        let (bump, label) = (Bump::with_capacity(self.measure(capacity)), label.clone());
+        let home = Home {
+            bump,
+            label,
+            pending: pending.clone(),
+            peak: peak.clone(),
+            successor: successor.clone(),
+        };
+        self.arena = Arena::new(home, |Home { bump: arena, .. }| {
             let list = old
                 .list
                 .iter()

@@ -42,14 +42,14 @@ impl Tables {
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.index.find(name, |id| &self[id].label)
+        self.index.find(name, |id| self[id].label())
     }
 
     /// Selects the table that followed the current one last time, if that is `name`.
     #[inline]
     pub fn select_predicted(&mut self, name: &str) -> bool {
-        let guess = self.current.successor;
-        let is_right = self.slots.get(guess).is_some_and(|table| table.label.is(name));
+        let guess = self.current.successor().get();
+        let is_right = self.slots.get(guess).is_some_and(|table| table.label().is(name));
         if is_right {
             self.select(guess);
         }
@@ -58,7 +58,7 @@ impl Tables {
 
     #[inline]
     pub fn select(&mut self, id: usize) {
-        self.current.successor = id;
+        self.current.successor().set(id);
         mem::swap(&mut self.current, &mut self.slots[self.current_id]);
         mem::swap(&mut self.current, &mut self.slots[id]);
         self.current_id = id;
@@ -74,10 +74,10 @@ impl Tables {
     /// Removes a table. The one with the highest id takes over its id.
     pub fn remove(&mut self, id: usize) {
         self.select(NO_TABLE);
-        self.index.remove(self.slots.swap_remove(id).label.as_str(), id);
+        self.index.remove(self.slots.swap_remove(id).label().as_str(), id);
         if let Some(moved) = self.slots.get(id) {
-            self.index.remove(moved.label.as_str(), self.slots.len());
-            self.index.insert(moved.label.as_str(), id);
+            self.index.remove(moved.label().as_str(), self.slots.len());
+            self.index.insert(moved.label().as_str(), id);
         }
     }
 
@@ -85,10 +85,10 @@ impl Tables {
     pub fn retain(&mut self, mut wanted: impl FnMut(&mut Table) -> bool) {
         self.select(NO_TABLE);
         let before = self.len();
-        self.slots.retain_mut(|table| table.label.as_str().is_empty() || wanted(table));
+        self.slots.retain_mut(|table| table.label().as_str().is_empty() || wanted(table));
         if self.len() < before {
             self.slots.shrink_to_fit();
-            self.index = NameIndex::of(self.slots.iter().map(|table| &table.label));
+            self.index = NameIndex::of(self.slots.iter().map(|table| table.label()));
         }
     }
 }
