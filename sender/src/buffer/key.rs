@@ -14,14 +14,18 @@ impl Key {
     /// For a literal, this all happens at compile time.
     #[inline(always)]
     pub fn of(text: &[u8]) -> Self {
+        // Below 8 bytes the length stands in for the tail, so that "1" and "11" hash apart.
         let len = text.len();
         let (head, tail) = if let (Some(head), Some(tail)) = (text.first_chunk(), text.last_chunk())
         {
             (u64::from_le_bytes(*head), u64::from_le_bytes(*tail))
         } else if let (Some(head), Some(tail)) = (text.first_chunk(), text.last_chunk()) {
-            (u64::from(u32::from_le_bytes(*head)) | u64::from(u32::from_le_bytes(*tail)) << 32, 0)
+            (
+                u64::from(u32::from_le_bytes(*head)) | u64::from(u32::from_le_bytes(*tail)) << 32,
+                len as u64,
+            )
         } else if let (Some(&first), Some(&last)) = (text.first(), text.last()) {
-            (u64::from(first) | u64::from(text[len / 2]) << 8 | u64::from(last) << 16, 0)
+            (u64::from(first) | u64::from(text[len / 2]) << 8 | u64::from(last) << 16, len as u64)
         } else {
             (0, 0)
         };
