@@ -5,9 +5,9 @@ use qwp_protocol::{ColumnType, Kind, Timestamp, varint};
 
 use super::columns::{Columns, DEFAULT_TIME_NAME, TIME, too_many_columns};
 use super::draft::invalid;
-use super::{BufferSet, Traits, lines};
+use super::{BufferSet, ColumnFlags, lines};
+use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::{Error, ErrorKind};
 
 pub(super) const TIME_LEN: usize = 8;
 
@@ -17,7 +17,7 @@ impl BufferSet {
         if let Some(error) = self.draft.error.take() {
             return Err(error);
         }
-        let (limit, watched) = self.terms.get();
+        let (limit, watched) = self.limits.get();
         let table = &mut self.tables.current;
         if let Some(time) = time {
             check_time(time)?;
@@ -33,10 +33,10 @@ impl BufferSet {
         }
 
         let columns = table.columns();
-        if let Some(version) = self.terms.line_version() {
+        if let Some(version) = self.limits.line_version() {
             lines::check(columns, version)?;
         }
-        if columns.traits.meets(watched) {
+        if columns.flags.meets(watched) {
             check_columns(columns)?;
         }
         if bytes + columns.overhead > limit {
@@ -82,7 +82,7 @@ fn check_size(size: usize, limit: usize) -> Result<(), Error> {
 }
 
 fn check_columns(columns: &Columns<'_>) -> Result<(), Error> {
-    if columns.traits.meets(Traits::WIDE)
+    if columns.flags.meets(ColumnFlags::WIDE)
         && columns.list.iter().filter(|it| it.is_used()).count() > MAX_COLUMNS
     {
         let error = too_many_columns();

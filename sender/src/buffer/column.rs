@@ -3,8 +3,8 @@
 use bumpalo::Bump;
 use qwp_protocol::{self as protocol, ColumnType, Kind};
 
+use super::arena_vec::ArenaVec;
 use super::key::Label;
-use super::lane::Lane;
 
 #[derive(Debug)]
 pub(super) struct Column<'a> {
@@ -16,11 +16,11 @@ pub(super) struct Column<'a> {
     /// The rows that it has a value or a null for. A row that leaves it out costs nothing: the
     /// nulls are filled in when it is next written or sealed.
     pub filled: usize,
-    pub values: Lane<'a>,
+    pub values: ArenaVec<'a>,
     /// Where each text, binary or array value ends. The wire's first offset, 0, is not stored, so
     /// an emptied column holds no bytes.
-    ends: Lane<'a>,
-    nulls: Lane<'a>,
+    ends: ArenaVec<'a>,
+    nulls: ArenaVec<'a>,
     null_count: usize,
     /// Whether pending rows that are already sealed into a frame gave it a value.
     pub has_sealed_values: bool,
@@ -183,17 +183,17 @@ impl<'a> Column<'a> {
         (self.filled, self.null_count) = (0, 0);
         [&mut self.values, &mut self.ends, &mut self.nulls]
             .into_iter()
-            .for_each(|lane| lane.truncate(0));
+            .for_each(|vec| vec.truncate(0));
     }
 
     #[inline]
-    pub fn lanes(&self) -> [&Lane<'a>; 3] {
+    pub fn vecs(&self) -> [&ArenaVec<'a>; 3] {
         [&self.values, &self.ends, &self.nulls]
     }
 
     /// A copy whose lanes `copy` makes.
-    pub fn map_lanes<'b>(&self, copy: impl FnMut(&Lane<'a>) -> Lane<'b>) -> Column<'b> {
-        let [values, ends, nulls] = self.lanes().map(copy);
+    pub fn map_vecs<'b>(&self, copy: impl FnMut(&ArenaVec<'a>) -> ArenaVec<'b>) -> Column<'b> {
+        let [values, ends, nulls] = self.vecs().map(copy);
         let Self { kind, filled, null_count, has_sealed_values, is_recent, .. } = *self;
         Column {
             label: self.label.clone(),

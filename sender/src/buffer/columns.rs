@@ -10,8 +10,8 @@ use super::column::Column;
 use super::draft::{Draft, invalid};
 use super::index::NameIndex;
 use super::key::Label;
-use super::{Name, Traits, rescale};
-use crate::Error;
+use super::{ColumnFlags, Name, rescale};
+use crate::error::Error;
 
 /// The designated timestamp's place. It is always there, so no handle to it can go stale.
 pub(super) const TIME: usize = 0;
@@ -29,7 +29,7 @@ pub(super) struct Columns<'a> {
     /// At least what a message of one row takes, beside that row's counted bytes.
     pub overhead: usize,
     /// Includes the traits of every column.
-    pub traits: Traits,
+    pub flags: ColumnFlags,
     index: NameIndex,
     /// Unique to this list, and renewed when a column leaves it. A cached position that carries
     /// another generation is stale.
@@ -74,7 +74,7 @@ impl<'a> Columns<'a> {
     pub fn of(list: Vec<Column<'a>>, rows: usize) -> Self {
         let index = NameIndex::of(list.iter().map(|column| &column.label));
         let mut columns =
-            Self { list, rows, overhead: 0, traits: Traits::NONE, index, generation: 0 };
+            Self { list, rows, overhead: 0, flags: ColumnFlags::NONE, index, generation: 0 };
         columns.renew();
         columns
     }
@@ -142,7 +142,7 @@ impl<'a> Columns<'a> {
             draft.defer_rescale(position, kind);
         } else {
             column.kind = kind;
-            self.traits = self.traits.with(Traits::of(kind.ty));
+            self.flags = self.flags.with(ColumnFlags::of(kind.ty));
         }
         Ok(())
     }
@@ -220,19 +220,19 @@ impl<'a> Columns<'a> {
     fn renew(&mut self) {
         static GENERATIONS: AtomicU64 = AtomicU64::new(1);
         self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
-        (self.overhead, self.traits) = (BLOCK_OVERHEAD, Traits::NONE);
+        (self.overhead, self.flags) = (BLOCK_OVERHEAD, ColumnFlags::NONE);
         (0..self.list.len()).for_each(|position| self.count_in(position));
     }
 
     fn count_in(&mut self, position: usize) {
         let column = &self.list[position];
         self.overhead += column.label.as_str().len() + COLUMN_OVERHEAD;
-        self.traits = self.traits.with(Traits::of(column.kind.ty));
+        self.flags = self.flags.with(ColumnFlags::of(column.kind.ty));
         if position >= MAX_COLUMNS {
-            self.traits = self.traits.with(Traits::WIDE);
+            self.flags = self.flags.with(ColumnFlags::WIDE);
         }
         if names::same(column.label.as_str(), DEFAULT_TIME_NAME) {
-            self.traits = self.traits.with(Traits::NAMES_THE_TIME);
+            self.flags = self.flags.with(ColumnFlags::NAMES_THE_TIME);
         }
     }
 }

@@ -5,20 +5,20 @@ use qwp_protocol::{ColumnType, Kind, Timestamp};
 use super::check::TIME_LEN;
 use super::columns::{Columns, DEFAULT_TIME_NAME, TIME};
 use super::rescale::Mismatch;
-use super::{BufferSet, Cursor, Pending, Traits};
-use crate::Error;
+use super::{BufferSet, ColumnFlags, Cursor, Pending};
+use crate::error::Error;
 
 impl BufferSet {
     /// Keeps the open row, or rolls it back and says why. `None` is the server's clock.
     #[inline(always)]
     pub fn commit(&mut self, cursor: Cursor, time: Option<Timestamp>) -> Result<(), Error> {
         let added = Pending { rows: 1, bytes: cursor.bytes + time.map_or(0, |_| TIME_LEN) };
-        let (limit, watched) = self.terms.get();
+        let (limit, watched) = self.limits.get();
         let (id, table) = (self.tables.current_id(), &mut self.tables.current);
         let is_plain = !self.draft.is_unusual
             && cursor.bytes > 0
             && added.bytes + table.columns().overhead <= limit
-            && !table.columns().traits.meets(watched)
+            && !table.columns().flags.meets(watched)
             && self.ledger.pending.bytes + added.bytes <= self.max_bytes;
 
         let is_written = is_plain
@@ -125,7 +125,7 @@ impl BufferSet {
 /// A block that has the designated column both by name and unnamed can corrupt its table.
 fn lists_the_time_twice(columns: &Columns<'_>) -> bool {
     let has_values = |position: usize| columns.list[position].count() > 0;
-    columns.traits.meets(Traits::NAMES_THE_TIME)
+    columns.flags.meets(ColumnFlags::NAMES_THE_TIME)
         && has_values(TIME)
         && columns.find(DEFAULT_TIME_NAME).is_some_and(has_values)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use qwp_protocol::Kind;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 #[derive(Debug, Default)]
 pub(super) struct Draft {

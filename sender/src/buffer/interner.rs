@@ -10,7 +10,7 @@ use qwp_protocol::varint::Short;
 
 use super::bulk::Remaps;
 use super::key::Key;
-use super::shortcut::{ShortEntry, Shortcut};
+use super::symbol_cache::{ShortEntry, SymbolCache};
 use crate::frame::Epoch;
 use crate::sync::lock;
 
@@ -22,7 +22,7 @@ pub(crate) struct CurrentEpoch(Arc<Mutex<Epoch>>);
 /// The symbols that one buffer set has defined.
 #[derive(Debug)]
 pub(super) struct Interner {
-    shortcut: Shortcut,
+    cache: SymbolCache,
     short: HashTable<ShortEntry>,
     long: HashTable<LongEntry>,
     long_text: String,
@@ -48,9 +48,9 @@ struct LongEntry {
 impl Interner {
     pub fn new(current: CurrentEpoch) -> Self {
         let epoch = lock(&current.0).clone();
-        let (shortcut, short, long, long_text, hasher) = Default::default();
+        let (cache, short, long, long_text, hasher) = Default::default();
         Self {
-            shortcut,
+            cache,
             short,
             long,
             long_text,
@@ -76,7 +76,7 @@ impl Interner {
             return None;
         }
         let wanted = ShortEntry::new(text, Short::default());
-        self.shortcut.find(&wanted).or_else(|| self.find_in_table(text))
+        self.cache.find(&wanted).or_else(|| self.find_in_table(text))
     }
 
     #[cold]
@@ -108,7 +108,7 @@ impl Interner {
             let hash = |entry: &ShortEntry| hash_words(hasher, entry.words);
             let entry = ShortEntry::new(text, id);
             self.short.insert_unique(hash(&entry), entry, hash);
-            self.shortcut.add(entry, self.short.iter());
+            self.cache.add(entry, self.short.iter());
         } else {
             let start = self.long_text.len();
             self.long_text.push_str(text);

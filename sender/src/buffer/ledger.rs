@@ -1,26 +1,8 @@
 //! Keeps the pending counts exact. They change only when a table buffer reports to its owner.
 
-use std::ops::AddAssign;
 use std::time::Instant;
 
-/// Rows that are committed to a sender's buffers and not yet flushed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-#[non_exhaustive]
-pub struct Pending {
-    /// How many rows.
-    pub rows: usize,
-    /// The size of their values before compression, with each symbol counted as its text. A row
-    /// counts the same whatever came before it.
-    pub bytes: usize,
-}
-
-impl AddAssign for Pending {
-    #[inline(always)]
-    fn add_assign(&mut self, other: Self) {
-        self.rows += other.rows;
-        self.bytes += other.bytes;
-    }
-}
+use crate::status::Pending;
 
 /// What is about to happen to a table buffer.
 #[derive(Debug, Clone, Copy)]

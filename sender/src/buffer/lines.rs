@@ -3,18 +3,18 @@
 use qwp_protocol::ColumnType;
 use qwp_protocol::ilp::{self, LineError};
 
-use super::Traits;
+use super::ColumnFlags;
 use super::columns::Columns;
 use super::draft::invalid;
-use crate::Error;
+use crate::error::Error;
 
 /// The types of which ILP `version` cannot carry every value.
-pub(super) fn watched_types(version: u8) -> Traits {
+pub(super) fn watched_types(version: u8) -> ColumnFlags {
     let types = (0..=u8::MAX).filter_map(ColumnType::from_code);
     types
         .filter(|&ty| ilp::may_refuse(ty, version))
-        .map(Traits::of)
-        .fold(Traits::NONE, Traits::with)
+        .map(ColumnFlags::of)
+        .fold(ColumnFlags::NONE, ColumnFlags::with)
 }
 
 /// Checks the open row, with its time.

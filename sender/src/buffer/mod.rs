@@ -5,6 +5,8 @@
 //! last cell off each column and drop what the row added. A row that is left open, however that
 //! came about, is rolled back by the next call that changes the set.
 
+mod arena_vec;
+mod batch;
 mod bulk;
 mod check;
 mod column;
@@ -13,16 +15,17 @@ mod commit;
 mod draft;
 mod index;
 mod interner;
+mod interop;
 mod key;
-mod lane;
 mod ledger;
+mod limits;
 mod lines;
 mod rescale;
+mod row;
 mod seal;
-mod shortcut;
+mod symbol_cache;
 mod table;
 mod tables;
-mod terms;
 mod writer;
 
 use std::sync::Arc;
@@ -30,6 +33,7 @@ use std::time::Instant;
 
 use qwp_protocol::names;
 
+pub use batch::{Batch, Dictionary, Symbols, Values};
 pub(crate) use check::check_time;
 pub use columns::CachedPosition;
 pub(crate) use columns::DEFAULT_TIME_NAME;
@@ -38,19 +42,25 @@ pub(crate) use draft::invalid;
 pub(crate) use interner::CurrentEpoch;
 use interner::Interner;
 use ledger::Ledger;
-pub use ledger::Pending;
+use limits::ColumnFlags;
+pub(crate) use limits::RowLimits;
 #[cfg(feature = "http")]
 pub(crate) use lines::uncarried;
 pub(crate) use rescale::share_a_column;
+#[cfg(feature = "derive")]
+pub use row::derived;
+pub use row::{
+    Cell, ColumnHandle, ColumnName, ColumnValue, Fields, InTable, Record, Row, RowTime, RowWriter,
+    StagedRow, SymbolValue,
+};
 use tables::{NO_TABLE, Tables};
-pub(crate) use terms::Terms;
-use terms::Traits;
 pub use writer::Name;
-pub(crate) use writer::{Cursor, Writer};
+pub(crate) use writer::{CellWriter, Cursor};
 
-use crate::Error;
 use crate::config::{Settings, Transport};
+use crate::error::Error;
 use crate::frame::{Frame, FrameBuilder};
+use crate::status::Pending;
 
 /// The table buffers of one producer. It is `Send`, and does no I/O.
 pub(crate) struct BufferSet {
@@ -58,7 +68,7 @@ pub(crate) struct BufferSet {
     draft: Draft,
     symbols: Interner,
     ledger: Ledger,
-    terms: Arc<Terms>,
+    limits: Arc<RowLimits>,
     max_bytes: usize,
     is_for_datagrams: bool,
     builder: FrameBuilder,
@@ -68,14 +78,14 @@ pub(crate) struct BufferSet {
 }
 
 impl BufferSet {
-    pub fn new(settings: &Settings, terms: Arc<Terms>, epoch: CurrentEpoch) -> Self {
+    pub fn new(settings: &Settings, limits: Arc<RowLimits>, epoch: CurrentEpoch) -> Self {
         let is_for_datagrams = settings.transport == Transport::Udp;
         Self {
             tables: Tables::new(),
             draft: Draft::new(settings.buffers.max_name_len),
             symbols: Interner::new(epoch),
             ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
-            terms,
+            limits,
             max_bytes: settings.buffers.max_bytes,
             is_for_datagrams,
             builder: FrameBuilder::new(false, settings.buffers.initial_bytes),
@@ -105,8 +115,8 @@ impl BufferSet {
     }
 
     #[inline(always)]
-    pub fn writer<'a>(&'a mut self, cursor: &'a mut Cursor) -> Writer<'a> {
-        Writer {
+    pub fn writer<'a>(&'a mut self, cursor: &'a mut Cursor) -> CellWriter<'a> {
+        CellWriter {
             table: &mut self.tables.current,
             draft: &mut self.draft,
             symbols: &self.symbols,

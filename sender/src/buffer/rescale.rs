@@ -59,5 +59,6 @@ fn refine(value: &[u8], from: Kind, to: Kind, is_designated: bool) -> Option<[u8
     let nanos = i64::from_le_bytes(*value.first_chunk()?).checked_mul(1000)?;
     let mut bytes = [0; 32];
     bytes[..8].copy_from_slice(&nanos.to_le_bytes());
-    (!is_designated || crate::Timestamp::from_nanos(nanos).can_be_designated()).then_some(bytes)
+    (!is_designated || qwp_protocol::Timestamp::from_nanos(nanos).can_be_designated())
+        .then_some(bytes)
 }

@@ -75,7 +75,7 @@ impl BufferSet {
         let size = |column: &Column<'_>| column.data_len() + rows.div_ceil(8);
         let used = table.columns().list.iter().map(size).sum();
         let most = used + table.columns().overhead;
-        let limit = if self.is_for_datagrams { ASSUMED_MESSAGE_LEN } else { self.terms.get().0 };
+        let limit = if self.is_for_datagrams { ASSUMED_MESSAGE_LEN } else { self.limits.get().0 };
         if self.builder.len() + most > limit || self.builder.block_count() == MAX_TABLES {
             self.finish_frame();
         }

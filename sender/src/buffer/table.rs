@@ -5,10 +5,11 @@ use std::cell::Cell;
 use bumpalo::Bump;
 use qwp_protocol::limits::MAX_COLUMNS;
 
+use super::arena_vec::ArenaVec;
 use super::columns::Columns;
 use super::key::Label;
-use super::lane::Lane;
-use super::ledger::{Change, Owner, Pending};
+use super::ledger::{Change, Owner};
+use crate::status::Pending;
 
 /// An arena above this size is given back as soon as its rows are sealed.
 const HUGE_ARENA: usize = 8 << 20;
@@ -136,16 +137,16 @@ impl Table {
             columns.list.iter_mut().for_each(|column| column.is_recent = false);
         });
         if self.held() > 8 * peak.unwrap_or(0) + SLACK + self.columns().list.len() * SMALL_COLUMN {
-            self.repack(|lane| lane.len());
+            self.repack(|vec| vec.len());
         }
         peak.is_some()
     }
 
     /// The sum of `size` over all its lanes.
     #[inline]
-    pub fn measure(&self, size: impl Fn(&Lane<'_>) -> usize) -> usize {
-        let of_column = |[a, b, c]: [&Lane<'_>; 3]| size(a) + size(b) + size(c);
-        self.columns().list.iter().map(|column| of_column(column.lanes())).sum()
+    pub fn measure(&self, size: impl Fn(&ArenaVec<'_>) -> usize) -> usize {
+        let of_column = |[a, b, c]: [&ArenaVec<'_>; 3]| size(a) + size(b) + size(c);
+        self.columns().list.iter().map(|column| of_column(column.vecs())).sum()
     }
 
     #[inline(always)]
@@ -159,17 +160,17 @@ impl Table {
 
     /// A lane that grows, or a column that goes, leaves its block behind in the arena.
     fn drop_stranded_blocks(&mut self) {
-        let capacity = self.measure(|lane| lane.capacity());
+        let capacity = self.measure(|vec| vec.capacity());
         if capacity > HUGE_ARENA && self.columns().rows == 0 {
-            self.repack(|lane| lane.len());
+            self.repack(|vec| vec.len());
         } else if self.held() > 2 * capacity + SLACK {
-            self.repack(|lane| lane.capacity());
+            self.repack(|vec| vec.capacity());
         }
     }
 
     /// Moves the columns to a new arena, where each lane gets `capacity` bytes.
     #[cold]
-    fn repack(&mut self, capacity: fn(&Lane<'_>) -> usize) {
+    fn repack(&mut self, capacity: fn(&ArenaVec<'_>) -> usize) {
         let old = self.columns();
         let Home { label, pending, peak, successor, .. } = self.home();
         let (bump, label) = (Bump::with_capacity(self.measure(capacity)), label.clone());
@@ -184,7 +185,7 @@ impl Table {
             let list = old
                 .list
                 .iter()
-                .map(|column| column.map_lanes(|lane| lane.copy_into(arena, capacity(lane))));
+                .map(|column| column.map_vecs(|vec| vec.copy_into(arena, capacity(vec))));
             Columns::of(list.collect(), old.rows)
         });
     }

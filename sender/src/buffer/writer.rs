@@ -11,7 +11,7 @@ use super::columns::{CachedPosition, Columns, TIME};
 use super::draft::Draft;
 use super::interner::Interner;
 use super::table::Table;
-use crate::Error;
+use crate::error::Error;
 
 /// A column's name, with the place where a handle caches its position.
 #[derive(Debug, Clone, Copy)]
@@ -33,17 +33,22 @@ impl Cursor {
     pub const START: Self = Self { next: TIME + 1, bytes: 0 };
 }
 
-pub(crate) struct Writer<'a> {
+pub(crate) struct CellWriter<'a> {
     pub(super) table: &'a mut Table,
     pub(super) draft: &'a mut Draft,
     pub(super) symbols: &'a Interner,
     pub(super) cursor: &'a mut Cursor,
 }
 
-impl Writer<'_> {
+impl CellWriter<'_> {
     #[inline(always)]
-    pub fn reborrow(&mut self) -> Writer<'_> {
-        Writer { table: self.table, draft: self.draft, symbols: self.symbols, cursor: self.cursor }
+    pub fn reborrow(&mut self) -> CellWriter<'_> {
+        CellWriter {
+            table: self.table,
+            draft: self.draft,
+            symbols: self.symbols,
+            cursor: self.cursor,
+        }
     }
 
     /// Writes a value that is in wire form.

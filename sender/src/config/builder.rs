@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::keys::{Given, KEYS};
 use super::{Handler, Scheme, TokenSource, fault, parse, values};
-use crate::{DeadLetter, Error, Event};
+use crate::error::Error;
+use crate::status::{DeadLetter, Event};
 
 const ENV_VAR: &str = "QDB_CLIENT_CONF";
 

@@ -20,7 +20,7 @@ pub use choices::{Durability, ErrorPolicy, InitialConnect};
 pub use scheme::Scheme;
 pub(crate) use settings::*;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 fn fault(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Config, message)

@@ -9,7 +9,7 @@ use super::hosts::hosts;
 use super::keys::{self, IGNORED, KEYS, REFUSED};
 use super::scheme::WS;
 use super::{Builder, Scheme, fault};
-use crate::Error;
+use crate::error::Error;
 
 /// Longer than any key, so longer text is no misspelling of one.
 const MAX_KEY_LEN: usize = 64;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Transport, fault};
-use crate::Error;
+use crate::error::Error;
 
 /// How rows travel to the server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use super::{Durability, ErrorPolicy, InitialConnect};
-use crate::{DeadLetter, Event};
+use crate::status::{DeadLetter, Event};
 
 /// Everything that a sender needs to know. No duration is long enough to overflow an `Instant`.
 #[derive(Clone)]

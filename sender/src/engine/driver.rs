@@ -5,14 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Reactor;
 use super::metrics::Meter;
 use super::observers::Reporter;
 use crate::config::{Handler, Settings};
-use crate::link::{Connector, Farewell, Link};
-use crate::queue::{Order, Queue, Stored};
-use crate::session::{Failure, Outbox, Progress, Session};
-use crate::{DeadLetter, Error, ErrorKind, Event};
+use crate::error::{Error, ErrorKind};
+use crate::link::{CloseReason, Connector, Link, Reactor};
+use crate::queue::{Order, Progress, Queue};
+use crate::session::{Failure, Outbox, Session};
+use crate::status::{DeadLetter, Event};
+use crate::store::Stored;
 
 pub(super) struct Driver {
     pub settings: Settings,
@@ -75,7 +76,7 @@ impl Driver {
             queue.publish(progress(&session));
             meter.follow(&queue);
             if is_stopping {
-                link.into_iter().for_each(|link| link.close(Farewell::Normal));
+                link.into_iter().for_each(|link| link.close(CloseReason::Normal));
                 return Ok(());
             }
             // A connect may have swallowed the wake-up that came with the order.
@@ -94,16 +95,16 @@ fn drive(
     reactor: &Reactor,
 ) -> Option<Instant> {
     let now = Instant::now();
-    let (deadline, farewell) = match slot.as_mut()?.drive(session, reactor, now) {
-        Ok(deadline) => (deadline, Farewell::Normal),
+    let (deadline, reason) = match slot.as_mut()?.drive(session, reactor, now) {
+        Ok(deadline) => (deadline, CloseReason::Normal),
         Err(failure) => {
             let is_unreadable = matches!(failure, Failure::Unreadable(_));
             session.handle_failure(failure, Instant::now());
-            (Some(now), if is_unreadable { Farewell::Unreadable } else { Farewell::Normal })
+            (Some(now), if is_unreadable { CloseReason::Unreadable } else { CloseReason::Normal })
         }
     };
     if let Some(link) = slot.take_if(|_| !session.is_connected()) {
-        link.close(farewell);
+        link.close(reason);
     }
     deadline
 }

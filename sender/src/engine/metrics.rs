@@ -5,7 +5,7 @@ use metrics::{Counter, Gauge, Label, Unit};
 
 use crate::config::Settings;
 use crate::queue::Queue;
-use crate::{Pending, State, Stats};
+use crate::status::{Pending, State, Stats};
 
 /// A family of series: its name, unit and description.
 type Family = (&'static str, Unit, &'static str);

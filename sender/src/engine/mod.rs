@@ -4,9 +4,7 @@ mod driver;
 #[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
 mod observers;
-mod producer;
-mod reactor;
-mod timer;
+pub(crate) mod timer;
 
 use std::io;
 use std::ops::DerefMut;
@@ -16,17 +14,18 @@ use std::time::{Duration, Instant};
 
 use driver::Driver;
 use observers::Reporter;
-pub(crate) use producer::Producer;
-pub(crate) use reactor::{Errand, Reactor};
 use timer::Timer;
 
-use crate::buffer::{BufferSet, CurrentEpoch, Terms};
-use crate::config::Settings;
-use crate::link::Connector;
-use crate::queue::{Backlog, Intent, Memory, Order, Queue, Store};
+use crate::buffer::{BufferSet, CurrentEpoch, RowLimits};
+use crate::config::{InitialConnect, Settings};
+use crate::error::{Error, ErrorKind};
+use crate::front::Producer;
+use crate::link::{Connector, Reactor, WAKER};
+use crate::queue::{Intent, Order, Queue};
 use crate::spool::Drainers;
+use crate::status::Receipt;
+use crate::store::{Backlog, Memory, Store};
 use crate::sync::{block_on, deadline_in, lock};
-use crate::{Error, ErrorKind, InitialConnect, Receipt};
 
 /// How long the I/O thread gets to say goodbye and close the spool.
 const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -35,7 +34,7 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 pub(crate) struct Engine {
     pub queue: Arc<Queue>,
     pub settings: Settings,
-    terms: Arc<Terms>,
+    limits: Arc<RowLimits>,
     epoch: CurrentEpoch,
     timer: Arc<Timer>,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -52,11 +51,11 @@ impl Engine {
         };
         let connector = Connector::new(&settings)?;
         let (store, backlog): (Box<dyn Store>, _) = match &settings.spool {
-            Some(spool) => crate::spool::open(spool, &settings.queue)?,
+            Some(spool) => crate::store::disk::open(spool, &settings.queue)?,
             None => (Box::new(Memory::default()), Backlog::default()),
         };
         let poll = mio::Poll::new().map_err(failed)?;
-        let waker = mio::Waker::new(poll.registry(), reactor::WAKER).map_err(failed)?;
+        let waker = mio::Waker::new(poll.registry(), WAKER).map_err(failed)?;
         let queue = Arc::new(Queue::new(&settings, store, &backlog, waker));
         // On a full disk the backlog must still drain, and the next flush will cut it off too.
         if backlog.open_transaction
@@ -67,11 +66,16 @@ impl Engine {
         let drainers = Drainers::start(&settings, &queue).map_err(failed)?.into();
 
         let timer = Arc::new(Timer::new(settings.buffers.flush_interval));
-        let terms = connector.terms();
+        let limits = connector.limits();
+        let (their_timer, their_queue, mut next_alarm) = (timer.clone(), queue.clone(), None);
+        let timers = move |now| {
+            next_alarm = their_timer.poll(next_alarm, now);
+            next_alarm.into_iter().chain(their_queue.store.maintain(now)).min()
+        };
         let driver = Driver {
             settings: settings.clone(),
             queue: queue.clone(),
-            reactor: Reactor::new(poll, queue.clone(), timer.clone()),
+            reactor: Reactor::new(poll, queue.clone(), Box::new(timers)),
             connector,
             reporter: Reporter::start(&settings.observers).map_err(failed)?,
             meter: self::metrics::Meter::new(&settings),
@@ -83,7 +87,7 @@ impl Engine {
             .map_err(failed)?;
         let (epoch, verdict) = Default::default();
         let thread = Mutex::new(Some(thread));
-        Ok(Self { queue, settings, terms, epoch, timer, thread, drainers, verdict })
+        Ok(Self { queue, settings, limits, epoch, timer, thread, drainers, verdict })
     }
 
     /// Starts, and blocks for the first connection as `initial_connect_retry` says.
@@ -106,7 +110,7 @@ impl Engine {
     }
 
     pub fn producer(&self) -> Producer {
-        let buffers = BufferSet::new(&self.settings, self.terms.clone(), self.epoch.clone());
+        let buffers = BufferSet::new(&self.settings, self.limits.clone(), self.epoch.clone());
         Producer::new(buffers, self.settings.buffers, self.queue.clone(), self.timer.clone())
     }
 

@@ -7,8 +7,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::config::{Handler, Observers};
+use crate::status::{Event, EventKind};
 use crate::sync::lock;
-use crate::{Event, EventKind};
 
 /// Each kind of event is logged at most this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);

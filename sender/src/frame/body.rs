@@ -14,15 +14,15 @@ const MOST_SPARE_BYTES: usize = 4 << 20;
 #[derive(Debug, Default)]
 pub(super) struct Body {
     pub bytes: Vec<u8>,
-    home: Weak<Mutex<Shelf>>,
+    home: Weak<Mutex<Pool>>,
 }
 
 /// A builder's spare buffers.
 #[derive(Debug, Default)]
-pub(super) struct Spares(Arc<Mutex<Shelf>>);
+pub(super) struct Spares(Arc<Mutex<Pool>>);
 
 #[derive(Debug, Default)]
-struct Shelf {
+struct Pool {
     buffers: Vec<Vec<u8>>,
     bytes: usize,
     /// The size of the last body, which says what spares are wanted.
@@ -50,7 +50,7 @@ impl Spares {
     }
 }
 
-impl Shelf {
+impl Pool {
     /// A spare for another body of `len` bytes. Those that do not suit it are dropped.
     fn take_for(&mut self, len: usize) -> Option<Vec<u8>> {
         self.last_len = len;
@@ -71,11 +71,11 @@ impl Shelf {
 impl Drop for Body {
     fn drop(&mut self) {
         let Some(home) = self.home.upgrade() else { return };
-        let mut shelf = lock(&home);
-        if shelf.wants(&self.bytes) && shelf.bytes + self.bytes.capacity() <= MOST_SPARE_BYTES {
+        let mut pool = lock(&home);
+        if pool.wants(&self.bytes) && pool.bytes + self.bytes.capacity() <= MOST_SPARE_BYTES {
             self.bytes.clear();
-            shelf.bytes += self.bytes.capacity();
-            shelf.buffers.push(std::mem::take(&mut self.bytes));
+            pool.bytes += self.bytes.capacity();
+            pool.buffers.push(std::mem::take(&mut self.bytes));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The senders that applications hold: thin layers on one engine.
 
-mod gauge;
+mod counts;
+mod producer;
 mod room;
 mod sender;
 mod shard;
@@ -8,6 +9,7 @@ mod shared;
 #[cfg(feature = "tokio")]
 mod tasks;
 
+pub(crate) use producer::Producer;
 pub use sender::Sender;
 pub use shared::SharedSender;
 #[cfg(feature = "tokio")]

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
-use crate::Error;
+use crate::error::Error;
 use crate::queue::Queue;
 
 /// Like [`Queue::room`], but also ends once `is_overtaken`: another thread or the timer has won the

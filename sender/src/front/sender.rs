@@ -3,9 +3,13 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::engine::{Ending, Engine, Producer};
+use crate::buffer::{Batch, Record, Row};
+use crate::config::Builder;
+use crate::engine::{Ending, Engine};
+use crate::error::Error;
+use crate::front::Producer;
 use crate::queue::{Intent, Order};
-use crate::{Batch, Builder, Error, Pending, Receipt, Record, Row, Stats};
+use crate::status::{Pending, Receipt, Stats};
 
 /// Streams rows into QuestDB. This is the fastest of the three senders: most rows take no
 /// lock, read no clock and make no system call.

@@ -4,19 +4,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, TryLockError, Weak};
 use std::time::Instant;
 
-use super::gauge::Gauge;
+use super::counts::PendingCounts;
 use super::room::room_unless;
-use crate::engine::Producer;
+use crate::error::{Error, ErrorKind};
+use crate::front::Producer;
 use crate::queue::{Intent, Queue};
 use crate::sync::{block_on, deadline_in, lock};
-use crate::{Error, ErrorKind};
 
 /// Nobody waits for room while holding the producer, so `close`, a flush and the timer can always
 /// get at it.
 #[repr(align(128))]
 pub(super) struct Shard {
     pub producer: Mutex<Producer>,
-    pub gauge: Gauge,
+    pub counts: PendingCounts,
     flushes: AtomicU64,
 }
 
@@ -27,7 +27,7 @@ impl Shard {
             producer.flush_by_timer(move || {
                 shard.upgrade().into_iter().for_each(|shard| shard.flush_if_free())
             });
-            Self { producer: producer.into(), gauge: Gauge::default(), flushes: 0.into() }
+            Self { producer: producer.into(), counts: PendingCounts::default(), flushes: 0.into() }
         })
     }
 
@@ -40,7 +40,7 @@ impl Shard {
     ) -> Result<(), Error> {
         let mut producer = lock(&self.producer);
         let kept = put(&mut producer);
-        self.gauge.follow(&producer);
+        self.counts.follow(&producer);
         let is_due = kept.is_ok() && producer.is_due();
         drop(producer);
         if is_due {
@@ -91,7 +91,7 @@ impl Shard {
 
     fn try_flush(&self, producer: &mut Producer, intent: Intent) -> Result<(), Error> {
         producer.try_flush(intent)?;
-        self.gauge.follow(producer);
+        self.counts.follow(producer);
         self.flushes.fetch_add(1, Ordering::Release);
         Ok(())
     }

@@ -5,13 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use qwp_protocol::Timestamp;
+
 use super::shard::Shard;
-use crate::engine::{Ending, Engine, Producer};
+use crate::buffer::{Batch, Record, RowTime, StagedRow};
+use crate::config::Builder;
+use crate::engine::{Ending, Engine};
+use crate::error::Error;
+use crate::front::Producer;
 use crate::queue::{Intent, Order};
+use crate::status::{Pending, Receipt, Stats};
 use crate::sync::{deadline_in, lock};
-use crate::{
-    Batch, Builder, Error, Pending, Receipt, Record, RowTime, StagedRow, Stats, Timestamp,
-};
 
 /// Threads are dealt these in turn, at their first row.
 const SHARDS: usize = 16;
@@ -103,7 +107,7 @@ impl SharedSender {
     /// The rows of all threads that are committed and not yet flushed.
     pub fn pending(&self) -> Pending {
         let mut sum = Pending::default();
-        self.0.shards.iter().for_each(|shard| sum += shard.gauge.read());
+        self.0.shards.iter().for_each(|shard| sum += shard.counts.read());
         sum
     }
 
@@ -113,7 +117,7 @@ impl SharedSender {
     pub fn flush(&self) -> Result<Receipt, Error> {
         let queue = &self.0.engine.queue;
         let deadline = deadline_in(queue.settings.append_deadline);
-        for shard in self.0.shards.iter().filter(|shard| shard.gauge.read().rows > 0) {
+        for shard in self.0.shards.iter().filter(|shard| shard.counts.read().rows > 0) {
             shard.flush(queue, Intent::BeforeCommit, deadline)?;
         }
         queue.push(&mut [], 0, Intent::Commit)
@@ -165,7 +169,7 @@ impl Inner {
         let verdict = self
             .engine
             .close(ending, || self.shards.iter().map(|shard| lock(&shard.producer)).collect());
-        self.shards.iter().for_each(|shard| shard.gauge.follow(&lock(&shard.producer)));
+        self.shards.iter().for_each(|shard| shard.counts.follow(&lock(&shard.producer)));
         verdict
     }
 }

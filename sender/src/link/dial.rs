@@ -10,9 +10,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::stream::{Stream, Tcp};
 use super::{network, peer, tls};
-use crate::Error;
 use crate::config::{Credentials, Host, Settings};
-use crate::engine::Reactor;
+use crate::error::Error;
+use crate::link::Reactor;
 
 /// One attempt on one host.
 pub(super) struct Dialer<'a> {
@@ -118,8 +118,8 @@ impl Dialer<'_> {
         &mut self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let errand = self.reactor.start(work)?;
-        self.retry(|| errand.poll())
+        let task = self.reactor.start(work)?;
+        self.retry(|| task.poll())
     }
 }
 

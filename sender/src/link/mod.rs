@@ -1,15 +1,13 @@
 //! The transports. A link carries the session's frames to one host, and brings back what it says.
 
-mod conversation;
 mod dial;
 #[cfg_attr(not(feature = "http"), path = "no_http.rs")]
 mod http;
-mod outbound;
+mod reactor;
 mod stream;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 mod udp;
-mod upgrade;
 mod websocket;
 
 use std::sync::Arc;
@@ -18,15 +16,15 @@ use std::time::Instant;
 use qwp_protocol::ilp;
 use qwp_protocol::limits::ASSUMED_MESSAGE_LEN;
 
-use crate::buffer::Terms;
+use crate::buffer::RowLimits;
 use crate::config::{Host, Settings, Transport};
-use crate::engine::Reactor;
+use crate::error::{Error, ErrorKind};
 use crate::session::{ConnectFailure, Connection, Failure, Session};
 use crate::sync::deadline_in;
-use crate::{Error, ErrorKind};
-#[cfg(test)]
-pub(crate) use conversation::Conversation;
 use dial::Dialer;
+pub(crate) use reactor::{BlockingTask, Reactor, WAKER};
+#[cfg(test)]
+pub(crate) use websocket::Protocol;
 
 pub(crate) trait Link {
     fn connection(&self) -> Connection;
@@ -41,12 +39,12 @@ pub(crate) trait Link {
     ) -> Result<Option<Instant>, Failure>;
 
     /// Says goodbye, if that can be done without blocking.
-    fn close(self: Box<Self>, _farewell: Farewell) {}
+    fn close(self: Box<Self>, _reason: CloseReason) {}
 }
 
 /// Why a link is closed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Farewell {
+pub(crate) enum CloseReason {
     Normal,
     Unreadable,
 }
@@ -56,7 +54,7 @@ pub(crate) struct Connector {
     settings: Settings,
     tls: Option<tls::Client>,
     http: http::Client,
-    terms: Arc<Terms>,
+    limits: Arc<RowLimits>,
 }
 
 impl Connector {
@@ -70,12 +68,12 @@ impl Connector {
         };
         let line_version = (settings.transport == Transport::Http)
             .then(|| settings.http.protocol_version.unwrap_or(ilp::MAX_VERSION));
-        let terms = Arc::new(Terms::new(row_limit, line_version));
-        Ok(Self { settings: settings.clone(), tls, http: http::Client::default(), terms })
+        let limits = Arc::new(RowLimits::new(row_limit, line_version));
+        Ok(Self { settings: settings.clone(), tls, http: http::Client::default(), limits })
     }
 
-    pub fn terms(&self) -> Arc<Terms> {
-        self.terms.clone()
+    pub fn limits(&self) -> Arc<RowLimits> {
+        self.limits.clone()
     }
 
     /// Blocks the I/O thread until the link is up, within the one deadline for all its steps.
@@ -90,13 +88,13 @@ impl Connector {
         match self.settings.transport {
             Transport::WebSocket => {
                 let link = websocket::WebSocketLink::connect(&mut dialer)?;
-                self.terms.set(link.connection().cap.min(self.settings.queue.segment_bytes), None);
+                self.limits.set(link.connection().cap.min(self.settings.queue.segment_bytes), None);
                 Ok(Box::new(link))
             }
             Transport::Udp => Ok(Box::new(udp::UdpLink::connect(&mut dialer)?)),
             Transport::Http => {
                 let (link, version) = self.http.connect(&mut dialer)?;
-                self.terms.set(self.terms.get().0, Some(version));
+                self.limits.set(self.limits.get().0, Some(version));
                 Ok(link)
             }
         }
@@ -111,6 +109,16 @@ fn network(doing: &str, cause: impl std::error::Error + Send + Sync + 'static) -
 /// A fault of the peer that has no source.
 fn peer(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Connection, message)
+}
+
+/// The error for a 401 or a 403.
+fn not_allowed(status: u16) -> Error {
+    Error::new(
+        ErrorKind::NotAllowed,
+        format_args!(
+            "not authorized (HTTP {status}); check the username and password, or the token"
+        ),
+    )
 }
 
 impl From<Error> for ConnectFailure {

@@ -2,8 +2,8 @@
 
 use super::Link;
 use super::dial::Dialer;
+use crate::error::{Error, ErrorKind};
 use crate::session::ConnectFailure;
-use crate::{Error, ErrorKind};
 
 #[derive(Default)]
 pub(super) struct Client {}

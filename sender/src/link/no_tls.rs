@@ -3,7 +3,7 @@
 use super::dial::Dialer;
 use super::stream::{Stream, Tcp};
 use crate::config::Trust;
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 pub(super) enum Client {}
 

@@ -17,7 +17,7 @@ use super::dial::Dialer;
 use super::network;
 use super::stream::{Pipe, Stream, Tcp, would_block};
 use crate::config::Trust;
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 pub(super) struct Client(Arc<ClientConfig>);
 

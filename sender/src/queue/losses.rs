@@ -1,7 +1,6 @@
 //! Rows that will never arrive, remembered until a `wait` and `close` have reported them.
 
-use crate::error::Rows;
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Rows};
 
 /// Past this many, losses that nobody has waited for are merged.
 const MAX_UNREPORTED: usize = 1024;

@@ -1,9 +1,7 @@
 //! The queue between the producers and the I/O thread, and all that they tell each other.
 
-mod doorbell;
+mod coalescer;
 mod losses;
-mod memory;
-mod store;
 mod waits;
 
 use std::sync::Mutex;
@@ -11,22 +9,30 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Instant;
 
-use doorbell::Doorbell;
+use coalescer::WakeCoalescer;
 use losses::Losses;
-pub(crate) use memory::Memory;
-pub(crate) use store::{Backlog, Store, Stored};
 
 use crate::config::{Host, QueueSettings, Settings};
+use crate::error::Error;
 use crate::frame::{Frame, Role};
-use crate::session::Progress;
+use crate::status::{Pending, Receipt, State, Stats};
+use crate::store::{Backlog, Store};
 use crate::sync::lock;
-use crate::{Error, Pending, State, Stats};
 
-/// A place in a sender's queue, to wait for. It covers all the rows flushed up to then.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Receipt {
-    queue: u64,
-    position: u64,
+/// What the session has achieved, for those who wait on it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Progress {
+    /// Everything before this position is acked or set aside.
+    pub mark: u64,
+    /// Its own share of the counters.
+    pub stats: Stats,
+    pub host: Option<usize>,
+    /// Why it is stalled or halted or, failing that, why it is not connected.
+    pub cause: Option<Error>,
+    /// Rises each time that waiters should hear of the cause.
+    pub alarms: u64,
+    pub connections: u64,
+    pub failed_rounds: u64,
 }
 
 /// Why frames are handed over, which matters inside a transaction.
@@ -68,7 +74,7 @@ struct Board {
     progress: Progress,
     losses: Losses,
     order: Option<Order>,
-    doorbell: Doorbell,
+    coalescer: WakeCoalescer,
     is_closing: bool,
     /// Set when the I/O thread has ended.
     outcome: Option<Result<(), Error>>,
@@ -150,7 +156,7 @@ impl Queue {
         board.tail += frames.len() as u64;
         board.rows_flushed += frames.iter().map(Frame::rows).sum::<u64>();
         let bytes = frames.iter().map(|frame| frame.body().len()).sum();
-        let (receipt, rings) = (self.receipt(board.tail), board.doorbell.rings_for_frame(bytes));
+        let (receipt, rings) = (self.receipt(board.tail), board.coalescer.rings_for_frame(bytes));
         drop(board);
         if rings {
             self.wake_io();
@@ -250,11 +256,11 @@ impl Queue {
     /// has moved on from `seen`.
     pub fn fall_asleep(&self, seen: u64, now: Instant) -> Option<Instant> {
         let mut board = lock(&self.board);
-        if board.tail == seen { board.doorbell.fall_asleep(now) } else { Some(now) }
+        if board.tail == seen { board.coalescer.fall_asleep(now) } else { Some(now) }
     }
 
     pub fn wake_up(&self) {
-        lock(&self.board).doorbell.wake_up();
+        lock(&self.board).coalescer.wake_up();
     }
 
     /// Closes the store, once no append is under way, and ends all waits.

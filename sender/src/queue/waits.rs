@@ -3,10 +3,11 @@
 
 use std::task::Poll;
 
-use super::{Board, Queue, Receipt};
-use crate::error::Rows;
+use super::{Board, Queue};
+use crate::config::InitialConnect;
+use crate::error::{Error, ErrorKind, Rows};
+use crate::status::{Receipt, State};
 use crate::sync::lock;
-use crate::{Error, ErrorKind, InitialConnect, State};
 
 impl Queue {
     /// Ends once the first connection is up, or cannot be.
@@ -129,7 +130,7 @@ impl Queue {
             if !board.waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
                 board.waiters.push(context.waker().clone());
             }
-            if board.doorbell.rings_for_waiter() {
+            if board.coalescer.rings_for_waiter() {
                 self.wake_io();
             }
             Poll::Pending

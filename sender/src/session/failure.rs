@@ -2,8 +2,8 @@
 
 use qwp_protocol::Status;
 
-use crate::config::Policies;
-use crate::{Error, ErrorPolicy};
+use crate::config::{ErrorPolicy, Policies};
+use crate::error::Error;
 
 /// Why an attempt to connect failed.
 #[derive(Debug)]

@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use super::window::{Fate, Standing};
 use super::{Failure, Phase, Session};
+use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, Role};
-use crate::queue::Stored;
-use crate::{Error, ErrorKind, EventKind};
+use crate::status::EventKind;
+use crate::store::Stored;
 
 /// The most frames to cut or set aside in one poll, so that a long run of them starves nothing.
 const STEPS_PER_POLL: usize = 64;

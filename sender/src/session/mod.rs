@@ -3,28 +3,28 @@
 //! It owns no socket and reads no clock. A link calls `poll_*` for work and `handle_*` with news,
 //! and the queue is behind the [`Outbox`] trait, so all of it runs under simulation.
 
-mod burial;
+mod dead_letters;
 mod failure;
-mod holds;
 mod hosts;
 mod intake;
+mod quarantine;
 mod refusal;
-#[cfg(test)]
-mod simulation;
 mod stall;
 mod window;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use failure::{ConnectFailure, Failure, Refusal};
-use holds::Holds;
 use hosts::{Backoff, Health, Hosts};
+use quarantine::Quarantine;
 use stall::Stall;
 use window::{Fate, Window};
 
 use crate::config::{Host, RetrySettings, Settings, Transport};
-use crate::queue::Stored;
-use crate::{DeadLetter, Error, Event, EventKind, State, Stats};
+use crate::error::Error;
+use crate::queue::Progress;
+use crate::status::{DeadLetter, Event, EventKind, State, Stats};
+use crate::store::Stored;
 
 /// The session's view of the queue and of those who watch it.
 pub(crate) trait Outbox {
@@ -35,22 +35,6 @@ pub(crate) trait Outbox {
     /// Rows at `position` will never arrive. `cause` counts them.
     fn lose(&mut self, position: u64, cause: Error);
     fn report(&mut self, event: Event);
-}
-
-/// What the session has achieved, for those who wait on it.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Progress {
-    /// Everything before this position is acked or set aside.
-    pub mark: u64,
-    /// Its own share of the counters.
-    pub stats: Stats,
-    pub host: Option<usize>,
-    /// Why it is stalled or halted or, failing that, why it is not connected.
-    pub cause: Option<Error>,
-    /// Rises each time that waiters should hear of the cause.
-    pub alarms: u64,
-    pub connections: u64,
-    pub failed_rounds: u64,
 }
 
 /// What a new connection allows.
@@ -99,7 +83,7 @@ pub(crate) struct Session {
     window: Window,
     intake: intake::Intake,
     stall: Option<Stall>,
-    holds: Holds,
+    holds: Quarantine,
     progress: Progress,
 }
 
@@ -137,7 +121,7 @@ impl Session {
             window: Window::new(mark),
             intake: intake::Intake::default(),
             stall: None,
-            holds: Holds::default(),
+            holds: Quarantine::default(),
             progress: Progress::default(),
         }
     }

@@ -8,8 +8,9 @@ use qwp_protocol::Status;
 use super::failure::Remedy;
 use super::window::{Fate, Standing};
 use super::{Failure, Phase, Refusal, Session};
+use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, Role};
-use crate::{Error, ErrorKind, EventKind};
+use crate::status::EventKind;
 
 /// Each refusal costs a connection, so this many are all that one frame may cause.
 const REFUSALS_PER_FRAME: u32 = 32;

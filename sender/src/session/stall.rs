@@ -10,8 +10,9 @@ use std::time::Instant;
 
 use super::window::{Part, Standing};
 use super::{Phase, Session};
+use crate::error::{Error, ErrorKind};
 use crate::frame::Role;
-use crate::{Error, ErrorKind, EventKind};
+use crate::status::EventKind;
 
 /// A witness is chosen from this much of the queue, which a spool must bring into memory.
 const LOOK_AHEAD_BYTES: u64 = 64 << 20;

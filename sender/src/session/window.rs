@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
-use crate::Error;
+use crate::error::Error;
 use crate::frame::Frame;
 
 /// Enough to fill a long, fast link, and a bound on what a spool's backlog takes in memory.

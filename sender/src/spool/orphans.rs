@@ -6,15 +6,17 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::checkpoint::Checkpoint;
-use super::dir::Dir;
-use super::recovery::{self, Survey};
-use super::{Slot, letters, spare};
-use crate::config::{Settings, SpoolSettings};
+use super::Slot;
+use crate::config::{InitialConnect, Settings, SpoolSettings};
 use crate::engine::Engine;
+use crate::error::{Error, ErrorKind};
 use crate::queue::{Intent, Order, Queue};
+use crate::status::{Event, EventKind, Pending, State};
+use crate::store::disk::checkpoint::Checkpoint;
+use crate::store::disk::dir::Dir;
+use crate::store::disk::recovery::{self, Survey};
+use crate::store::disk::{letters, spare};
 use crate::sync::{block_on, lock};
-use crate::{Error, ErrorKind, Event, EventKind, InitialConnect, Pending, State};
 
 /// The longest time between two looks at `sf_dir`.
 const SCAN_INTERVAL: Duration = Duration::from_secs(60);
@@ -24,11 +26,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Dropping it stops the drainers, and frees the slots that they hold.
 pub(crate) struct Drainers {
-    crew: Arc<Crew>,
+    pool: Arc<DrainerPool>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Crew {
+struct DrainerPool {
     settings: Settings,
     spool: SpoolSettings,
     /// The queue of the sender that they work for.
@@ -56,18 +58,19 @@ impl Drainers {
             }) as _
         });
         let (working, stopped) = (Mutex::new(Some(Vec::new())), Condvar::new());
-        let crew = Arc::new(Crew { settings, spool, employer: employer.clone(), working, stopped });
-        let theirs = crew.clone();
+        let pool =
+            Arc::new(DrainerPool { settings, spool, employer: employer.clone(), working, stopped });
+        let theirs = pool.clone();
         let thread = named_thread().spawn(move || theirs.supervise())?;
-        Ok(Some(Self { crew, thread: Some(thread) }))
+        Ok(Some(Self { pool, thread: Some(thread) }))
     }
 }
 
 impl Drop for Drainers {
     fn drop(&mut self) {
-        let working = lock(&self.crew.working).take();
+        let working = lock(&self.pool.working).take();
         working.into_iter().flatten().for_each(|queue| queue.order(Order::Stop));
-        self.crew.stopped.notify_all();
+        self.pool.stopped.notify_all();
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
@@ -76,7 +79,7 @@ fn named_thread() -> thread::Builder {
     thread::Builder::new().name("qwp-orphans".into())
 }
 
-impl Crew {
+impl DrainerPool {
     fn supervise(&self) {
         let mut pause = SHORTEST_PAUSE;
         loop {

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::config::{Settings, Transport};
+use crate::config::{Builder, ErrorPolicy, InitialConnect, Settings, Transport};
 use crate::engine::Engine;
+use crate::error::{Error, ErrorKind};
 use crate::queue::Intent;
-use crate::{Builder, DeadLetter, Error, ErrorKind, ErrorPolicy, InitialConnect};
+use crate::status::DeadLetter;
 
 /// Sends dead letters again, once the cause of their refusal is mended.
 ///

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::checkpoint::Checkpoint;
-use super::dir::Dir;
-use super::letters;
-use super::reader::{Found, Reader, segment_at};
-use super::recovery::{self, Survey};
-use super::report::{Damage, Letter, Report, Summary};
-use crate::Error;
+use crate::error::Error;
+use crate::store::disk::checkpoint::Checkpoint;
+use crate::store::disk::dir::Dir;
+use crate::store::disk::letters;
+use crate::store::disk::reader::{Found, Reader, segment_at};
+use crate::store::disk::recovery::{self, Survey};
+use crate::store::disk::report::{Damage, Letter, Report, Summary};
 
 /// One sender's part of a spool: the directory `<sf_dir>/<sender_id>`.
 ///

@@ -9,12 +9,12 @@ use bumpalo::Bump;
 use qwp_protocol::{ColumnType, Kind};
 
 use super::Placed;
-use crate::batch::{Content, Series};
+use crate::buffer::batch::{Content, Series};
 use crate::buffer::column::Column;
 use crate::buffer::columns::{Columns, DEFAULT_TIME_NAME, TIME};
 use crate::buffer::interner::Interner;
 use crate::buffer::rescale::Mismatch;
-use crate::buffer::{BufferSet, Pending, Traits};
+use crate::buffer::{BufferSet, ColumnFlags, Pending};
 
 /// Each of a shared sender's buffer sets may define this many in an epoch that is already full.
 const SYMBOLS_PER_PIECE: usize = 16 << 10;
@@ -122,7 +122,7 @@ fn shares_block<'a>(
 
 /// The position of the column that has the designated one's name.
 fn named_time(columns: &Columns<'_>) -> Option<usize> {
-    columns.traits.meets(Traits::NAMES_THE_TIME).then(|| columns.find(DEFAULT_TIME_NAME))?
+    columns.flags.meets(ColumnFlags::NAMES_THE_TIME).then(|| columns.find(DEFAULT_TIME_NAME))?
 }
 
 fn append_values<'a>(

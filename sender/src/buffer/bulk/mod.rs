@@ -12,9 +12,10 @@ pub(super) use remap::Remaps;
 
 use super::check::TIME_LEN;
 use super::columns::{TIME, too_many_columns};
-use super::{BufferSet, Cursor, Name, Traits, Writer};
-use crate::batch::{Content, Series, in_row};
-use crate::{Batch, Error};
+use super::{BufferSet, CellWriter, ColumnFlags, Cursor, Name};
+use crate::buffer::Batch;
+use crate::buffer::batch::{Content, Series, in_row};
+use crate::error::Error;
 
 /// A series that has values, and the position of its column.
 type Placed<'a> = (&'a Series<'a>, usize);
@@ -65,7 +66,7 @@ impl BufferSet {
         self.empty_open_row();
 
         let columns = self.tables.current.columns();
-        if columns.traits.meets(Traits::WIDE) {
+        if columns.flags.meets(ColumnFlags::WIDE) {
             let used = columns.list.iter().filter(|column| column.is_used()).count();
             let mut fresh = placed.iter().filter(|(_, at)| !columns.list[*at].is_used());
             if let Some((series, _)) = fresh.nth(MAX_COLUMNS.saturating_sub(used)) {
@@ -78,13 +79,13 @@ impl BufferSet {
     /// Unless it is plain that every row would be kept, writes each as a row, checks it and takes
     /// it back. So the rules for a row are in one place.
     fn rehearse_if_in_doubt(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
-        let (limit, watched) = self.terms.get();
+        let (limit, watched) = self.limits.get();
         let columns = self.tables.current.columns();
         let largest: usize = batch.series().map(|series| series.largest).sum();
         let may_be_blank = !batch.columns.iter().any(|series| series.count() == series.rows);
         let is_in_doubt = largest + columns.overhead > limit
-            || columns.traits.meets(watched)
-            || (may_be_blank && self.terms.line_version().is_some());
+            || columns.flags.meets(watched)
+            || (may_be_blank && self.limits.line_version().is_some());
         if !is_in_doubt {
             return Ok(());
         }
@@ -103,7 +104,7 @@ impl BufferSet {
 
     fn check_batch_room(&self, bytes: usize) -> Result<(), Error> {
         self.check_room(bytes).map_err(|error| match self.max_bytes {
-            limit if bytes > limit => error.restated(crate::ErrorKind::BufferFull, |_| {
+            limit if bytes > limit => error.restated(crate::error::ErrorKind::BufferFull, |_| {
                 format!(
                     "the batch is too large: alone it takes {bytes} bytes, and max_buf_size is \
                      {limit}; write it in parts, or raise that"
@@ -129,7 +130,7 @@ fn variety(series: &Series<'_>) -> usize {
     }
 }
 
-fn write_cell(writer: Writer<'_>, series: &Series<'_>, row: usize) {
+fn write_cell(writer: CellWriter<'_>, series: &Series<'_>, row: usize) {
     let name = Name { text: series.name, cache: None };
     let indexes = series.indexes(&(row..row + 1));
     let Some((kind, _)) = series.kind_at(row).filter(|_| !indexes.is_empty()) else {

@@ -6,9 +6,9 @@ use std::sync::Weak;
 use bumpalo::Bump;
 use qwp_protocol::varint::Short;
 
-use crate::batch::Texts;
+use crate::buffer::arena_vec::ArenaVec;
+use crate::buffer::batch::Texts;
 use crate::buffer::interner::Interner;
-use crate::buffer::lane::Lane;
 
 /// With more dictionaries than this in use, some have their symbols looked up once a batch.
 const MOST_REMAPS: usize = 128;
@@ -30,13 +30,13 @@ impl Interner {
     pub(super) fn append_coded<'a>(
         &mut self,
         arena: &'a Bump,
-        lane: &mut Lane<'a>,
+        vec: &mut ArenaVec<'a>,
         dictionary: &dyn Texts,
         mut codes: &[u32],
     ) {
         let mut remaps = std::mem::take(&mut self.remaps);
         let remap = remaps.of(dictionary);
-        lane.append(arena, room_for(codes.len()), |spare| {
+        vec.append(arena, room_for(codes.len()), |spare| {
             let mut len = 0;
             loop {
                 (codes, len) = write_known(&remap.ids, codes, spare, len);

@@ -7,11 +7,13 @@ use tokio::runtime::Handle;
 
 use super::slot::Slot;
 use crate::config::Settings;
-use crate::engine::{Ending, Engine, Producer};
+use crate::engine::{Ending, Engine};
+use crate::error::{Error, ErrorKind};
+use crate::front::Producer;
 use crate::front::room::room_unless;
 use crate::queue::Intent;
+use crate::status::Receipt;
 use crate::sync::deadline_in;
-use crate::{Error, ErrorKind, Receipt};
 
 pub(super) struct Core {
     pub engine: Engine,

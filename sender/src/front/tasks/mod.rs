@@ -8,12 +8,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use qwp_protocol::Timestamp;
+
 use self::core::Core;
 use self::owner::Owner;
+use crate::buffer::{Batch, Record, RowTime, StagedRow};
+use crate::config::Builder;
+use crate::error::Error;
 use crate::queue::{Intent, Order};
-use crate::{
-    Batch, Builder, Error, Pending, Receipt, Record, RowTime, StagedRow, State, Stats, Timestamp,
-};
+use crate::status::{Pending, Receipt, State, Stats};
 
 /// A sender that tokio tasks share, over one connection. Clones are the same sender.
 ///
@@ -102,7 +105,7 @@ impl AsyncSender {
 
     pub(crate) async fn write_with(
         &self,
-        put: impl FnMut(&mut crate::engine::Producer) -> Result<(), Error>,
+        put: impl FnMut(&mut crate::front::Producer) -> Result<(), Error>,
     ) -> Result<(), Error> {
         // A loop of writes that never wait must still let other tasks run.
         tokio::task::coop::consume_budget().await;
@@ -123,7 +126,7 @@ impl AsyncSender {
 
     /// The rows that are committed and not yet flushed.
     pub fn pending(&self) -> Pending {
-        self.core().slot.gauge.read()
+        self.core().slot.counts.read()
     }
 
     /// Hands the pending rows to the queue, and commits the open transaction, which all tasks

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use super::core::{Core, off_thread};
 use crate::config::Settings;
 use crate::engine::Ending;
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// Holds the core for all clones, and ends it when the last one goes.
 pub(super) struct Owner {

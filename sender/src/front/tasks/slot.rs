@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use crate::engine::Producer;
-use crate::front::gauge::Gauge;
+use crate::front::Producer;
+use crate::front::counts::PendingCounts;
 use crate::queue::Intent;
 use crate::sync::{block_on, deadline_in, lock};
 
@@ -19,7 +19,7 @@ pub(super) struct Slot {
     producer: Mutex<Option<Box<Producer>>>,
     returned: Notify,
     is_booked: AtomicBool,
-    pub gauge: Gauge,
+    pub counts: PendingCounts,
 }
 
 /// The producer, until this is dropped.
@@ -44,7 +44,7 @@ impl Slot {
                 producer: Mutex::new(Some(Box::new(producer))),
                 returned: Notify::new(),
                 is_booked: false.into(),
-                gauge: Gauge::default(),
+                counts: PendingCounts::default(),
             }
         })
     }
@@ -55,7 +55,7 @@ impl Slot {
         let mut held = lock(&self.producer);
         let producer = held.as_mut()?;
         let output = work(producer);
-        self.gauge.follow(producer);
+        self.counts.follow(producer);
         Some(output)
     }
 
@@ -128,7 +128,7 @@ impl DerefMut for Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        self.slot.gauge.follow(self);
+        self.slot.counts.follow(self);
         *lock(&self.slot.producer) = self.producer.take();
         self.slot.returned.notify_waiters();
     }

@@ -16,7 +16,7 @@ use super::dial::Dialer;
 use super::stream::{Stream, would_block};
 use super::{Link, network, peer};
 use crate::config::{Credentials, HttpSettings};
-use crate::engine::Reactor;
+use crate::link::Reactor;
 use crate::session::{ConnectFailure, Connection, Failure, Session};
 use crate::sync::lock;
 use exchange::{Caller, Exchange, Reply};

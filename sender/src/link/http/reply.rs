@@ -6,9 +6,8 @@ use serde_json::Value as Json;
 use ureq_proto::http::header::{CONTENT_TYPE, HeaderName, LOCATION, SERVER};
 
 use super::exchange::{Caller, Reply};
-use crate::Error;
-use crate::link::peer;
-use crate::link::upgrade::not_allowed;
+use crate::error::Error;
+use crate::link::{not_allowed, peer};
 use crate::session::Failure;
 
 const MAX_REASON_CHARS: usize = 500;

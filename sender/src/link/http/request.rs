@@ -6,8 +6,8 @@ use qwp_protocol::Status;
 use qwp_protocol::ilp::Lines;
 
 use super::pace::Pace;
-use crate::Error;
 use crate::buffer::uncarried;
+use crate::error::Error;
 use crate::frame::{Frame, Role};
 use crate::link::peer;
 use crate::session::{Failure, Refusal, Session};

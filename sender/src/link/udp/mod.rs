@@ -14,10 +14,10 @@ use socket2::{Domain, Socket, Type};
 use super::dial::{Dialer, look_up};
 use super::stream::would_block;
 use super::{Link, network, peer};
-use crate::EventKind;
 use crate::config::{Host, UdpSettings};
-use crate::engine::{Errand, Reactor};
+use crate::link::{BlockingTask, Reactor};
 use crate::session::{ConnectFailure, Connection, Failure, Refusal, Session};
+use crate::status::EventKind;
 use pack::Datagrams;
 
 /// Nothing ever breaks on UDP, so only a new lookup can show that the host has moved.
@@ -30,7 +30,7 @@ pub(super) struct UdpLink {
     address: SocketAddr,
     /// `None` for a host that is given by its address.
     next_lookup: Option<Instant>,
-    lookup: Option<Errand<Vec<SocketAddr>>>,
+    lookup: Option<BlockingTask<Vec<SocketAddr>>>,
     /// Those of the frame in flight, if there is one.
     datagrams: Datagrams,
 }
@@ -60,7 +60,7 @@ impl UdpLink {
             self.lookup = reactor.start(move || look_up(&host)).ok();
             self.next_lookup = Some(now + LOOKUP_INTERVAL);
         }
-        let Some(answer) = self.lookup.as_ref().map(Errand::poll) else { return };
+        let Some(answer) = self.lookup.as_ref().map(BlockingTask::poll) else { return };
         self.lookup.take_if(|_| !answer.as_ref().is_err_and(would_block));
         if let Some(addresses) = answer.ok().filter(|addresses| !addresses.contains(&self.address))
             && let Ok(opened) = open(addresses, self.settings, reactor)

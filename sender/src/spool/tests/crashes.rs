@@ -4,7 +4,7 @@ use std::io::ErrorKind as IoKind;
 
 use super::sim::Fault;
 use super::*;
-use crate::ErrorKind;
+use crate::error::ErrorKind;
 use crate::frame::Role;
 
 #[derive(Debug, Clone, Copy)]

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::sim::Fault;
 use super::*;
-use crate::ErrorKind;
-use crate::spool::checkpoint;
-use crate::spool::disk::{Access, Disk};
-use crate::spool::record::{self, Header, Mark, STAMP_LEN};
-use crate::spool::segment::Segment;
+use crate::error::ErrorKind;
+use crate::store::disk::checkpoint;
+use crate::store::disk::fs::{Access, Disk};
+use crate::store::disk::record::{self, Header, Mark, STAMP_LEN};
+use crate::store::disk::segment::Segment;
 
 const FRAMES: u64 = 9;
 

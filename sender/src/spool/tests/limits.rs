@@ -1,7 +1,7 @@
 //! Full disks, large backlogs, and what the spool asks of the system.
 
 use super::*;
-use crate::ErrorKind;
+use crate::error::ErrorKind;
 
 fn operations_of(sim: &Sim, work: impl FnOnce()) -> u64 {
     let before = sim.state().operations;
@@ -39,7 +39,7 @@ fn a_full_disk_is_a_typed_error_and_acks_make_room() {
 fn a_disk_with_no_room_for_a_checkpoint_still_drains() {
     let (sim, spool) = filled(0..9);
     spool.close().unwrap();
-    super::super::checkpoint::Checkpoint::remove(&dir(&sim)).unwrap();
+    crate::store::disk::checkpoint::Checkpoint::remove(&dir(&sim)).unwrap();
     sim.state().capacity = Some(0);
     let (spool, _) = open(&sim);
     acknowledge(&spool, 0..9);

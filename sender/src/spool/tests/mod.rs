@@ -10,15 +10,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use qwp_protocol::{Block, Column, ColumnType, Kind, varint};
+use qwp_protocol::{Block, Column, ColumnType, Kind, Value, varint};
 
 use super::Slot;
-use super::dir::Dir;
-use super::store::Spool;
 use crate::config::{Durability, QueueSettings, SpoolSettings};
+use crate::error::Error;
 use crate::frame::{Epoch, Frame, FrameBuilder};
-use crate::queue::{Backlog, Store, Stored};
-use crate::{DeadLetter, Error, Value};
+use crate::status::DeadLetter;
+use crate::store::disk::Spool;
+use crate::store::disk::dir::Dir;
+use crate::store::{Backlog, Store, Stored};
 use sim::Sim;
 
 const SLOT: &str = "/var/spool/a";

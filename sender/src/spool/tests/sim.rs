@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::spool::disk::{Access, Disk, Entry, File, Lock};
+use crate::store::disk::fs::{Access, Disk, Entry, File, Lock};
 use crate::sync::lock;
 
 #[derive(Clone, Default)]

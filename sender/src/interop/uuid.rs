@@ -1,6 +1,0 @@
-use crate::Uuid;
-use crate::row::value::column_values;
-
-column_values! {
-    uuid::Uuid => |id, cell| cell.set(Uuid::from_u128(id.as_u128()));
-}

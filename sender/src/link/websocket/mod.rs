@@ -1,0 +1,163 @@
+//! QWP over WebSocket: a [`Protocol`] on a tungstenite socket.
+
+mod outbound;
+mod protocol;
+mod upgrade;
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use outbound::Outbound;
+pub(crate) use protocol::Protocol;
+use tungstenite::protocol::frame::coding::CloseCode;
+use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tungstenite::{Error as WsError, Message, WebSocket};
+use upgrade::{Upgraded, upgrade};
+
+use super::dial::Dialer;
+use super::stream::would_block;
+use super::{CloseReason, Link, network, peer};
+use crate::link::Reactor;
+use crate::session::{ConnectFailure, Connection, Failure, Session};
+
+/// Waiting frames are joined into writes of about this size.
+const BATCH_LEN: usize = 256 << 10;
+/// Above an ack that lists as many tables as a connection may have.
+const MAX_REPLY_LEN: usize = 2 << 20;
+/// A server that never stops talking must not keep us from all else.
+const REPLIES_PER_DRIVE: usize = 1024;
+
+pub(super) struct WebSocketLink {
+    socket: WebSocket<Outbound>,
+    protocol: Protocol,
+    cap: usize,
+    /// The bytes that the kernel had taken when a write last blocked.
+    blocked_at: Option<u64>,
+}
+
+impl WebSocketLink {
+    pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
+        let Upgraded { stream, early_bytes, cap } = upgrade(dialer)?;
+        // tungstenite zeroes its whole read buffer before each read, and acks are small.
+        let config = WebSocketConfig::default()
+            .read_buffer_size(4096)
+            .max_message_size(Some(MAX_REPLY_LEN))
+            .max_frame_size(Some(MAX_REPLY_LEN));
+        let socket = WebSocket::from_partially_read(
+            Outbound::new(stream),
+            early_bytes,
+            Role::Client,
+            Some(config),
+        );
+        let protocol = Protocol::new(cap, &dialer.settings.link, Instant::now());
+        Ok(Self { socket, protocol, cap, blocked_at: None })
+    }
+
+    /// Handles the replies that have come, and says whether more may be waiting.
+    fn read(&mut self, session: &mut Session, now: Instant) -> Result<bool, Failure> {
+        for _ in 0..REPLIES_PER_DRIVE {
+            match self.socket.read() {
+                Ok(Message::Binary(reply)) => self.protocol.handle_reply(&reply, session, now)?,
+                Ok(Message::Pong(_)) => self.protocol.handle_sign_of_life(now),
+                Ok(Message::Ping(_) | Message::Frame(_)) => {}
+                Ok(Message::Text(_)) => {
+                    return Err(Failure::Unreadable(peer("it sent a text message")));
+                }
+                Ok(Message::Close(frame)) => return Err(closed_by_server(frame)),
+                Err(WsError::Io(error)) if would_block(&error) => return Ok(false),
+                Err(error) => return Err(failure(error)),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Sends one batch of messages, and says whether another could follow at once.
+    fn write(&mut self, session: &mut Session, now: Instant, ping: bool) -> Result<bool, WsError> {
+        if !self.flush(now)? {
+            return Ok(false);
+        }
+        let (outbound, mut head) = (self.socket.get_mut(), Vec::new());
+        while outbound.unsent() < BATCH_LEN
+            && let Some(frame) = self.protocol.poll_message(session, now, &mut head)
+        {
+            outbound.push_message(&head, frame.body())?;
+        }
+        let is_full = outbound.unsent() >= BATCH_LEN;
+        if ping {
+            self.socket.write(Message::Ping(Bytes::new()))?;
+        }
+        Ok(self.flush(now)? && is_full)
+    }
+
+    /// Says whether all that is buffered has gone out.
+    fn flush(&mut self, now: Instant) -> Result<bool, WsError> {
+        let is_done = match self.socket.flush() {
+            Err(WsError::Io(error)) if would_block(&error) => false,
+            done => done.map(|()| true)?,
+        };
+        // A ping cannot overtake a large frame, but a full socket drains only if the server reads.
+        let written = self.socket.get_ref().stream.written();
+        if self.blocked_at.is_some_and(|at| written > at) {
+            self.protocol.handle_sign_of_life(now);
+        }
+        self.blocked_at = (!is_done).then_some(written);
+        Ok(is_done)
+    }
+}
+
+impl Link for WebSocketLink {
+    fn connection(&self) -> Connection {
+        Connection { cap: self.cap, survives_refusal: false }
+    }
+
+    fn drive(
+        &mut self,
+        session: &mut Session,
+        _: &Reactor,
+        now: Instant,
+    ) -> Result<Option<Instant>, Failure> {
+        let more_to_read = self.read(session, now)?;
+        let ping = self.protocol.poll_ping(now)?;
+        match self.write(session, now, ping) {
+            Ok(more_to_write) if more_to_write || more_to_read => Ok(Some(now)),
+            Ok(_) => Ok(Some(self.protocol.deadline())),
+            Err(error) => {
+                // Acks, or the server's reason for hanging up, may still be there to read.
+                while self.read(session, now)? {}
+                Err(failure(error))
+            }
+        }
+    }
+
+    fn close(mut self: Box<Self>, reason: CloseReason) {
+        let code =
+            if reason == CloseReason::Unreadable { CloseCode::Error } else { CloseCode::Normal };
+        // If the server closed first, this sends the echo. If it cannot hear us, nothing is lost.
+        let _ = self.socket.close(Some(CloseFrame { code, reason: "".into() }));
+    }
+}
+
+fn closed_by_server(frame: Option<CloseFrame>) -> Failure {
+    let Some(CloseFrame { code, reason }) = frame else {
+        return Failure::Broken(peer("the server closed it"));
+    };
+    let error = peer(format!("the server closed it with code {code} {reason}").trim_end());
+    if matches!(code, CloseCode::Normal | CloseCode::Away) {
+        Failure::Broken(error)
+    } else {
+        Failure::HungUp(error)
+    }
+}
+
+fn failure(error: WsError) -> Failure {
+    use tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
+    match error {
+        WsError::Io(cause) => Failure::Broken(network("the link broke", cause)),
+        WsError::ConnectionClosed
+        | WsError::AlreadyClosed
+        | WsError::Protocol(ResetWithoutClosingHandshake) => {
+            Failure::Broken(peer("the server hung up"))
+        }
+        cause => Failure::Unreadable(network("cannot read the server's reply", cause)),
+    }
+}

@@ -1,0 +1,273 @@
+//! One QWP connection, without its socket: the dictionary that the server has, the numbering of
+//! messages, durable acks, and whether the server is still there.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use qwp_protocol::{Dictionary, Flags, Response, Status, Symbols, TableTxn, encode, names, varint};
+
+use crate::config::LinkSettings;
+use crate::frame::{Epoch, Frame};
+use crate::link::{network, peer};
+use crate::session::{Failure, Refusal, Session};
+
+pub(crate) struct Protocol {
+    cap: usize,
+    /// The server's ids below `defined` mean what they do in this epoch.
+    epoch: Epoch,
+    defined: u32,
+    /// A frame in flight whose symbols are still being sent ahead of it.
+    prefaced: Option<Frame>,
+    /// Whether the server holds deferred rows, which a catch-up message must not commit.
+    is_in_transaction: bool,
+    sent: i64,
+    acked: i64,
+    /// The number of the message of each frame that has no OK yet.
+    unacked: VecDeque<i64>,
+    durability: Option<Durability>,
+    /// A refusal that waits for earlier frames to become durable, so that they need no replay.
+    refusal: Option<(Refusal, Instant)>,
+    silence_timeout: Duration,
+    last_heard: Instant,
+    /// The first ping since then, and the last ping of all.
+    unanswered_ping: Option<Instant>,
+    last_ping: Instant,
+}
+
+#[derive(Default)]
+struct Durability {
+    ping_interval: Option<Duration>,
+    /// For each OK that is not yet durable, its frames and its transactions.
+    waiting: VecDeque<(usize, Vec<(String, i64)>)>,
+    watermarks: HashMap<String, i64>,
+}
+
+impl Protocol {
+    pub fn new(cap: usize, settings: &LinkSettings, now: Instant) -> Self {
+        let durability =
+            Durability { ping_interval: settings.durable_ack_ping, ..Durability::default() };
+        Self {
+            cap,
+            epoch: Epoch::default(),
+            defined: 0,
+            prefaced: None,
+            is_in_transaction: false,
+            sent: 0,
+            acked: -1,
+            unacked: VecDeque::new(),
+            durability: settings.durable_ack.then_some(durability),
+            refusal: None,
+            silence_timeout: settings.silence_timeout,
+            last_heard: now,
+            unanswered_ping: None,
+            last_ping: now,
+        }
+    }
+
+    /// The next message: what this puts in `out`, and then the body of the frame that it returns.
+    pub fn poll_message(
+        &mut self,
+        session: &mut Session,
+        now: Instant,
+        out: &mut Vec<u8>,
+    ) -> Option<Frame> {
+        let next = || self.refusal.is_none().then(|| session.poll_frame(now, u64::MAX))?;
+        let mut frame = self.prefaced.take().or_else(next)?;
+        // The server lets ids be defined again, so a new epoch simply starts over from 0.
+        if !frame.epoch().is(&self.epoch) && frame.symbol_count() > 0 {
+            (self.epoch, self.defined) = (frame.epoch().clone(), 0);
+        }
+        let (dictionary, needed) = (self.epoch.read(), frame.symbol_count().max(self.defined));
+        let (end, len) =
+            symbols_within(&dictionary, self.defined..needed, self.cap - Frame::OVERHEAD);
+        let fits = end == needed
+            && (end == self.defined || len + 2 + frame.body().len() + Frame::OVERHEAD <= self.cap);
+
+        let catch_up =
+            Flags { defer_commit: self.is_in_transaction, gorilla: false, delta_dictionary: true };
+        out.clear();
+        match fits {
+            true => encode::begin(out, frame.flags(), frame.block_count()),
+            false => encode::begin(out, catch_up, 0),
+        };
+        encode::delta(
+            out,
+            self.defined,
+            (self.defined..end).map(|id| dictionary.text(id).unwrap_or_default()),
+        );
+        drop(dictionary);
+        if fits {
+            self.unacked.push_back(self.sent);
+            self.is_in_transaction = frame.role.defers();
+        } else {
+            self.prefaced = Some(std::mem::take(&mut frame));
+        }
+        encode::finish_head(out, frame.body().len());
+        session.count_sent(out.len() + frame.body().len());
+        (self.defined, self.sent) = (end, self.sent + 1);
+        Some(frame)
+    }
+
+    pub fn handle_reply(
+        &mut self,
+        reply: &[u8],
+        session: &mut Session,
+        now: Instant,
+    ) -> Result<(), Failure> {
+        self.handle_sign_of_life(now);
+        let unreadable =
+            |cause| Failure::Unreadable(network("cannot read the server's reply", cause));
+        match Response::decode(reply).map_err(unreadable)? {
+            Response::Ok { .. } | Response::Error { .. } if self.refusal.is_some() => {}
+            Response::Ok { sequence, tables } => self.handle_ok(sequence, &tables, session, now)?,
+            Response::Durable { tables } => {
+                self.durability.iter_mut().for_each(|it| it.raise(&tables))
+            }
+            Response::Error { status, sequence, text } => {
+                self.refusal = Some((self.blame(status, sequence, &text)?, now))
+            }
+        }
+        if let Some(durability) = &mut self.durability {
+            session.handle_confirmed(durability.take_durable(), now);
+        }
+        self.check_refusal(now)
+    }
+
+    /// The server has answered a ping, or has made room for more of our bytes.
+    pub fn handle_sign_of_life(&mut self, now: Instant) {
+        (self.last_heard, self.unanswered_ping) = (now, None);
+    }
+
+    /// Whether to send a ping now. Fails once the server has been silent for too long.
+    pub fn poll_ping(&mut self, now: Instant) -> Result<bool, Failure> {
+        self.check_refusal(now)?;
+        if self.give_up_at().is_some_and(|at| at <= now) {
+            let silence = self.silence_timeout;
+            return Err(Failure::Broken(peer(format_args!(
+                "it has neither acked nor answered a ping for {silence:?}"
+            ))));
+        }
+        let is_due = self.next_ping() <= now;
+        if is_due {
+            self.last_ping = now;
+            self.unanswered_ping.get_or_insert(now);
+        }
+        Ok(is_due)
+    }
+
+    /// When to call [`Self::poll_ping`] again.
+    pub fn deadline(&self) -> Instant {
+        self.give_up_at().into_iter().fold(self.next_ping(), Instant::min)
+    }
+
+    /// The server sends durable acks only in answer to something, so they need pings of their own.
+    fn next_ping(&self) -> Instant {
+        let keep_alive = self.last_heard.max(self.last_ping) + self.silence_timeout / 3;
+        let prompt = self
+            .durability
+            .as_ref()
+            .filter(|it| !it.waiting.is_empty())
+            .and_then(|it| it.ping_interval);
+        prompt.map_or(keep_alive, |interval| keep_alive.min(self.last_ping + interval))
+    }
+
+    /// Counted from a ping too, so that a pause of our own is not held against the server.
+    fn give_up_at(&self) -> Option<Instant> {
+        Some(
+            (self.unanswered_ping? + self.silence_timeout * 2 / 3)
+                .max(self.last_heard + self.silence_timeout),
+        )
+    }
+
+    fn handle_ok(
+        &mut self,
+        sequence: i64,
+        tables: &[TableTxn<'_>],
+        session: &mut Session,
+        now: Instant,
+    ) -> Result<(), Failure> {
+        if sequence >= self.sent || sequence < self.acked {
+            return Err(self.out_of_place("an ack", sequence));
+        }
+        if std::mem::replace(&mut self.acked, sequence) == sequence {
+            return Ok(());
+        }
+        let frames = self.unacked.partition_point(|&sent| sent <= sequence);
+        self.unacked.drain(..frames);
+        match &mut self.durability {
+            None => session.handle_confirmed(frames, now),
+            Some(durability) => {
+                let txns =
+                    tables.iter().map(|&(table, txn)| (names::fold(table).into_owned(), txn));
+                durability.waiting.push_back((frames, txns.collect()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The refusal, with its frame counted among those that have no OK.
+    fn blame(&self, status: Status, sequence: i64, text: &str) -> Result<Refusal, Failure> {
+        let blames_none = sequence == -1 || self.sent == 0;
+        if !blames_none && (sequence >= self.sent || sequence <= self.acked) {
+            return Err(self.out_of_place("an error", sequence));
+        }
+        let frame = (!blames_none).then(|| self.unacked.partition_point(|&sent| sent < sequence));
+        Ok(Refusal { status, error: peer(format_args!("{status}: {text}")), frame, row: None })
+    }
+
+    fn check_refusal(&mut self, now: Instant) -> Result<(), Failure> {
+        let undurable: usize =
+            self.durability.iter().flat_map(|it| &it.waiting).map(|(frames, _)| frames).sum();
+        match self
+            .refusal
+            .take_if(|(_, since)| undurable == 0 || now >= *since + self.silence_timeout)
+        {
+            Some((refusal, _)) => Err(Failure::Refused(Refusal {
+                frame: refusal.frame.map(|it| it + undurable),
+                ..refusal
+            })),
+            None => Ok(()),
+        }
+    }
+
+    fn out_of_place(&self, what: &str, sequence: i64) -> Failure {
+        let (first, sent) = (self.acked + 1, self.sent);
+        Failure::Unreadable(peer(format_args!(
+            "it sent {what} for message {sequence}, with {first} of {sent} acked"
+        )))
+    }
+}
+
+impl Durability {
+    fn raise(&mut self, tables: &[TableTxn<'_>]) {
+        for &(table, txn) in tables {
+            let watermark = self.watermarks.entry(names::fold(table).into_owned()).or_insert(txn);
+            *watermark = txn.max(*watermark);
+        }
+    }
+
+    /// How many more frames are now durable.
+    fn take_durable(&mut self) -> usize {
+        let is_durable = |(table, txn): &(String, i64)| {
+            self.watermarks.get(table).is_some_and(|mark| mark >= txn)
+        };
+        let durable =
+            self.waiting.iter().take_while(|(_, txns)| txns.iter().all(is_durable)).count();
+        self.waiting.drain(..durable).map(|(frames, _)| frames).sum()
+    }
+}
+
+/// How far into `ids` a message with `room` bytes for symbols gets, and the bytes that they take.
+/// The first always goes: the session has seen to it that any one symbol fits.
+fn symbols_within(dictionary: &Dictionary, ids: std::ops::Range<u32>, room: usize) -> (u32, usize) {
+    let mut len = 0;
+    for id in ids.clone() {
+        let text = dictionary.text(id).map_or(0, str::len);
+        // The section's count may take two bytes more than an empty one's.
+        if len > 0 && len + varint::len(text) + text + 2 > room {
+            return (id, len);
+        }
+        len += varint::len(text) + text;
+    }
+    (ids.end, len)
+}

@@ -1,0 +1,288 @@
+//! The queue of a simulation, and the true account of every row in it.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use qwp_protocol::{Block, Column, ColumnType, Kind, Symbols, varint};
+
+use super::plan::{Plan, TABLES, Theme};
+use crate::error::{Error, ErrorKind};
+use crate::frame::{Epoch, Frame, FrameBuilder, Role};
+use crate::queue::Progress;
+use crate::session::Outbox;
+use crate::status::{DeadLetter, Event, State};
+use crate::store::Stored;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Account {
+    /// Still queued, or discarded: the session does not say which rows those were.
+    Open,
+    Acked,
+    Dead,
+    Lost,
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub table: usize,
+    pub symbol: String,
+    pub position: usize,
+    /// The first row of its transaction, or itself.
+    pub unit: usize,
+    pub is_bad: bool,
+    pub is_committed: bool,
+    pub account: Account,
+}
+
+pub struct Books {
+    pub plan: Plan,
+    pub is_calm: bool,
+    /// By id.
+    pub rows: Vec<Row>,
+    /// By position: the frame, unless the disk has lost it, and its rows.
+    queue: Vec<(Option<Frame>, Range<usize>)>,
+    epoch: Epoch,
+    /// The first row of the open transaction.
+    transaction: Option<usize>,
+    mark: usize,
+    open_behind_mark: u64,
+    pub acked: u64,
+    pub dead: u64,
+    pub untried: u64,
+    lost: u64,
+    pub discarded: u64,
+    /// The rows that waiters will hear of.
+    told: u64,
+    /// By position, the refusals of its data that the session has heard.
+    pub refusals: BTreeMap<usize, u32>,
+    /// The units that were committed ahead of an earlier row of their table.
+    overtakers: Vec<usize>,
+    pub has_stalled: bool,
+}
+
+impl Books {
+    pub fn new(plan: Plan) -> Self {
+        Self {
+            plan,
+            is_calm: false,
+            rows: Vec::new(),
+            queue: Vec::new(),
+            epoch: Epoch::default(),
+            transaction: None,
+            mark: 0,
+            open_behind_mark: 0,
+            acked: 0,
+            dead: 0,
+            untried: 0,
+            lost: 0,
+            discarded: 0,
+            told: 0,
+            refusals: BTreeMap::new(),
+            overtakers: Vec::new(),
+            has_stalled: false,
+        }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.mark == self.queue.len()
+    }
+
+    /// Queues one of the plan's frames.
+    pub fn write_planned(&mut self, is_last: bool) {
+        let plan = &mut self.plan;
+        if plan.mishap(20) {
+            // The process died here, and the next one knows nothing of the transaction.
+            self.transaction = None;
+        }
+        let is_bare_commit = self.transaction.is_some() && plan.one_in(5);
+        let count = if is_bare_commit { 0 } else { plan.random.usize(1..=plan.max_rows) };
+        // A long run of the bad table alone leaves no good row near to compare it with.
+        let tables = if plan.frames > 100 { 1 } else { plan.random.usize(1..=TABLES.len()) };
+        let mut tables = Vec::from_iter((0..count).map(|_| plan.random.usize(..tables)));
+        tables.sort_unstable();
+        let defers = !is_last && !is_bare_commit && plan.random.bool();
+        self.write(&tables, defers, false);
+    }
+
+    /// Queues one row that the server takes.
+    pub fn write_good_row(&mut self) {
+        self.write(&[1], false, true);
+    }
+
+    fn write(&mut self, tables: &[usize], defers: bool, is_good: bool) {
+        if self.plan.one_in(4) {
+            self.epoch = Epoch::default();
+        }
+        let (first, mut builder) = (self.rows.len(), FrameBuilder::new(true, 0));
+        let mut role = Role::Loose;
+        if self.plan.settings.queue.transaction {
+            role = Role::in_transaction(self.transaction.is_some(), defers);
+            self.transaction.get_or_insert(first);
+        }
+        for run in tables.chunk_by(PartialEq::eq) {
+            let (mut ids, mut symbols) = (Vec::new(), Vec::new());
+            for &table in run {
+                ids.extend((self.rows.len() as i64).to_le_bytes());
+                varint::write(&mut symbols, self.add_row(table, is_good) as usize);
+            }
+            let column = |name, ty, values: Vec<u8>| Column {
+                name,
+                kind: Kind::of(ty),
+                nulls: Default::default(),
+                count: run.len(),
+                values: values.into(),
+                ends: Default::default(),
+                dictionary: None,
+            };
+            let columns =
+                vec![column("n", ColumnType::Long, ids), column("s", ColumnType::Symbol, symbols)];
+            builder.push(&Block { table: TABLES[run[0]], rows: run.len(), columns });
+        }
+        self.transaction.take_if(|_| !defers);
+        let mut frame = builder.finish(&self.epoch, self.epoch.read().len());
+        frame.role = role;
+        let is_lost = !is_good && self.plan.mishap(25);
+        self.queue.push(((!is_lost).then_some(frame), first..self.rows.len()));
+    }
+
+    /// Returns the id of its symbol.
+    fn add_row(&mut self, table: usize, is_good: bool) -> u32 {
+        let (id, plan, known) = (self.rows.len(), &mut self.plan, self.epoch.read().len());
+        let symbol_id = match known > 0 && !is_good && plan.random.bool() {
+            true => plan.random.u32(..known),
+            false if !is_good && plan.mishap(40) => self.epoch.define(&format!("{id:0100}")).0,
+            false => self.epoch.define(&format!("symbol {id}")).0,
+        };
+        let is_unlucky = !is_good && plan.bad_rows > 0 && plan.one_in(plan.bad_row_odds);
+        plan.bad_rows -= usize::from(is_unlucky);
+        self.rows.push(Row {
+            table,
+            symbol: self.epoch.read().text(symbol_id).unwrap().to_owned(),
+            position: self.queue.len(),
+            unit: self.transaction.unwrap_or(id),
+            is_bad: is_unlucky || (plan.has_bad_table && table == 0),
+            is_committed: false,
+            account: Account::Open,
+        });
+        symbol_id
+    }
+
+    /// The server has committed these rows in one step.
+    pub fn commit(&mut self, ids: &[usize]) {
+        for &id in ids {
+            let Row { table, unit, position, .. } = self.rows[id];
+            if self.plan.settings.queue.transaction && (id == ids[0] || id == unit) {
+                let whole = (unit..self.rows.len()).take_while(|&id| self.rows[id].unit == unit);
+                assert_eq!(
+                    ids,
+                    Vec::from_iter(whole),
+                    "a transaction is committed whole and alone"
+                );
+            }
+            assert!(position >= self.mark, "row {id} is sent from behind the mark");
+            let earlier = self.rows[..id].iter().rfind(|row| row.table == table);
+            if earlier.is_some_and(|row| row.account == Account::Open && !row.is_committed) {
+                self.overtakers.push(unit);
+            }
+            self.rows[id].is_committed = true;
+        }
+    }
+
+    pub fn settle(&mut self, id: usize, account: Account) {
+        let row = &mut self.rows[id];
+        assert_eq!(row.account, Account::Open, "row {id} is settled again, as {account:?}");
+        row.account = account;
+        *match account {
+            Account::Acked => &mut self.acked,
+            Account::Dead => &mut self.dead,
+            _ => &mut self.lost,
+        } += 1;
+    }
+
+    /// Checks what the session says of itself, after each step.
+    pub fn audit(&mut self, Progress { mark, stats, .. }: &Progress) {
+        assert_eq!(stats.rows_acked, self.acked, "rows acked");
+        assert_eq!(stats.rows_set_aside, self.dead + self.lost, "rows set aside");
+        assert_eq!(self.told, stats.rows_set_aside, "rows that waiters hear of");
+        assert!(*mark as usize >= self.mark, "the mark went back");
+        for (_, rows) in &self.queue[self.mark..*mark as usize] {
+            let open = self.rows[rows.clone()].iter().filter(|row| row.account == Account::Open);
+            self.open_behind_mark += open.count() as u64;
+        }
+        (self.mark, self.discarded) = (*mark as usize, stats.rows_discarded);
+        assert!(self.open_behind_mark <= self.discarded, "the mark passed a hole");
+        self.has_stalled |= stats.state == State::Stalled;
+    }
+
+    /// Checks the outcome, once the queue is drained.
+    pub fn close(&mut self) {
+        assert_eq!(self.rows.len() as u64, self.acked + self.dead + self.lost + self.discarded);
+        let theme = self.plan.theme;
+        for unit in self.rows.chunk_by(|a, b| a.unit == b.unit) {
+            let acked = unit.iter().filter(|row| row.account == Account::Acked).count();
+            assert!(acked == 0 || acked == unit.len(), "part of a transaction arrived: {unit:?}");
+            let is_guilty = unit.iter().any(|row| row.is_bad);
+            let is_exact = matches!(theme, Theme::Outage | Theme::FewBadRows | Theme::BadTable);
+            assert!(!is_exact || is_guilty || acked > 0, "good rows were set aside: {unit:?}");
+        }
+        self.overtakers.dedup();
+        if theme == Theme::Outage || (!self.has_stalled && self.discarded == 0) {
+            let witnesses = usize::from(self.has_stalled);
+            assert!(self.overtakers.len() <= witnesses, "out of order: {:?}", self.overtakers);
+        }
+        if theme == Theme::ManyBadRows {
+            assert!(self.refusals.values().all(|&count| count <= 32), "{:?}", self.refusals);
+        }
+    }
+}
+
+/// The id and the symbol id of each row of a block.
+pub fn cells<'a>(block: &'a Block<'_>) -> impl Iterator<Item = (usize, u32)> + 'a {
+    let ids = block.columns[0].values.as_chunks().0.iter();
+    ids.map(|&id| i64::from_le_bytes(id) as usize).zip(varint::iter(&block.columns[1].values))
+}
+
+impl Outbox for Rc<RefCell<Books>> {
+    fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error> {
+        let books = &mut *self.borrow_mut();
+        let Some((frame, rows)) = books.queue.get(position as usize).cloned() else {
+            return Ok(None);
+        };
+        if !books.is_calm && books.plan.mishap(20) {
+            return Err(Error::new(ErrorKind::Spool, "out of descriptors"));
+        }
+        Ok(Some(frame.map(Stored::Frame).unwrap_or_else(|| Stored::Lost {
+            positions: 1,
+            rows: rows.len() as u64,
+            reason: "damage".into(),
+        })))
+    }
+
+    fn keep(&mut self, letter: DeadLetter) -> Result<(), Error> {
+        let books = &mut *self.borrow_mut();
+        if !books.is_calm && books.plan.mishap(4) {
+            return Err(Error::new(ErrorKind::DiskFull, "no room for dead letters"));
+        }
+        books.untried += u64::from(!letter.tried);
+        for block in letter.frame.blocks() {
+            for (id, symbol) in cells(&block.unwrap()) {
+                assert_eq!(letter.frame.epoch().read().text(symbol), Some(&*books.rows[id].symbol));
+                books.settle(id, Account::Dead);
+            }
+        }
+        Ok(())
+    }
+
+    fn lose(&mut self, position: u64, cause: Error) {
+        let books = &mut *self.borrow_mut();
+        if let (None, rows) = books.queue[position as usize].clone() {
+            rows.for_each(|id| books.settle(id, Account::Lost));
+        }
+        assert!(position as usize >= books.mark, "a loss is told after its waiters have gone");
+        books.told += cause.rows().unwrap();
+    }
+
+    fn report(&mut self, _: Event) {}
+}

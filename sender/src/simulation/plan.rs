@@ -1,0 +1,155 @@
+//! What a seed decides before the run: the settings, the rows, and which faults are possible.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use fastrand::Rng;
+use qwp_protocol::Status;
+
+use crate::config::{Builder, ErrorPolicy, Policies, Settings};
+
+pub const TABLES: [&str; 4] = ["a", "b", "c", "d"];
+/// From this time on there are no more faults of chance.
+pub const CALM: Duration = Duration::from_secs(60);
+
+/// A family of plans. All have drops, delays, silence, failovers and changing roles. The narrower
+/// the rest, the more exactly the outcome is known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Theme {
+    /// For a while the server fails on all rows.
+    Outage,
+    FewBadRows,
+    BadTable,
+    ManyBadRows,
+    /// All that, with refusals of chance, garbage, policies, halts and a failing disk.
+    Anything,
+}
+
+/// What a server does in place of committing a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reaction {
+    Refuse(Status),
+    HangUp,
+    Garbage,
+    Drop,
+    Silence,
+}
+
+pub struct Plan {
+    pub theme: Theme,
+    pub random: Rng,
+    pub settings: Settings,
+    /// The frames to write, and the most rows in one.
+    pub frames: usize,
+    pub max_rows: usize,
+    pub has_small_caps: bool,
+    /// One message in this many meets a fault of chance.
+    pub fault_odds: u32,
+    pub outage: std::ops::Range<Duration>,
+    /// What the outage meets, and what bad rows do.
+    pub outage_reaction: Reaction,
+    pub poison: Reaction,
+    pub has_bad_table: bool,
+    /// One row in this many is bad, until there are `bad_rows` of them.
+    pub bad_row_odds: u32,
+    pub bad_rows: usize,
+}
+
+impl Plan {
+    pub fn draw(theme: Theme, seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed << 3 | theme as u64);
+        let settings = draw_settings(theme, &mut random);
+        let may_pass = [
+            Reaction::Refuse(Status::INTERNAL_ERROR),
+            Reaction::Refuse(Status::WRITE_ERROR),
+            Reaction::Refuse(Status(0x7F)),
+            Reaction::HangUp,
+            Reaction::Garbage,
+        ];
+        let poison = match theme == Theme::ManyBadRows || random.bool() {
+            true => {
+                Reaction::Refuse(pick(&mut random, [Status::SCHEMA_MISMATCH, Status::PARSE_ERROR]))
+            }
+            false => pick(&mut random, may_pass),
+        };
+        let has_outage = theme == Theme::Outage || (theme == Theme::Anything && random.bool());
+        let start = Duration::from_millis(random.u64(..300));
+        let length = Duration::from_millis(if has_outage { random.u64(..50_000) } else { 0 });
+        let (frames, max_rows) = match theme {
+            Theme::ManyBadRows => (1, 64),
+            Theme::BadTable if random.u8(..50) == 0 => (150, 1),
+            Theme::BadTable => (random.usize(4..12), 24),
+            _ => (random.usize(1..10), pick(&mut random, [1, 4, 12])),
+        };
+        let (bad_row_odds, bad_rows) = match theme {
+            Theme::Outage | Theme::BadTable => (1, 0),
+            Theme::FewBadRows => (3, 2),
+            Theme::ManyBadRows => (random.u32(1..8), usize::MAX),
+            Theme::Anything => (5, random.usize(..4)),
+        };
+        Self {
+            theme,
+            settings,
+            frames,
+            max_rows,
+            has_small_caps: !matches!(theme, Theme::ManyBadRows | Theme::BadTable) && random.bool(),
+            fault_odds: pick(&mut random, [4, 16, 64]),
+            outage: start..start + length,
+            outage_reaction: pick(&mut random, may_pass),
+            poison,
+            has_bad_table: theme == Theme::BadTable
+                || (theme == Theme::Anything && random.u8(..4) == 0),
+            bad_row_odds,
+            bad_rows,
+            random,
+        }
+    }
+
+    /// Whether the sender is allowed to get past bad rows by itself. If not, they mend in the calm.
+    pub fn can_set_aside(&self) -> bool {
+        let Policies { schema, write, .. } = self.settings.retry.policies;
+        self.settings.observers.on_dead_letter.is_some()
+            && [schema, write] == [ErrorPolicy::Auto; 2]
+    }
+
+    pub fn one_in(&mut self, odds: u32) -> bool {
+        self.random.u32(..odds) == 0
+    }
+
+    /// A fault that only [`Theme::Anything`] has.
+    pub fn mishap(&mut self, odds: u32) -> bool {
+        self.theme == Theme::Anything && self.one_in(odds)
+    }
+}
+
+pub fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
+    choices[random.usize(..N)]
+}
+
+fn draw_settings(theme: Theme, random: &mut Rng) -> Settings {
+    static DEFAULTS: LazyLock<Settings> =
+        LazyLock::new(|| Builder::from_conf("ws::addr=a,b,c;").unwrap().settings().unwrap());
+    let mut settings = DEFAULTS.clone();
+    settings.hosts.truncate(random.usize(1..=3));
+    settings.link.durable_ack = random.u8(..4) == 0;
+    settings.queue.transaction = theme != Theme::ManyBadRows && random.u8(..3) == 0;
+    settings.retry.max_rejections = random.u32(1..=4);
+    settings.retry.rejection_window = Duration::from_millis(pick(random, [0, 200, 5000]));
+    settings.retry.oversized_symbol_window = Duration::from_secs(2);
+
+    let has_dead_letters = theme != Theme::Anything || random.u8(..3) > 0;
+    settings.observers.on_dead_letter = has_dead_letters.then(|| Arc::new(drop) as _);
+    if theme == Theme::Anything && random.u8(..3) == 0 {
+        use ErrorPolicy::*;
+        let mut policy = || pick(random, [Auto, Terminal, Retriable, RetriableOther, DeadLetter]);
+        let (data, server) = (policy(), policy());
+        settings.retry.policies = Policies {
+            schema: data,
+            parse: data,
+            security: policy(),
+            internal: server,
+            write: server,
+        };
+    }
+    settings
+}

@@ -1,0 +1,213 @@
+//! Plays the I/O thread, the producer, the network and the operator, jumping from deadline to
+//! deadline.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::books::{Account, Books};
+use super::plan::{CALM, Plan, pick};
+use super::server::{Reply, Server};
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind};
+use crate::link::Protocol;
+use crate::queue::Progress;
+use crate::session::{ConnectFailure, Connection, Failure, Session};
+use crate::status::State;
+
+/// Far more than any plan needs, so reaching it means that a recovery does not end.
+const MAX_STEPS: usize = 20_000;
+
+pub struct World {
+    books: Rc<RefCell<Books>>,
+    settings: Settings,
+    session: Session,
+    link: Option<(Protocol, Server)>,
+    start: Instant,
+    now: Duration,
+    frames_left: usize,
+    next_write: Duration,
+    next_order: Option<Duration>,
+    /// When rows were last settled or a halt was ended, and the connects since.
+    busy_since: (Duration, u64),
+    connects: u128,
+    alarms: u64,
+}
+
+impl World {
+    pub fn new(mut plan: Plan) -> Self {
+        let (settings, frames_left, seed) =
+            (plan.settings.clone(), plan.frames, plan.random.u64(..));
+        let (books, start) = (Rc::new(RefCell::new(Books::new(plan))), Instant::now());
+        Self {
+            session: Session::new(&settings, Box::new(books.clone()), 0, seed, start),
+            books,
+            settings,
+            link: None,
+            start,
+            now: Duration::ZERO,
+            frames_left,
+            next_write: Duration::ZERO,
+            next_order: None,
+            busy_since: (Duration::ZERO, 0),
+            connects: 0,
+            alarms: 0,
+        }
+    }
+
+    pub fn run(mut self) -> Rc<RefCell<Books>> {
+        for _ in 0..MAX_STEPS {
+            self.books.borrow_mut().is_calm = self.now >= CALM;
+            self.produce();
+            self.connect();
+            if let Err(failure) = self.converse() {
+                self.session.handle_failure(failure, self.instant());
+            }
+            self.link.take_if(|_| !self.session.is_connected());
+            let progress = self.session.progress();
+            self.audit(&progress);
+            if self.frames_left == 0 && self.books.borrow().is_drained() {
+                assert_ne!(progress.stats.state, State::Stalled, "stalled on nothing");
+                self.books.borrow_mut().close();
+                return self.books;
+            }
+            self.operate(progress.stats.state);
+            self.now = self.next_deadline().max(self.now);
+        }
+        panic!("no end after {:?}: {:?}", self.now, self.session.progress());
+    }
+
+    fn instant(&self) -> Instant {
+        self.start + self.now
+    }
+
+    fn produce(&mut self) {
+        let books = &mut *self.books.borrow_mut();
+        while self.frames_left > 0 && self.next_write <= self.now {
+            self.frames_left -= 1;
+            books.write_planned(self.frames_left == 0);
+            self.next_write +=
+                Duration::from_millis(pick(&mut books.plan.random, [0, 0, 0, 2, 150]));
+        }
+    }
+
+    fn connect(&mut self) {
+        let now = self.instant();
+        if self.session.poll_connect(now).is_none() {
+            return;
+        }
+        self.connects += 1;
+        let mut books = self.books.borrow_mut();
+        let (is_calm, plan) = (books.is_calm, &mut books.plan);
+        let failure =
+            (!is_calm && plan.one_in(plan.fault_odds)).then(|| match plan.random.bool() {
+                _ if plan.mishap(4) => ConnectFailure::Terminal(fault()),
+                true => ConnectFailure::Transient(fault()),
+                false => {
+                    ConnectFailure::WrongRole { is_catching_up: plan.random.bool(), error: fault() }
+                }
+            });
+        let cap =
+            if plan.has_small_caps { pick(&mut plan.random, [64, 100, 200, 4096]) } else { 4096 };
+        drop(books);
+        if let Some(failure) = failure {
+            return self.session.handle_connect_failure(failure, now);
+        }
+        self.session.handle_connected(Connection { cap, survives_refusal: false }, now);
+        self.link = Some((Protocol::new(cap, &self.settings.link, now), Server::new(cap)));
+    }
+
+    fn converse(&mut self) -> Result<(), Failure> {
+        let (now, session) = (self.start + self.now, &mut self.session);
+        let Some((protocol, server)) = &mut self.link else { return Ok(()) };
+        while server.replies.front().is_some_and(|(at, _)| *at <= self.now) {
+            match server.replies.pop_front().unwrap().1 {
+                Reply::Response(bytes, ids) => {
+                    ids.iter().for_each(|&id| self.books.borrow_mut().settle(id, Account::Acked));
+                    protocol.handle_reply(&bytes, session, now)?;
+                }
+                Reply::Refusal(bytes, position) => {
+                    let handled = protocol.handle_reply(&bytes, session, now);
+                    *self.books.borrow_mut().refusals.entry(position).or_default() +=
+                        u32::from(handled.is_err());
+                    handled?;
+                }
+                Reply::Pong => protocol.handle_sign_of_life(now),
+                Reply::Close => return Err(Failure::HungUp(fault())),
+                Reply::Reset => return Err(Failure::Broken(fault())),
+            }
+        }
+        let (ping, mut message) = (protocol.poll_ping(now)?, Vec::new());
+        while let Some(frame) = protocol.poll_message(session, now, &mut message) {
+            message.extend_from_slice(frame.body());
+            server.handle_message(&message, &mut self.books.borrow_mut(), self.now);
+        }
+        let books = &mut *self.books.borrow_mut();
+        server.send_ok(books, self.now);
+        if ping {
+            server.handle_ping(books, self.now);
+        }
+        Ok(())
+    }
+
+    fn audit(&mut self, progress: &Progress) {
+        self.books.borrow_mut().audit(progress);
+        let (stats, retry) = (&progress.stats, self.settings.retry);
+        let settled =
+            stats.rows_acked + stats.rows_set_aside + stats.rows_discarded + progress.mark;
+        if settled != self.busy_since.1 || stats.state == State::Halted {
+            (self.busy_since, self.connects) = ((self.now, settled), 0);
+        }
+        // Only the search for a guilty row may reconnect without a pause, once for each halving.
+        let rounds = (self.now - self.busy_since.0).as_millis() / retry.initial_backoff.as_millis();
+        assert!(
+            self.connects <= 10 + (rounds + 1) * self.settings.hosts.len() as u128,
+            "a hot loop"
+        );
+
+        if std::mem::replace(&mut self.alarms, progress.alarms) != progress.alarms
+            && stats.state == State::Stalled
+        {
+            let earliest = self.instant() + retry.max_backoff;
+            assert!(
+                self.session.poll_deadline(self.instant()) >= Some(earliest),
+                "a stall is retried too soon"
+            );
+            // Rows that fail are convicted only beside others that pass.
+            if self.frames_left == 0 && self.now >= CALM {
+                self.books.borrow_mut().write_good_row();
+            }
+        }
+    }
+
+    fn operate(&mut self, state: State) {
+        if state != State::Halted {
+            return;
+        }
+        let roll = self.books.borrow_mut().plan.random.u64(..3000);
+        if *self.next_order.get_or_insert(self.now + Duration::from_millis(roll)) <= self.now {
+            match roll % 2 {
+                0 => self.session.resume(self.instant()),
+                _ => self.session.discard(self.instant()),
+            }
+            // If that halted again, the next step must see to it.
+            self.next_order =
+                (self.session.progress().stats.state == State::Halted).then_some(self.now);
+        }
+    }
+
+    fn next_deadline(&mut self) -> Duration {
+        let session = self.session.poll_deadline(self.instant());
+        let since_start = |at: Instant| at - self.start;
+        let link = self.link.iter().flat_map(|(protocol, server)| {
+            [Some(since_start(protocol.deadline())), server.replies.front().map(|(at, _)| *at)]
+        });
+        let write = (self.frames_left > 0).then_some(self.next_write);
+        let others = [session.map(since_start), self.next_order, write];
+        link.chain(others).flatten().min().expect("rows are queued, and nothing will ever wake")
+    }
+}
+
+fn fault() -> Error {
+    Error::new(ErrorKind::Connection, "a simulated fault")
+}

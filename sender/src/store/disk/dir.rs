@@ -1,0 +1,169 @@
+//! A directory and its files, with errors that name the path.
+
+use std::io::{self, ErrorKind as IoKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::fs::{Access, Disk, Entry, File, FileSystem, Lock};
+use crate::error::{Error, ErrorKind};
+
+#[derive(Clone)]
+pub(crate) struct Dir {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+}
+
+/// An open file.
+pub(crate) struct Handle {
+    file: Box<dyn File>,
+    path: PathBuf,
+}
+
+impl Dir {
+    pub fn on(disk: Arc<dyn Disk>, path: PathBuf) -> Self {
+        Self { disk, path }
+    }
+
+    /// A directory of the real file system, which stays put if the working directory changes.
+    pub fn real(path: &Path) -> Result<Self, Error> {
+        let path = std::path::absolute(path).map_err(failure("find", path))?;
+        Ok(Self::on(Arc::new(FileSystem), path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self::on(self.disk.clone(), self.path.join(name))
+    }
+
+    pub fn create(&self) -> Result<(), Error> {
+        self.disk.create_dir(&self.path).map_err(failure("create", &self.path))
+    }
+
+    pub fn list(&self) -> Result<Vec<Entry>, Error> {
+        self.disk.list(&self.path).map_err(failure("list", &self.path))
+    }
+
+    /// Like [`Self::list`], but a directory that is not there is empty.
+    pub fn list_if_present(&self) -> Result<Vec<Entry>, Error> {
+        let entries = if_present(self.disk.list(&self.path));
+        Ok(entries.map_err(failure("list", &self.path))?.unwrap_or_default())
+    }
+
+    /// Opens a file, if it is there.
+    pub fn open(&self, name: &str, access: Access) -> Result<Option<Handle>, Error> {
+        let path = self.path.join(name);
+        let file = if_present(self.disk.open(&path, access)).map_err(failure("open", &path))?;
+        Ok(file.map(|file| Handle { file, path }))
+    }
+
+    pub fn open_or_create(&self, name: &str) -> Result<Handle, Error> {
+        let path = self.path.join(name);
+        let file = self.disk.open(&path, Access::Create).map_err(failure("create", &path))?;
+        Ok(Handle { file, path })
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
+        let from = self.path.join(from);
+        self.disk.rename(&from, &self.path.join(to)).map_err(failure("rename", &from))
+    }
+
+    /// Cuts a file to `len` durably, if it is there.
+    pub fn truncate(&self, name: &str, len: u64) -> Result<(), Error> {
+        let Some(mut file) = self.open(name, Access::Write)? else { return Ok(()) };
+        file.truncate(len)?;
+        file.sync()
+    }
+
+    /// Removes a file, if it is there.
+    pub fn remove(&self, name: &str) -> Result<(), Error> {
+        let path = self.path.join(name);
+        if_present(self.disk.remove(&path)).map(drop).map_err(failure("remove", &path))
+    }
+
+    /// Removes this directory, if it is there. It must be empty.
+    pub fn remove_itself(&self) -> Result<(), Error> {
+        let removed = if_present(self.disk.remove_dir(&self.path));
+        removed.map(drop).map_err(failure("remove", &self.path))
+    }
+
+    pub fn sync(&self) -> Result<(), Error> {
+        self.disk.sync_dir(&self.path).map_err(failure("sync", &self.path))
+    }
+
+    /// A synced file is of no use in a directory that a power loss takes away.
+    pub fn sync_ancestors(&self) -> Result<(), Error> {
+        use IoKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        for dir in self.path.ancestors().skip(1) {
+            match self.disk.sync_dir(dir).map_err(|error| (error.kind(), error)) {
+                // We made neither this one nor those above it.
+                Err((PermissionDenied | ReadOnlyFilesystem | InvalidInput, _)) => break,
+                outcome => outcome.map_err(|(_, error)| failure("sync", dir)(error))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Handle {
+    pub fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.file.read_at(offset, buffer).map_err(failure("read", &self.path))
+    }
+
+    pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        self.file.write_at(offset, bytes).map_err(failure("write", &self.path))
+    }
+
+    pub fn len(&mut self) -> Result<u64, Error> {
+        self.file.len().map_err(failure("measure", &self.path))
+    }
+
+    pub fn truncate(&mut self, len: u64) -> Result<(), Error> {
+        self.file.truncate(len).map_err(failure("truncate", &self.path))
+    }
+
+    pub fn sync(&mut self) -> Result<(), Error> {
+        self.file.sync().map_err(failure("sync", &self.path))
+    }
+
+    pub fn try_lock(&mut self, lock: Lock) -> Result<bool, Error> {
+        self.file.try_lock(lock).map_err(failure("lock", &self.path))
+    }
+}
+
+/// Repeats `attempt` until it gives something or `patience` runs out: the system offers no way to
+/// wait for a file lock with a time limit.
+pub(crate) fn await_lock<T>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<Option<T>, Error>,
+) -> Result<Option<T>, Error> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match attempt()? {
+            None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
+            outcome => return Ok(outcome),
+        }
+    }
+}
+
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == IoKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn failure(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| {
+        let kind = match error.kind() {
+            IoKind::StorageFull | IoKind::QuotaExceeded | IoKind::FileTooLarge => {
+                ErrorKind::DiskFull
+            }
+            _ => ErrorKind::Spool,
+        };
+        Error::caused(kind, format_args!("the spool cannot {verb} {}", path.display()), error)
+    }
+}

@@ -1,0 +1,183 @@
+//! The seam that all file access goes through, and the real file system behind it.
+
+use std::fs::{self, TryLockError};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+
+pub(crate) trait Disk: Send + Sync {
+    /// Creates a private directory and its parents, unless they exist.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>>;
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Fails unless the directory is empty.
+    fn remove_dir(&self, path: &Path) -> io::Result<()>;
+    /// Makes the creations and removals in a directory durable.
+    fn sync_dir(&self, path: &Path) -> io::Result<()>;
+}
+
+pub(crate) trait File: Send {
+    /// Fills `buffer`, or as much of it as the file has, and says how much that was.
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn len(&mut self) -> io::Result<u64>;
+    fn truncate(&mut self, len: u64) -> io::Result<()>;
+    fn sync(&mut self) -> io::Result<()>;
+    /// Locks the file until it is dropped. `false` if another holds it, or it has been removed.
+    fn try_lock(&mut self, lock: Lock) -> io::Result<bool>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+    /// Writes, to a new private file if there is none.
+    Create,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lock {
+    Exclusive,
+    Shared,
+}
+
+pub(crate) struct Entry {
+    pub name: String,
+    /// `None` for a directory.
+    pub len: Option<u64>,
+}
+
+pub(crate) struct FileSystem;
+
+impl Disk for FileSystem {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            match entry.metadata() {
+                Ok(it) if it.is_dir() => entries.push(Entry { name, len: None }),
+                Ok(it) if it.is_file() => entries.push(Entry { name, len: Some(it.len()) }),
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(entries)
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        let mut options = fs::File::options();
+        options.read(true).write(access != Access::Read).create(access == Access::Create);
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        Ok(Box::new(OpenFile { file: options.open(path)?, offset: Some(0), locked: false }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        // Other systems cannot open a directory as a file.
+        if cfg!(unix) { fs::File::open(path)?.sync_all() } else { Ok(()) }
+    }
+}
+
+struct OpenFile {
+    file: fs::File,
+    /// The file's cursor, if known, so that going on from there takes one system call.
+    offset: Option<u64>,
+    locked: bool,
+}
+
+impl OpenFile {
+    fn seek(&mut self, offset: u64) -> io::Result<()> {
+        if self.offset.take() != Some(offset) {
+            self.file.seek(SeekFrom::Start(offset))?;
+        }
+        Ok(())
+    }
+
+    fn is_linked(&self) -> io::Result<bool> {
+        #[cfg(unix)]
+        return Ok(std::os::unix::fs::MetadataExt::nlink(&self.file.metadata()?) > 0);
+        #[cfg(not(unix))]
+        return Ok(true);
+    }
+}
+
+impl File for OpenFile {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.seek(offset)?;
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.file.read(&mut buffer[filled..]) {
+                Ok(0) => break,
+                Ok(len) => filled += len,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.offset = Some(offset + filled as u64);
+        Ok(filled)
+    }
+
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.seek(offset)?;
+        self.file.write_all(bytes)?;
+        self.offset = Some(offset + bytes.len() as u64);
+        Ok(())
+    }
+
+    fn len(&mut self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.file.set_len(len)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn try_lock(&mut self, lock: Lock) -> io::Result<bool> {
+        let outcome = match lock {
+            Lock::Exclusive => self.file.try_lock(),
+            Lock::Shared => self.file.try_lock_shared(),
+        };
+        match outcome {
+            Ok(()) => {
+                self.locked = true;
+                self.is_linked()
+            }
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        // Closing is not enough while a child process, between fork and exec, shares the file.
+        if self.locked {
+            let _ = self.file.unlock();
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Dead letters on disk.
+//!
+//! The owner writes each batch to a file of its own, which it keeps locked until the batch is
+//! synced and never touches again. So others may delete letters while it runs.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut};
+
+use super::dir::{Dir, Handle, await_lock};
+use super::fs::{Access, Lock};
+use super::record::{Header, Mark, STAMP_LEN};
+use super::recovery::refusal;
+use super::report::{Damage, Letter};
+use super::segment::{Record, Segment};
+use crate::error::{Error, ErrorKind};
+use crate::frame::StandaloneEncoder;
+use crate::status::DeadLetter;
+
+pub(crate) const DIR: &str = "dead-letters";
+
+/// A batch is held in memory until it is synced, which it is at this size at the latest.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// The files of a slot's dead letters, oldest first.
+pub(crate) fn files(slot: &Dir) -> Result<Vec<Segment>, Error> {
+    Ok(Segment::among(&slot.child(DIR).list_if_present()?))
+}
+
+pub(crate) fn bytes_of(files: &[Segment]) -> u64 {
+    files.last().map_or(0, Segment::end_address)
+}
+
+/// The owner's side.
+pub(crate) struct Keeper {
+    slot: Dir,
+    cap: u64,
+    /// Counted for the first letter, and too high once some are deleted.
+    used: Option<u64>,
+    next_id: u64,
+    batch: Option<Batch>,
+    encoder: StandaloneEncoder,
+}
+
+struct Batch {
+    segment: Segment,
+    file: Handle,
+    bytes: Vec<u8>,
+    /// A failed write leaves bytes behind, and a failed sync may drop them without a trace.
+    in_doubt: bool,
+}
+
+impl Keeper {
+    pub fn new(slot: Dir, cap: u64, next_id: u64) -> Self {
+        let encoder = StandaloneEncoder::default();
+        Self { slot, cap, used: None, next_id: next_id.max(1), batch: None, encoder }
+    }
+
+    pub fn next_id(&self) -> u64 {
+        self.next_id
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.batch.is_none()
+    }
+
+    pub fn keep(&mut self, letter: &DeadLetter) -> Result<(), Error> {
+        if self.batch.as_ref().is_some_and(|it| it.in_doubt || it.bytes.len() >= BATCH_BYTES) {
+            self.sync()?;
+        }
+        let used = self.used.map_or_else(|| self.take_stock(), Ok)?;
+        let start = Mark { position: self.next_id, rows: 0 };
+        let before = self.batch.as_ref().map_or_else(|| Segment::new(start, 0), |it| it.segment);
+        let mut prefix = vec![letter.tried.into()];
+        prefix.put_u32_le(letter.reason.len() as u32);
+        prefix.put_slice(letter.reason.as_bytes());
+        let (mut segment, mut bytes) = (before, Vec::new());
+        segment.add(&mut bytes, start, &prefix, &letter.frame, &mut self.encoder)?;
+        let used = self.with_room_for(bytes.len() as u64, used)?;
+
+        let batch = match self.batch.take() {
+            Some(batch) => self.batch.insert(batch),
+            None => self.batch.insert(Batch::begin(&self.slot.child(DIR), before)?),
+        };
+        batch.file.write_at(before.len, &bytes).inspect_err(|_| batch.in_doubt = true)?;
+        batch.segment = segment;
+        self.used = Some(used);
+        batch.bytes.append(&mut bytes);
+        self.next_id += 1;
+        Ok(())
+    }
+
+    fn take_stock(&mut self) -> Result<u64, Error> {
+        let files = files(&self.slot)?;
+        if let Some(last) = files.last().filter(|last| last.start.position >= self.next_id) {
+            // No checkpoint has counted this file's letters, but each takes a header at least.
+            self.next_id = last.start.position + last.len / Header::LEN as u64 + 1;
+        }
+        Ok(*self.used.insert(bytes_of(&files)))
+    }
+
+    /// The bytes in use with `len` more, unless they pass the cap.
+    fn with_room_for(&mut self, len: u64, mut used: u64) -> Result<u64, Error> {
+        if used.saturating_add(len) > self.cap {
+            used = bytes_of(&files(&self.slot)?);
+        }
+        if used.saturating_add(len) <= self.cap {
+            return Ok(used + len);
+        }
+        let (path, cap) = (self.slot.path().display(), self.cap);
+        let message = format_args!(
+            "the dead letters of {path} take {used} bytes, and {len} more would pass their cap of \
+             {cap}; retry or delete some with `qwp dead`, then resume"
+        );
+        Err(Error::new(ErrorKind::Spool, message))
+    }
+
+    /// Makes every letter so far durable.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        let Some(batch) = &mut self.batch else { return Ok(()) };
+        let dir = self.slot.child(DIR);
+        if batch.bytes.is_empty() {
+            dir.remove(&batch.segment.name())?;
+        } else {
+            if std::mem::replace(&mut batch.in_doubt, true) {
+                batch.file.truncate(batch.segment.len)?;
+                batch.file.write_at(0, &batch.bytes)?;
+            }
+            batch.file.sync()?;
+            dir.sync()?;
+            self.slot.sync()?;
+        }
+        self.batch = None;
+        Ok(())
+    }
+}
+
+impl Batch {
+    fn begin(dir: &Dir, segment: Segment) -> Result<Self, Error> {
+        dir.create()?;
+        let mut file = dir.open_or_create(&segment.name())?;
+        match file.try_lock(Lock::Exclusive) {
+            Ok(true) => Ok(Self { segment, file, bytes: Vec::new(), in_doubt: false }),
+            failed => {
+                dir.remove(&segment.name())?;
+                failed?;
+                Err(refusal(dir, "lost a new file to another process"))
+            }
+        }
+    }
+}
+
+/// The letters of one file that are not deleted, and the damage between them.
+pub(crate) fn read(slot: &Dir, segment: Segment) -> Result<Vec<Result<Letter, Damage>>, Error> {
+    let Some(mut file) = slot.child(DIR).open(&segment.name(), Access::Read)? else {
+        return Ok(Vec::new());
+    };
+    let damage = |offset, rows, why: &str| {
+        let reason = format!("the dead letter at byte {offset} of {DIR}/{} {why}", segment.name());
+        Err(Damage { rows, reason })
+    };
+    let (mut found, mut payload, mut offset) = (Vec::new(), Vec::new(), STAMP_LEN as u64);
+    for record in segment.records(&mut file).collect::<Result<Vec<_>, _>>()? {
+        let Header { rows, start, written, deleted, .. } = record.header;
+        if record.offset > offset {
+            found.push(damage(offset, 0, "is unreadable"));
+        }
+        offset = record.end();
+        if deleted {
+            continue;
+        }
+        let letter = match segment.holds(&record) && record.read(&mut file, &mut payload)? {
+            true => decode(&record, &payload),
+            false => Err("is cut short or fails its checksum".into()),
+        };
+        found.push(match letter {
+            Ok(contents) => Ok(Letter { id: start.position, written, contents }),
+            Err(why) => damage(record.offset, rows.into(), &why),
+        });
+    }
+    if offset < segment.len {
+        found.push(damage(offset, 0, "is unreadable"));
+    }
+    Ok(found)
+}
+
+fn decode(record: &Record, mut payload: &[u8]) -> Result<DeadLetter, String> {
+    let mut prefix = || {
+        let tried = payload.try_get_u8().ok()? != 0;
+        let len = payload.try_get_u32_le().ok()? as usize;
+        Some((tried, String::from_utf8_lossy(payload.split_off(..len)?).into_owned()))
+    };
+    let (tried, reason) = prefix().ok_or("has a reason longer than itself")?;
+    Ok(DeadLetter { frame: record.decode(payload)?, reason, tried })
+}
+
+/// Deletes the letters of one file whose ids are `doomed`, and says how many those were. The file
+/// goes with its last letter or, if it is damaged, only when `purge` is set.
+pub(crate) fn delete(
+    slot: &Dir,
+    segment: Segment,
+    doomed: &impl Fn(u64) -> bool,
+    purge: bool,
+) -> Result<u64, Error> {
+    let (dir, name) = (slot.child(DIR), segment.name());
+    let locked = await_lock(Duration::from_secs(10), || {
+        let Some(mut file) = dir.open(&name, Access::Write)? else { return Ok(Some(None)) };
+        Ok(file.try_lock(Lock::Exclusive)?.then_some(Some(file)))
+    })?;
+    let busy = || refusal(slot, &format!("is still writing {DIR}/{name}; try again"));
+    let Some(mut file) = locked.ok_or_else(busy)? else { return Ok(0) };
+
+    // The owner may have added letters since the file was listed.
+    let segment = Segment { len: file.len()?, ..segment };
+    let records = segment.records(&mut file).collect::<Result<Vec<_>, _>>()?;
+    let readable = records.iter().map(|record| record.end() - record.offset).sum::<u64>();
+    let is_damaged = readable + (STAMP_LEN as u64) < segment.len;
+    let (going, staying): (Vec<Record>, Vec<Record>) = records
+        .iter()
+        .filter(|record| !record.header.deleted)
+        .partition(|record| doomed(record.header.start.position));
+    if staying.is_empty() && (purge || !is_damaged) {
+        dir.remove(&name)?;
+        dir.sync()?;
+    } else if !going.is_empty() {
+        for Record { offset, header } in &going {
+            let header = Header { deleted: true, ..*header };
+            file.write_at(*offset, &header.encode(segment.site(*offset)))?;
+        }
+        file.sync()?;
+    }
+    Ok(going.len() as u64)
+}

@@ -1,0 +1,148 @@
+//! The work that keeps the disk in step with the queue: syncs, checkpoints and trimming.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::checkpoint::Checkpoint;
+use super::dir::Dir;
+use super::fs::Access;
+use super::letters::Keeper;
+use super::reader::Place;
+use super::segment::Segment;
+use super::spare::Spare;
+use crate::config::{Durability, QueueSettings, SpoolSettings};
+use crate::error::Error;
+
+/// After a crash, the acks of this long may be forgotten and their rows sent again.
+pub(crate) const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Where the queue stands.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Standing {
+    pub mark: Place,
+    pub tail: Place,
+    /// The bytes of the segments that hold only released frames.
+    pub spent_bytes: u64,
+}
+
+pub(crate) struct Maintenance {
+    dir: Dir,
+    spare: Arc<Spare>,
+    pub letters: Keeper,
+    durability: Durability,
+    sync_interval: Duration,
+    /// Where trimming takes a sync, it waits for the next checkpoint or for this many bytes.
+    trim_batch_bytes: u64,
+    saved: Option<Checkpoint>,
+    next_checkpoint: Option<Instant>,
+    is_failing: bool,
+    /// The address up to which segments are synced.
+    synced: u64,
+    next_sync: Option<Instant>,
+}
+
+impl Maintenance {
+    pub fn new(
+        dir: Dir,
+        spare: Arc<Spare>,
+        letters: Keeper,
+        spool: &SpoolSettings,
+        queue: &QueueSettings,
+    ) -> Self {
+        Self {
+            dir,
+            spare,
+            letters,
+            durability: spool.durability,
+            sync_interval: spool.sync_interval,
+            trim_batch_bytes: (queue.max_bytes / 8).min(128 << 20),
+            saved: None,
+            next_checkpoint: None,
+            is_failing: false,
+            synced: 0,
+            next_sync: None,
+        }
+    }
+
+    /// When [`Self::checkpoint`] is to be called, if it has anything to do.
+    pub fn checkpoint_due(&self, standing: Standing, now: Instant) -> Option<Instant> {
+        let is_cheap = self.durability == Durability::Memory && self.letters.is_synced();
+        let is_saved = self.saved == Some(self.describe(standing)) && self.letters.is_synced();
+        let next = self.next_checkpoint.unwrap_or(now);
+        match standing.spent_bytes {
+            _ if self.is_failing => Some(next),
+            0 => (!is_saved).then_some(next),
+            spent if is_cheap || spent >= self.trim_batch_bytes => Some(now),
+            _ => Some(next),
+        }
+    }
+
+    /// Persists the mark, and deletes segments from the front of `spent` as far as it can.
+    pub fn checkpoint(
+        &mut self,
+        standing: Standing,
+        spent: &mut &[Segment],
+        now: Instant,
+    ) -> Result<(), Error> {
+        let outcome = self.save_and_trim(standing, spent);
+        if let (Err(error), false) = (&outcome, self.is_failing) {
+            tracing::warn!(%error, "the spool cannot save its progress, and will keep trying");
+        }
+        self.is_failing = outcome.is_err();
+        let pause = if self.is_failing { RETRY_INTERVAL } else { CHECKPOINT_INTERVAL };
+        self.next_checkpoint = Some(now + pause);
+        outcome
+    }
+
+    fn save_and_trim(&mut self, standing: Standing, spent: &mut &[Segment]) -> Result<(), Error> {
+        self.letters.sync()?;
+        let checkpoint = self.describe(standing);
+        // An older checkpoint would count the deleted segments as lost.
+        let sync = self.durability != Durability::Memory && !spent.is_empty();
+        let saved = checkpoint.save(&self.dir, sync);
+        self.saved = saved.is_ok().then_some(checkpoint);
+        if saved.is_err() && !spent.is_empty() {
+            // Acks must free space even so, and having no checkpoint costs only duplicates.
+            Checkpoint::remove(&self.dir)?;
+        }
+        while let Some((segment, rest)) = spent.split_first() {
+            match (self.durability, &saved) {
+                // Only without syncs is a write so fast that growing its file matters.
+                (Durability::Memory, Ok(())) => self.spare.keep_or_delete(segment)?,
+                _ => self.dir.remove(&segment.name())?,
+            }
+            if sync && saved.is_err() {
+                // A plain scan would count a gap between the segments that are left as lost.
+                self.dir.sync()?;
+            }
+            *spent = rest;
+        }
+        saved
+    }
+
+    fn describe(&self, Standing { mark, tail, .. }: Standing) -> Checkpoint {
+        Checkpoint { mark: mark.mark, tail: tail.mark, next_letter: self.letters.next_id() }
+    }
+
+    /// When [`Self::sync`] is to be called, if it has anything to do.
+    pub fn sync_due(&mut self, standing: Standing, now: Instant) -> Option<Instant> {
+        let is_behind = self.synced.max(standing.mark.address) < standing.tail.address;
+        self.next_sync = (self.durability == Durability::Periodic && is_behind)
+            .then(|| self.next_sync.unwrap_or(now + self.sync_interval));
+        self.next_sync
+    }
+
+    /// Syncs those of `segments` that have grown since the last time.
+    pub fn sync(&mut self, segments: &[Segment]) -> Result<(), Error> {
+        self.next_sync = None;
+        for segment in segments.iter().filter(|segment| segment.end_address() > self.synced) {
+            if let Some(mut file) = self.dir.open(&segment.name(), Access::Write)? {
+                file.sync()?;
+            }
+        }
+        self.dir.sync()?;
+        self.synced = segments.last().map_or(self.synced, Segment::end_address);
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! A file of records: its name, and finding the records in it whatever else it holds.
+
+use std::hash::{BuildHasher, RandomState};
+
+use super::dir::Handle;
+use super::fs::Entry;
+use super::record::{self, Header, Mark, STAMP_LEN, Site, VERSION};
+use crate::error::{Error, ErrorKind};
+use crate::frame::{Frame, StandaloneEncoder};
+
+/// All that is known of a segment without opening it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Segment {
+    pub start: Mark,
+    pub salt: u32,
+    /// Whether the file was another segment before, whose bytes may follow its own.
+    pub is_reused: bool,
+    /// Its first byte's address, which counts as if all segments were one file.
+    pub address: u64,
+    pub len: u64,
+}
+
+impl Segment {
+    pub fn new(start: Mark, address: u64) -> Self {
+        // Unlike a seeded generator's numbers, these cannot be foreseen by whoever supplies rows.
+        let salt = RandomState::new().hash_one(start.position) as u32;
+        Self { start, salt, is_reused: false, address, len: 0 }
+    }
+
+    /// The segments among a directory's entries, oldest first.
+    pub fn among(entries: &[Entry]) -> Vec<Self> {
+        let mut segments: Vec<_> = entries.iter().filter_map(Self::parse).collect();
+        segments.sort_unstable();
+        let mut address = 0;
+        for segment in &mut segments {
+            segment.address = address;
+            address = segment.end_address();
+        }
+        segments
+    }
+
+    fn parse(entry: &Entry) -> Option<Self> {
+        let mut parts = entry.name.strip_suffix(".seg")?.split('-');
+        let start = Mark::new(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?)?;
+        let salt = u32::from_str_radix(parts.next()?, 16).ok()?;
+        let segment =
+            Self { start, salt, is_reused: parts.next().is_some(), address: 0, len: entry.len? };
+        (segment.name() == entry.name).then_some(segment)
+    }
+
+    pub fn name(&self) -> String {
+        let (Mark { position, rows }, salt) = (self.start, self.salt);
+        let reused = if self.is_reused { "-r" } else { "" };
+        format!("{position:012}-{rows:015}-{salt:08x}{reused}.seg")
+    }
+
+    pub fn end_address(&self) -> u64 {
+        self.address.saturating_add(self.len)
+    }
+
+    pub fn site(&self, offset: u64) -> Site {
+        Site { salt: self.salt, offset }
+    }
+
+    /// Appends to `out` the bytes that add a record to this segment, and counts them in its
+    /// length. The payload is `prefix` and then the frame, whose parts must agree.
+    pub fn add(
+        &mut self,
+        out: &mut Vec<u8>,
+        start: Mark,
+        prefix: &[u8],
+        frame: &Frame,
+        encoder: &mut StandaloneEncoder,
+    ) -> Result<(), Error> {
+        let before = out.len();
+        if self.len == 0 {
+            record::write_stamp(out, VERSION);
+        }
+        let at = out.len();
+        out.extend_from_slice(&[0; Header::LEN]);
+        out.extend_from_slice(prefix);
+        encoder.write(frame, out).map_err(|error| {
+            Error::caused(ErrorKind::Spool, "the spool refuses a frame whose parts disagree", error)
+        })?;
+        let header = Header::describing(&out[at + Header::LEN..], start, frame.rows(), frame.role)?;
+        let site = self.site(self.len + (at - before) as u64);
+        out[at..][..Header::LEN].copy_from_slice(&header.encode(site));
+        self.len += (out.len() - before) as u64;
+        Ok(())
+    }
+
+    /// The first intact header at or after `offset`. Its payload may be damaged or cut short.
+    pub fn find(&self, file: &mut Handle, offset: u64) -> Result<Option<Record>, Error> {
+        let mut offset = offset.max(STAMP_LEN as u64);
+        let (mut one, mut many) = ([0; Header::LEN], Vec::new());
+        let mut window = &mut one[..];
+        while self.len.saturating_sub(offset) >= Header::LEN as u64 {
+            let wanted = (self.len - offset).min(window.len() as u64) as usize;
+            let len = file.read_at(offset, &mut window[..wanted])?;
+            let found = (offset..).zip(window[..len].windows(Header::LEN)).find_map(|(at, it)| {
+                Some(Record { offset: at, header: Header::decode(it, self.site(at))? })
+            });
+            if found.is_some() || len < wanted {
+                return Ok(found);
+            }
+            offset += (len - Header::LEN + 1) as u64;
+            many.resize(32 << 10, 0);
+            window = &mut many;
+        }
+        Ok(None)
+    }
+
+    /// Every intact header, in order.
+    pub fn records(self, file: &mut Handle) -> impl Iterator<Item = Result<Record, Error>> {
+        let mut offset = Some(0);
+        std::iter::from_fn(move || {
+            let record = self.find(file, offset.take()?).transpose()?;
+            offset = record.as_ref().ok().map(Record::end);
+            Some(record)
+        })
+    }
+
+    /// Whether all of the record's payload lies within the file.
+    pub fn holds(&self, record: &Record) -> bool {
+        record.end() <= self.len
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Record {
+    pub offset: u64,
+    pub header: Header,
+}
+
+impl Record {
+    pub fn end(&self) -> u64 {
+        self.offset + Header::LEN as u64 + u64::from(self.header.payload_len)
+    }
+
+    /// Reads the payload of a record that its segment holds, and says whether it is intact.
+    pub fn read(&self, file: &mut Handle, payload: &mut Vec<u8>) -> Result<bool, Error> {
+        payload.resize(self.header.payload_len as usize, 0);
+        let len = file.read_at(self.offset + Header::LEN as u64, payload)?;
+        Ok(len == payload.len() && crc32fast::hash(payload) == self.header.payload_sum)
+    }
+
+    /// The frame in `message`, or why there never will be one.
+    pub fn decode(&self, message: &[u8]) -> Result<Frame, String> {
+        match Frame::read_standalone(message, self.header.role) {
+            Ok(frame) if frame.rows() == u64::from(self.header.rows) => Ok(frame),
+            Ok(_) => Err("disagrees with its header on the number of rows".into()),
+            Err(error) => Err(format!("does not decode: {error}")),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Where queued frames are kept: in memory or in the spool.
+
+pub(crate) mod disk;
+mod memory;
+
+use std::time::Instant;
+
+pub(crate) use memory::Memory;
+
+use crate::error::Error;
+use crate::frame::Frame;
+use crate::status::DeadLetter;
+
+/// Frames by position. Positions count frames, and rise by one with each.
+///
+/// Producers call `append`, one at a time. The I/O thread calls the rest, at the same time as
+/// they do. `bytes` is called from anywhere and must not wait for a disk.
+pub(crate) trait Store: Send + Sync {
+    /// Adds all of `frames` at the tail or, on an error, none. `symbol_bytes` is the memory that
+    /// their new symbols hold in their epochs.
+    fn append(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error>;
+
+    /// What is at `position`. Positions are asked for in order, each until it succeeds. An error
+    /// is one that may pass, such as a lack of descriptors.
+    fn load(&self, position: u64) -> Result<Stored, Error>;
+
+    /// Everything before `mark` is acked or set aside, and need not be kept.
+    fn release(&self, mark: u64);
+
+    /// The bytes that count against `sf_max_total_bytes`: those of the frames not yet released.
+    fn bytes(&self) -> u64;
+
+    /// Keeps a dead letter, if this store has a place for them, so that it is on disk before a
+    /// later `release` is. An error halts delivery with the rows still queued.
+    fn keep(&self, _letter: &DeadLetter) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Does what has fallen due, such as a periodic sync, and says when to call again. It is also
+    /// called after each round of appends and releases.
+    fn maintain(&self, _now: Instant) -> Option<Instant> {
+        None
+    }
+
+    /// Makes the last bounded writes and frees the slot. Only `bytes` is called afterwards.
+    fn close(&self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// What a store holds at a position.
+#[derive(Debug)]
+pub(crate) enum Stored {
+    Frame(Frame),
+    /// This position and those after it, `positions` in all, can never be read.
+    Lost {
+        positions: u64,
+        rows: u64,
+        reason: String,
+    },
+}
+
+/// What a store holds when it opens.
+#[derive(Debug, Default)]
+pub(crate) struct Backlog {
+    /// The first position that is not released.
+    pub mark: u64,
+    /// The position of the next frame appended.
+    pub tail: u64,
+    /// The rows in between, those that will load as [`Stored::Lost`] included.
+    pub rows: u64,
+    /// Whether the last frame defers its commit. The queue then appends a frame outside that
+    /// transaction, which makes the session set the transaction aside.
+    pub open_transaction: bool,
+}
