@@ -50,6 +50,8 @@ struct Detail {
     table: Option<String>,
     column: Option<String>,
     rows: Option<u64>,
+    /// What the holder of the sender can do about it.
+    advice: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -83,6 +85,7 @@ impl Error {
             table: None,
             column: None,
             rows: None,
+            advice: None,
             source: None,
         }))
     }
@@ -111,6 +114,10 @@ impl Error {
 
     pub(crate) fn counting(self, rows: u64) -> Self {
         self.edit(|it| it.rows = Some(rows))
+    }
+
+    pub(crate) fn advising(self, advice: Option<&'static str>) -> Self {
+        self.edit(|it| it.advice = advice)
     }
 
     /// The same fault under another kind, with more said around its message.
@@ -147,7 +154,8 @@ impl fmt::Display for Error {
             }
             c if c.is_control() => write!(f, "{}", c.escape_debug()),
             c => write!(f, "{c}"),
-        })
+        })?;
+        self.0.advice.map_or(Ok(()), |advice| write!(f, "; {advice}"))
     }
 }
 

@@ -309,10 +309,10 @@ impl Session {
 
     fn halt(&mut self, cause: Error, culprit: Option<usize>) {
         self.window.rewind();
-        let advice = if culprit.is_some() { "`resume` or `discard`" } else { "`resume`" };
-        let advised = cause
-            .clone()
-            .restated(cause.kind(), |it| format!("{it}; delivery is halted until {advice}"));
+        let advised = cause.clone().advising(Some(match culprit {
+            Some(_) => "delivery is halted until `resume` or `discard`",
+            None => "delivery is halted until `resume`",
+        }));
         self.report(EventKind::Halted, Some(advised.clone()));
         self.progress.alarms += 1;
         // A sender that never connected is not handed to the caller, who then cannot resume it.

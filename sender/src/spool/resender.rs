@@ -60,12 +60,8 @@ impl Resender {
         let engine =
             self.engine.take().map_or_else(|| Engine::connect(self.settings.clone()), Ok)?;
         let receipt = engine.queue.push(&mut [letter.frame.clone()], 0, Intent::Commit)?;
-        engine.wait(receipt, timeout).map_err(|error| {
-            // That advice is for a caller who holds the sender.
-            let cut =
-                |it: &str| it.rsplit_once("; delivery is halted").map_or(it, |it| it.0).into();
-            error.clone().restated(error.kind(), cut)
-        })?;
+        // The advice is for a caller who holds the sender.
+        engine.wait(receipt, timeout).map_err(|error| error.advising(None))?;
         self.engine = Some(engine);
         Ok(())
     }
