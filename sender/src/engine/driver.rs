@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind};
 use crate::link::{CloseReason, Connector, Link, Reactor};
 use crate::queue::{Order, Progress, Queue};
 use crate::session::{Failure, Outbox, Session};
-use crate::status::{DeadLetter, Event};
+use crate::status::{DeadLetter, Event, EventKind};
 use crate::store::Stored;
 
 pub(super) struct Driver {
@@ -71,6 +71,9 @@ impl Driver {
                     Err(_) if queue.is_stopping() => continue,
                     Err(failure) => session.handle_connect_failure(failure, Instant::now()),
                 }
+            }
+            if let Some(fault) = queue.store.take_fault() {
+                session.report(EventKind::SpoolFault, Some(fault));
             }
             let link_deadline = drive(&mut link, &mut session, &reactor);
             queue.publish(progress(&session));

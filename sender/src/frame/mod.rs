@@ -48,6 +48,8 @@ pub(crate) enum Role {
     First,
     Middle,
     Last,
+    /// It has no rows, and abandons the open transaction. It is never sent.
+    Abort,
 }
 
 impl Role {
@@ -85,6 +87,11 @@ impl Role {
 impl Frame {
     /// What a message adds to the body at most: its header and an empty dictionary section.
     pub const OVERHEAD: usize = HEADER_LEN + 4;
+
+    /// A frame without rows, which only ends a transaction.
+    pub fn empty(role: Role) -> Self {
+        Self { role, ..Self::default() }
+    }
 
     pub fn rows(&self) -> u64 {
         self.rows

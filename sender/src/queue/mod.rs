@@ -31,6 +31,9 @@ pub(crate) struct Progress {
     pub cause: Option<Error>,
     /// Rises each time that waiters should hear of the cause.
     pub alarms: u64,
+    /// Rises while rows leave for the first time, which shows that a large frame or transaction is
+    /// moving before any of it is confirmed. A replay does not count, so it cannot rise for ever.
+    pub first_sent_bytes: u64,
     pub connections: u64,
     pub failed_rounds: u64,
 }

@@ -96,7 +96,7 @@ impl Session {
             }
             Ok(Some(Stored::Frame(frame))) => self.take_frame(frame, now),
             Ok(Some(Stored::Lost { positions, rows, reason })) => {
-                self.break_transaction(now);
+                self.break_transaction(cut_short(), now);
                 // What follows may belong to another transaction, and must not share this one's
                 // fate.
                 self.intake.transaction = Transaction::None;
@@ -126,10 +126,12 @@ impl Session {
     }
 
     fn take_frame(&mut self, frame: Frame, now: Instant) {
+        let is_abort = frame.role == Role::Abort;
         if !frame.role.continues() {
-            self.break_transaction(now);
+            self.break_transaction(if is_abort { Fate::Discarded } else { cut_short() }, now);
         }
         let fate = match std::mem::take(&mut self.intake.transaction) {
+            _ if is_abort => Some(Fate::Discarded),
             _ if !frame.role.continues() => None,
             Transaction::Sound => None,
             Transaction::Doomed(fate) => Some(fate),
@@ -140,22 +142,22 @@ impl Session {
         }
         let is_doomed = fate.is_some();
         self.window.admit(frame, fate);
-        if is_doomed && self.is_connected() {
+        if is_abort || (is_doomed && self.is_connected()) {
             self.bury();
         }
     }
 
     /// Sets aside the open transaction, if any, since its end will never come. The next frame
     /// would otherwise commit the part that there is.
-    fn break_transaction(&mut self, now: Instant) {
+    fn break_transaction(&mut self, fate: Fate, now: Instant) {
         if !matches!(self.intake.transaction, Transaction::Sound) {
             return;
         }
         // Only a new connection makes the server forget the frames that it already has.
         self.start_over(now);
-        self.intake.doom_rest_of_transaction(cut_short());
+        self.intake.doom_rest_of_transaction(fate.clone());
         if self.window.waiting.back().is_some_and(|last| last.frame.role.defers()) {
-            self.condemn(self.window.waiting.len() - 1, cut_short());
+            self.condemn(self.window.waiting.len() - 1, fate);
             self.bury();
         }
     }

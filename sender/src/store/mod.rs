@@ -20,8 +20,9 @@ pub(crate) trait Store: Send + Sync {
     /// their new symbols hold in their epochs.
     fn append(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error>;
 
-    /// What is at `position`. Positions are asked for in order, each until it succeeds. An error
-    /// is one that may pass, such as a lack of descriptors.
+    /// What is at `position`. Positions are asked for in order, each until it succeeds, but the
+    /// order may start again from any that was loaded and is not released. An error is one
+    /// that may pass, such as a lack of descriptors.
     fn load(&self, position: u64) -> Result<Stored, Error>;
 
     /// Everything before `mark` is acked or set aside, and need not be kept.
@@ -42,7 +43,18 @@ pub(crate) trait Store: Send + Sync {
         None
     }
 
-    /// Makes the last bounded writes and frees the slot. Only `bytes` is called afterwards.
+    /// Something that has happened to the store since the last call, for the event handler.
+    fn take_fault(&self) -> Option<Error> {
+        None
+    }
+
+    /// How many of the unreleased rows a later sender would not find, since their files are gone.
+    fn rows_missing(&self) -> u64 {
+        0
+    }
+
+    /// Makes the last bounded writes and frees the slot. Any thread may call it, and more than once.
+    /// Afterwards `bytes` and `rows_missing` still answer, and the rest fail or do nothing.
     fn close(&self) -> Result<(), Error> {
         Ok(())
     }

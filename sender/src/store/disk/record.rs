@@ -128,7 +128,9 @@ impl Header {
         let (body, sum) = bytes.split_at_mut(Self::LEN - 4);
         let mut out = &mut *body;
         out.put_slice(Self::MAGIC);
-        out.put_u16_le(ROLES.iter().take_while(|role| **role != self.role).count() as u16);
+        // An abort is stored as a whole transaction without rows, which nothing else is.
+        let stored = if self.role == Role::Abort { Role::Whole } else { self.role };
+        out.put_u16_le(ROLES.iter().take_while(|role| **role != stored).count() as u16);
         out.put_u16_le(self.deleted.into());
         out.put_u32_le(self.payload_len);
         out.put_u32_le(self.rows);
@@ -143,7 +145,7 @@ impl Header {
     pub fn decode(bytes: &[u8], site: Site) -> Option<Self> {
         let bytes = bytes.get(..Self::LEN).filter(|bytes| bytes.starts_with(Self::MAGIC))?;
         let mut fields = &checked(bytes, site.seed())?[Self::MAGIC.len()..];
-        Some(Self {
+        let mut header = Self {
             role: *ROLES.get(usize::from(fields.get_u16_le()))?,
             deleted: fields.get_u16_le() != 0,
             payload_len: fields.get_u32_le(),
@@ -151,7 +153,10 @@ impl Header {
             start: Mark::read(&mut fields)?,
             written: Timestamp::from_micros(fields.get_i64_le()),
             payload_sum: fields.get_u32_le(),
-        })
-        .filter(|header| header.end().is_valid())
+        };
+        if (header.role, header.rows) == (Role::Whole, 0) {
+            header.role = Role::Abort;
+        }
+        header.end().is_valid().then_some(header)
     }
 }
