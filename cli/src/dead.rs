@@ -7,9 +7,8 @@ use qwp_sender::ErrorKind;
 use qwp_sender::spool::{Letter, Resender, Slot};
 use serde_json::json;
 
-use crate::Outcome;
 use crate::args::{Choice, Dead, Server};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::inspect::open_slot;
 use crate::output::Output;
 use crate::text::{count, table};

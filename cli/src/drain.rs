@@ -10,9 +10,8 @@ use qwp_sender::spool::Slot;
 use qwp_sender::{Builder, Error, ErrorKind, EventKind, InitialConnect, Sender};
 use serde_json::json;
 
-use crate::Outcome;
 use crate::args::Server;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::inspect::open_slot;
 use crate::output::{Output, json_path};
 use crate::text::count;

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use qwp_sender::{Error, ErrorKind};
 
+pub type Outcome = Result<Exit, Failure>;
+
 /// An exit code. Where several apply, the greatest is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {

@@ -6,8 +6,7 @@ use qwp_sender::Error;
 use qwp_sender::spool::{Damage, Report, Slot, Summary};
 use serde_json::{Value as Json, json};
 
-use crate::Outcome;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::output::{Output, json_path};
 use crate::text::{age, count, size, table, time_and_age};
 

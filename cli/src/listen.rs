@@ -6,9 +6,8 @@ use std::time::Duration;
 use qwp_testkit::Receiver;
 use serde_json::json;
 
-use crate::Outcome;
 use crate::args::{Listen, Scheme};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::output::Output;
 
 /// Rows are printed as they arrive, and broken rules this often.

@@ -12,7 +12,7 @@ mod text;
 use std::process::ExitCode;
 
 use args::{Args, Command};
-use exit::{Exit, Failure};
+use exit::Failure;
 use output::Output;
 
 fn main() -> ExitCode {
@@ -27,5 +27,3 @@ fn main() -> ExitCode {
     };
     ExitCode::from(outcome.unwrap_or_else(|failure: Failure| output.fail(&failure)) as u8)
 }
-
-type Outcome = Result<Exit, Failure>;

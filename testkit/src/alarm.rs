@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use mio::event::Source;
 use mio::{Events, Interest, Poll, Token, Waker};
 
-use crate::shared::lock;
+use crate::sync::lock;
 
 /// The owner's wishes.
 #[derive(Default)]

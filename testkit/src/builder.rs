@@ -1,47 +1,41 @@
-//! A receiver's settings.
+//! The ways to start a receiver.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{fmt, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use qwp_protocol::Row;
-use qwp_protocol::limits::MAX_MESSAGE_LEN;
 
-use crate::Receiver;
+use crate::receiver::Receiver;
+use crate::settings::{Scheme, Settings};
 use crate::shared::{OnRow, Shared};
 use crate::tls::Tls;
 
-/// What a receiver speaks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Scheme {
-    /// QWP over WebSocket.
-    Ws,
-    /// QWP over UDP.
-    Udp,
-    /// ILP over HTTP, as a server before QuestDB 10.
-    Http,
-}
-
-/// What a connection goes by, as it stood when the connection began.
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub scheme: Scheme,
-    pub max_message_len: usize,
-    /// The `Authorization` header to demand.
-    pub authorization: Option<String>,
-    pub durable_acks: bool,
-    pub ilp_versions: Vec<u8>,
-}
-
-impl Settings {
-    pub fn set_max_message_len(&mut self, len: usize) {
-        self.max_message_len =
-            if self.scheme == Scheme::Ws { len.min(MAX_MESSAGE_LEN) } else { len };
+/// Starting.
+impl Receiver {
+    /// Starts a receiver of QWP over WebSocket. Panics if it cannot listen.
+    pub fn ws() -> Self {
+        Self::with_defaults(Scheme::Ws)
     }
 
-    pub fn set_bearer_token(&mut self, token: &str) {
-        self.authorization = Some(format!("Bearer {token}"));
+    /// Starts a receiver of QWP over UDP. Panics if it cannot listen.
+    pub fn udp() -> Self {
+        Self::with_defaults(Scheme::Udp)
+    }
+
+    /// Starts a receiver of ILP over HTTP, which answers an upgrade with 404. Panics if it cannot
+    /// listen.
+    pub fn http() -> Self {
+        Self::with_defaults(Scheme::Http)
+    }
+
+    /// Sets up a receiver with other than the default settings.
+    pub fn builder(scheme: Scheme) -> Builder {
+        Builder::new(scheme)
+    }
+
+    fn with_defaults(scheme: Scheme) -> Self {
+        Self::builder(scheme).start().expect("the receiver cannot listen on loopback")
     }
 }
 
@@ -55,7 +49,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(crate) fn new(scheme: Scheme) -> Self {
+    fn new(scheme: Scheme) -> Self {
         let max_message_len = match scheme {
             Scheme::Ws => 2_097_138,
             Scheme::Udp => 65_536,

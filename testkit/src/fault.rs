@@ -4,7 +4,7 @@ use std::fmt;
 
 use qwp_protocol::{Row, Status};
 
-use crate::Scheme;
+use crate::settings::Scheme;
 
 /// Something that a receiver does wrong. A *message* is a QWP message or an HTTP write.
 ///

@@ -1,73 +1,39 @@
 //! As much HTTP/1.1 as a server needs for an upgrade and for ILP.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io;
 
 use httparse::Status::{Complete, Partial};
 use tungstenite::http::StatusCode;
 
-use crate::Fault;
-use crate::builder::Settings;
+use crate::fault::Fault;
 use crate::link::{Link, hang_up};
+use crate::request::Request;
 
 const MAX_HEAD_LEN: usize = 64 << 10;
 
-/// The head of an HTTP request, or of a WebSocket upgrade.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Request {
-    /// Its method.
-    pub method: String,
-    /// Its path, with any query.
-    pub path: String,
-    /// Its headers, as they came.
-    pub headers: Vec<(String, String)>,
-}
-
-impl Request {
-    /// The first header of this name. Letter case is ignored.
-    pub fn header(&self, name: &str) -> Option<&str> {
-        let header = self.headers.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
-        header.map(|(_, value)| value.as_str())
-    }
-
-    /// Whether the list in header `name` holds `token`.
-    pub(crate) fn lists(&self, name: &str, token: &str) -> bool {
-        self.header(name)
-            .is_some_and(|list| list.split(',').any(|it| it.trim().eq_ignore_ascii_case(token)))
-    }
-
-    /// The path and the query.
-    pub(crate) fn target(&self) -> (&str, &str) {
-        self.path.split_once('?').unwrap_or((&self.path, ""))
-    }
-
-    pub(crate) fn is_authorized(&self, settings: &Settings) -> bool {
-        settings.authorization.as_deref().is_none_or(|it| self.header("Authorization") == Some(it))
-    }
-
-    pub(crate) fn read(link: &mut Link<'_>) -> io::Result<Self> {
-        loop {
-            let mut headers = [httparse::EMPTY_HEADER; 64];
-            let mut head = httparse::Request::new(&mut headers);
-            match head.parse(&link.input) {
-                Ok(Complete(len)) => {
-                    let owned = |it: &httparse::Header<'_>| {
-                        (it.name.into(), String::from_utf8_lossy(it.value).into())
-                    };
-                    let request = Self {
-                        method: head.method.unwrap_or_default().into(),
-                        path: head.path.unwrap_or_default().into(),
-                        headers: head.headers.iter().map(owned).collect(),
-                    };
-                    link.input.drain(..len);
-                    link.shared.record_request(&request);
-                    return Ok(request);
-                }
-                Ok(Partial) if link.input.len() <= MAX_HEAD_LEN => link.read()?,
-                Ok(Partial) => return reject(link, 431, "the request's head is too long"),
-                Err(error) => return reject(link, 400, format!("malformed request: {error}")),
+/// Reads the head of the next request.
+pub(crate) fn read_request(link: &mut Link<'_>) -> io::Result<Request> {
+    loop {
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut head = httparse::Request::new(&mut headers);
+        match head.parse(&link.input) {
+            Ok(Complete(len)) => {
+                let owned = |it: &httparse::Header<'_>| {
+                    (it.name.into(), String::from_utf8_lossy(it.value).into())
+                };
+                let request = Request {
+                    method: head.method.unwrap_or_default().into(),
+                    path: head.path.unwrap_or_default().into(),
+                    headers: head.headers.iter().map(owned).collect(),
+                };
+                link.input.drain(..len);
+                link.shared.record_request(&request);
+                return Ok(request);
             }
+            Ok(Partial) if link.input.len() <= MAX_HEAD_LEN => link.read()?,
+            Ok(Partial) => return reject(link, 431, "the request's head is too long"),
+            Err(error) => return reject(link, 400, format!("malformed request: {error}")),
         }
     }
 }
@@ -101,14 +67,6 @@ pub(crate) fn read_body(link: &mut Link<'_>, request: &Request, cap: usize) -> i
         }
     }
     reject(link, 400, "a chunk is malformed")
-}
-
-/// Leaves out the headers' values, which may hold credentials.
-impl fmt::Debug for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} ", self.method, self.path)?;
-        f.debug_list().entries(self.headers.iter().map(|(name, _)| name)).finish()
-    }
 }
 
 /// A response. Each of `headers` ends in CRLF. A body is chunked, as the server's are.

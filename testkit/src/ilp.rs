@@ -6,19 +6,20 @@ use qwp_protocol::limits::MAX_NAME_LEN;
 use qwp_protocol::{ColumnType, Kind, Row, Status, Value};
 use serde_json::json;
 
-use crate::builder::Settings;
-use crate::fault::Event;
+use crate::fault::{Event, Fault};
 use crate::lines::{Lines, kind_of};
 use crate::link::{Link, hang_up};
-use crate::shared::lock;
+use crate::request::Request;
+use crate::settings::Settings;
+use crate::sync::lock;
 use crate::tables::{Refusal, Tables, is_designated};
-use crate::{Fault, Request, convert, http};
+use crate::{convert, http};
 
 const JSON: &str = "Content-Type: application/json\r\n";
 
 /// Serves requests until the connection ends.
 pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> {
-    let mut request = Request::read(link)?;
+    let mut request = http::read_request(link)?;
     if let Some((fault, _)) = link.fault_at(Event::Connect) {
         let response = play(link, fault, 0)?;
         return link.end_with(&response);
@@ -44,7 +45,7 @@ pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> 
             return link.end_with(&response);
         }
         link.write(&response)?;
-        request = Request::read(link)?;
+        request = http::read_request(link)?;
     }
 }
 
@@ -82,7 +83,7 @@ fn take_lines(link: &mut Link<'_>, mut lines: Lines<'_>) -> Option<(Fault, usize
                 time_kinds.push(time_kind);
             }
             Err(why) => {
-                malformed = Some(Refusal::violation(Status::PARSE_ERROR, why).into_fault(shared))
+                malformed = Some(shared.refuse(Refusal::violation(Status::PARSE_ERROR, why)))
             }
         }
     }
@@ -95,7 +96,7 @@ fn take_lines(link: &mut Link<'_>, mut lines: Lines<'_>) -> Option<(Fault, usize
     };
     for (index, (row, time_kind)) in rows[..reached].iter_mut().zip(time_kinds).enumerate() {
         if let Err(refusal) = check(&mut lock(&shared.tables), row, time_kind) {
-            return Some((refusal.into_fault(shared), index));
+            return Some((shared.refuse(refusal), index));
         }
     }
     match (&fault, malformed) {

@@ -8,7 +8,8 @@ use qwp_protocol::{Block, DecodeError, Message, Position, Row, Status, Value, na
 
 use crate::acks::Txns;
 use crate::convert;
-use crate::shared::{Shared, lock};
+use crate::shared::Shared;
+use crate::sync::lock;
 use crate::tables::{Refusal, Tables, is_designated};
 
 /// A table with this many rows in an open group is committed on the spot.

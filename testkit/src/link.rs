@@ -10,10 +10,10 @@ use mio::Interest;
 use mio::net::TcpStream;
 use rustls::ServerConnection;
 
-use crate::Fault;
 use crate::alarm::{Alarm, Signals};
-use crate::fault::Event;
-use crate::shared::{Shared, lock};
+use crate::fault::{Event, Fault};
+use crate::shared::Shared;
+use crate::sync::lock;
 
 const READ_LEN: usize = 64 << 10;
 const SLOW_READ_LEN: usize = 4 << 10;

@@ -11,8 +11,10 @@ use socket2::{Domain, Socket, Type};
 
 use crate::alarm::Alarm;
 use crate::link::Link;
-use crate::shared::{Shared, lock};
-use crate::{Scheme, ilp, ingest, upgrade, ws};
+use crate::settings::Scheme;
+use crate::shared::Shared;
+use crate::sync::lock;
+use crate::{ilp, ingest, upgrade, ws};
 
 const UDP_BUFFER_LEN: usize = 32 << 20;
 

@@ -9,8 +9,12 @@ use std::{fmt, io, mem};
 use qwp_protocol::{Kind, Row};
 use socket2::Socket;
 
-use crate::shared::{Shared, lock};
-use crate::{Builder, Fault, Request, Scheme, When, listen};
+use crate::fault::{Fault, When};
+use crate::request::Request;
+use crate::settings::Scheme;
+use crate::shared::Shared;
+use crate::sync::lock;
+use crate::{listen, tables};
 
 /// A server on loopback that records what it is sent. Dropping it ends its threads and sockets.
 ///
@@ -33,33 +37,8 @@ enum State {
     Down(Option<Socket>),
 }
 
-/// Starting and connecting.
+/// Connecting.
 impl Receiver {
-    /// Starts a receiver of QWP over WebSocket. Panics if it cannot listen.
-    pub fn ws() -> Self {
-        Self::with_defaults(Scheme::Ws)
-    }
-
-    /// Starts a receiver of QWP over UDP. Panics if it cannot listen.
-    pub fn udp() -> Self {
-        Self::with_defaults(Scheme::Udp)
-    }
-
-    /// Starts a receiver of ILP over HTTP, which answers an upgrade with 404. Panics if it cannot
-    /// listen.
-    pub fn http() -> Self {
-        Self::with_defaults(Scheme::Http)
-    }
-
-    /// Sets up a receiver with other than the default settings.
-    pub fn builder(scheme: Scheme) -> Builder {
-        Builder::new(scheme)
-    }
-
-    fn with_defaults(scheme: Scheme) -> Self {
-        Self::builder(scheme).start().expect("the receiver cannot listen on loopback")
-    }
-
     pub(crate) fn start(shared: Shared, addr: SocketAddr) -> io::Result<Self> {
         let shared = Arc::new(shared);
         let scheme = lock(&shared.settings).scheme;
@@ -101,7 +80,7 @@ impl Receiver {
         lock(&self.shared.log).rows.clone()
     }
 
-    /// How many rows are committed, those given to [`Builder::on_row`] included.
+    /// How many rows are committed, those given to [`on_row`](crate::Builder::on_row) included.
     pub fn row_count(&self) -> usize {
         lock(&self.shared.log).row_count
     }
@@ -247,12 +226,13 @@ impl Receiver {
         }
     }
 
-    /// Changes [`Builder::max_message_len`] for later connections.
+    /// Changes [`Builder::max_message_len`](crate::Builder::max_message_len) for later
+    /// connections.
     pub fn set_max_message_len(&self, len: usize) {
         lock(&self.shared.settings).set_max_message_len(len);
     }
 
-    /// Changes [`Builder::bearer_token`] for later connections.
+    /// Changes [`Builder::bearer_token`](crate::Builder::bearer_token) for later connections.
     pub fn set_bearer_token(&self, token: &str) {
         lock(&self.shared.settings).set_bearer_token(token);
     }
@@ -260,7 +240,7 @@ impl Receiver {
     /// Creates a column and its table, unless they exist, so that rows must convert into `kind`.
     /// The designated column is `timestamp`, and takes its unit when the table is created.
     pub fn create_column(&self, table: &str, column: &str, kind: Kind) -> &Self {
-        let time = crate::tables::is_designated(column).then_some(kind);
+        let time = tables::is_designated(column).then_some(kind);
         lock(&self.shared.tables).open(table, time).column_or_create(column, kind);
         self
     }

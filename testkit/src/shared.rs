@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use qwp_protocol::Row;
 
-use crate::Request;
 use crate::alarm::Signals;
-use crate::builder::Settings;
-use crate::fault::Script;
-use crate::tables::Tables;
+use crate::fault::{Fault, Script};
+use crate::request::Request;
+use crate::settings::Settings;
+use crate::sync::lock;
+use crate::tables::{Refusal, Tables};
 use crate::tls::Tls;
 
 /// How long a wait lasts before it fails the test.
@@ -48,11 +49,6 @@ pub(crate) struct Log {
     pub last_refusal: Option<String>,
 }
 
-/// Locks even after a caller's closure has panicked; dropping the receiver reports that.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Shared {
     pub fn new(settings: Settings, tls: Option<Tls>, on_row: Option<OnRow>) -> Self {
         Self {
@@ -75,6 +71,14 @@ impl Shared {
 
     pub fn record_violation(&self, what: impl Display) {
         self.record(|log| log.violations.push(what.to_string()));
+    }
+
+    /// Logs the refusal if it is a violation, and returns the answer to give.
+    pub fn refuse(&self, refusal: Refusal) -> Fault {
+        if refusal.is_violation {
+            self.record_violation(&refusal.text);
+        }
+        Fault::Refuse(refusal.status, refusal.text)
     }
 
     pub fn record_request(&self, request: &Request) {

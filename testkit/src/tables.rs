@@ -5,9 +5,6 @@ use std::fmt::Display;
 
 use qwp_protocol::{ColumnType, Kind, Status, Timestamp, names};
 
-use crate::Fault;
-use crate::shared::Shared;
-
 /// What a table that rows created calls its designated column.
 const DESIGNATED: &str = "timestamp";
 
@@ -15,7 +12,7 @@ pub(crate) struct Refusal {
     pub status: Status,
     pub text: String,
     /// Whether the client could have known without asking the server.
-    is_violation: bool,
+    pub is_violation: bool,
 }
 
 impl Refusal {
@@ -25,14 +22,6 @@ impl Refusal {
 
     pub fn violation(status: Status, text: impl Display) -> Self {
         Self { is_violation: true, ..Self::new(status, text) }
-    }
-
-    /// Logs a violation, and returns the answer to give.
-    pub fn into_fault(self, shared: &Shared) -> Fault {
-        if self.is_violation {
-            shared.record_violation(&self.text);
-        }
-        Fault::Refuse(self.status, self.text)
     }
 }
 

@@ -6,10 +6,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use qwp_protocol::limits::VERSION;
 use tungstenite::handshake::derive_accept_key;
 
-use crate::builder::Settings;
-use crate::fault::Event;
+use crate::fault::{Event, Fault};
+use crate::http;
 use crate::link::Link;
-use crate::{Fault, Request, http};
+use crate::request::Request;
+use crate::settings::Settings;
 
 /// An upgrade that is granted but not yet answered.
 pub(crate) struct Upgrade {
@@ -21,7 +22,7 @@ pub(crate) struct Upgrade {
 }
 
 pub(crate) fn accept(link: &mut Link<'_>, settings: &Settings) -> io::Result<Upgrade> {
-    let request = Request::read(link)?;
+    let request = http::read_request(link)?;
     let fault = link.fault_at(Event::Connect).map(|(fault, _)| fault);
     http::play(link, fault.as_ref())?;
     if !matches!(request.target().0, "/write/v4" | "/api/v4/write") {

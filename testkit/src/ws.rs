@@ -8,9 +8,8 @@ use qwp_protocol::Response;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
-use crate::Fault;
 use crate::acks::Acks;
-use crate::fault::Event;
+use crate::fault::{Event, Fault};
 use crate::ingest::Ingest;
 use crate::link::{Link, hang_up};
 use crate::tables::Refusal;
@@ -161,7 +160,7 @@ impl Session<'_, '_> {
         if self.discarding {
             return None;
         }
-        self.try_message(bytes).unwrap_or_else(|refusal| Some(refusal.into_fault(self.link.shared)))
+        self.try_message(bytes).unwrap_or_else(|refusal| Some(self.link.shared.refuse(refusal)))
     }
 
     fn try_message(&mut self, bytes: &[u8]) -> Result<Option<Fault>, Refusal> {

@@ -4,10 +4,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use qwp_benches::sink::Received;
 use qwp_benches::{Stopwatch, Timing};
 
-use crate::link::Link;
+use crate::link::{Link, Run};
 
 /// Rows in a flush, for most cases and for default auto-flush.
 pub const FLUSH: usize = 1000;
@@ -61,9 +60,6 @@ impl<R> Copy for Batches<R> {}
 
 /// One run of a client, given its connect string.
 pub type Client = Box<dyn Fn(&str, Pace) -> Result<Timing>>;
-
-/// The time of a run, and what arrived if the server was the sink.
-pub type Run = (Timing, Option<Received>);
 
 pub struct Case {
     pub rows: usize,

@@ -4,13 +4,14 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use anyhow::{Context, Result, ensure};
-use qwp_benches::sink::Sink;
+use qwp_benches::sink::{Received, Sink};
 use qwp_benches::{PATIENCE, Timing};
-
-use crate::case::Run;
 
 /// The table of `workload::routed` when there is just one.
 const TABLE: &str = "qwp_bench_0";
+
+/// The time of a run, and what arrived if the server was the sink.
+pub type Run = (Timing, Option<Received>);
 
 pub enum Link {
     Ws,

@@ -5,9 +5,9 @@ use std::time::Duration;
 use qwp_benches::Timing;
 use qwp_benches::sink::Received;
 
-use crate::case::{Case, Run};
+use crate::case::Case;
 use crate::catalog::Entry;
-use crate::link::Link;
+use crate::link::{Link, Run};
 
 /// A case with its runs so far.
 pub struct Outcome<'a> {

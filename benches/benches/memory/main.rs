@@ -1,15 +1,18 @@
 //! Measures a sender's resident memory, and fails if it is above its bound. Needs Linux.
 
+mod resident;
 mod soak;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Parser, Subcommand};
 use qwp_benches::sink::{self, Sink};
 use qwp_benches::workload::{self, Fluent, POOL};
 use qwp_benches::{Child, PATIENCE};
 use qwp_sender::{ErrorKind, Sender};
+
+use crate::resident::memory_mib;
 
 const STEADY_ROWS: usize = 50_000_000;
 const STEADY_BOUND_MIB: f64 = 16.0;
@@ -76,12 +79,4 @@ fn peaks() -> Result<()> {
     println!("| an outage, {queued} rows queued | {outage:.1} | {outage_bound:.1} |");
     ensure!(steady < STEADY_BOUND_MIB && outage < outage_bound, "a bound was passed");
     Ok(())
-}
-
-/// `VmRSS` is what is resident now, and `VmHWM` the most that has been.
-fn memory_mib(field: &str) -> Result<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").context("no /proc/self/status")?;
-    let line = status.lines().find(|line| line.starts_with(field));
-    let kib = line.and_then(|line| line.split_whitespace().nth(1)).context("no memory figure")?;
-    Ok(kib.parse::<f64>()? / 1024.0)
 }

@@ -10,7 +10,7 @@ use qwp_benches::{Child, PATIENCE};
 use qwp_sender::{Sender, Timestamp};
 use qwp_testkit::{Fault, Receiver, Row, Scheme, Value, When};
 
-use crate::memory_mib;
+use crate::resident::memory_mib;
 
 pub const ROLE: &str = "soak";
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use super::READ_SIZE;
+pub const READ_SIZE: usize = 256 << 10;
 
 /// A `BufReader` whose buffer starts in the middle of a page, and which passes writes through.
 ///

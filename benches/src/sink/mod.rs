@@ -1,13 +1,14 @@
 //! A loopback server in another process that does as little as it can. It only ever blocks on a
 //! socket, and never polls.
 
+mod counts;
 mod input;
 mod websocket;
 
 use std::io::{self, BufRead, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -16,15 +17,11 @@ use anyhow::{Context, Result, bail};
 use qwp_protocol::{limits::HEADER_LEN, varint};
 use tempfile::TempDir;
 
-use crate::Child;
-use input::Input;
+use crate::child::Child;
+use counts::{BYTES, MESSAGES, ROWS, count_message};
+use input::{Input, READ_SIZE};
 
 const ANY_PORT: &str = "127.0.0.1:0";
-const READ_SIZE: usize = 256 << 10;
-
-static BYTES: AtomicU64 = AtomicU64::new(0);
-static MESSAGES: AtomicU64 = AtomicU64::new(0);
-static ROWS: AtomicU64 = AtomicU64::new(0);
 
 /// A running sink.
 pub struct Sink {
@@ -87,11 +84,6 @@ pub fn serve(role: &str) -> Result<()> {
     // A parent that has died needs no counts.
     _ = writeln!(io::stdout(), "{}", counts.join(" "));
     Ok(())
-}
-
-fn count_message(len: u64) {
-    BYTES.fetch_add(len, Relaxed);
-    MESSAGES.fetch_add(1, Relaxed);
 }
 
 fn serve_tcp(serve: impl Fn(TcpStream) -> Result<()> + Clone + Send + 'static) -> Result<()> {

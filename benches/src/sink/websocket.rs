@@ -11,7 +11,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use tungstenite::handshake::server;
 
-use super::count_message;
+use super::counts::count_message;
 use super::input::Input;
 
 // The first byte of a frame with FIN set.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Cpu, Trade};
+use super::typical::{Cpu, Trade};
 
 /// One batch as slices.
 pub struct Columns {

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use qwp_sender::{Error, Sender, Timestamp};
 
-use super::Fluent;
+use super::pool::Fluent;
 
 /// A row whose columns are known only at run time.
 pub struct CsvRow {

@@ -2,7 +2,8 @@
 
 use qwp_sender::{Error, Sender, Timestamp};
 
-use super::{Fluent, POOL, Trade, generate, numbered, pick, trades};
+use super::pool::{Fluent, POOL, generate, numbered, pick};
+use super::typical::{Trade, trades};
 
 /// `N` doubles whose columns differ from row to row.
 pub struct Scattered<const N: usize> {

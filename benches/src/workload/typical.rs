@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use qwp_sender::{Error, Record, Sender, Timestamp};
 
-use super::{Fluent, POOL, generate, numbered, pick};
+use super::pool::{Fluent, POOL, generate, numbered, pick};
 
 /// A narrow row of market data.
 #[derive(Clone, Copy, Record)]

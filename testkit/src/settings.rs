@@ -1,0 +1,37 @@
+//! A receiver's settings.
+
+use qwp_protocol::limits::MAX_MESSAGE_LEN;
+
+/// What a receiver speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scheme {
+    /// QWP over WebSocket.
+    Ws,
+    /// QWP over UDP.
+    Udp,
+    /// ILP over HTTP, as a server before QuestDB 10.
+    Http,
+}
+
+/// What a connection goes by, as it stood when the connection began.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub scheme: Scheme,
+    pub max_message_len: usize,
+    /// The `Authorization` header to demand.
+    pub authorization: Option<String>,
+    pub durable_acks: bool,
+    pub ilp_versions: Vec<u8>,
+}
+
+impl Settings {
+    pub fn set_max_message_len(&mut self, len: usize) {
+        self.max_message_len =
+            if self.scheme == Scheme::Ws { len.min(MAX_MESSAGE_LEN) } else { len };
+    }
+
+    pub fn set_bearer_token(&mut self, token: &str) {
+        self.authorization = Some(format!("Bearer {token}"));
+    }
+}
