@@ -40,7 +40,7 @@ pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> 
             ("POST", "/write" | "/api/v2/write") => return http::decline(link, 401),
             _ => http::response(404, "Content-Type: text/plain\r\n", "Not Found\r\n"),
         };
-        link.sit_out(&Fault::HoldAcks)?;
+        link.block_during(&Fault::HoldAcks)?;
         if request.lists("Connection", "close") {
             return link.end_with(&response);
         }
@@ -88,7 +88,7 @@ fn take_lines(link: &mut Link<'_>, mut lines: Lines<'_>) -> Option<(Fault, usize
         }
     }
     let fault = link.fault_at(Event::Message(&rows));
-    // A scripted refusal yields to a bad line before its own.
+    // A bad line that comes before the line of a scripted refusal is reported in its place.
     let reached = match fault {
         None | Some((Fault::DisconnectAfterCommit, _)) => rows.len(),
         Some((Fault::Refuse(..), row)) => row,
@@ -110,7 +110,7 @@ fn take_lines(link: &mut Link<'_>, mut lines: Lines<'_>) -> Option<(Fault, usize
 /// Checks a row against its table, creating what is missing.
 fn check(tables: &mut Tables, row: &mut Row, time_kind: Option<Kind>) -> Result<(), Refusal> {
     let table = tables.open(&row.table, time_kind);
-    // The server reports faults of the designated column as its own.
+    // The server reports a fault in the designated column as an internal error.
     let internal = |mut refusal: Refusal| {
         refusal.status = Status::INTERNAL_ERROR;
         refusal
@@ -127,7 +127,7 @@ fn check(tables: &mut Tables, row: &mut Row, time_kind: Option<Kind>) -> Result<
     }
     row.at.map_or(Ok(()), |time| table.check_time(time)).map_err(internal)?;
 
-    // It also stores a geohash that is spelt in bits as null, without a word.
+    // The server stores a geohash that is spelt in bits as null, with no error.
     row.cells.retain(|(name, value)| {
         let is_in_bits = matches!(value, Value::Text(text) if text.starts_with("##"));
         !is_in_bits || table.column(name).is_none_or(|kind| kind.ty != ColumnType::GeoHash)

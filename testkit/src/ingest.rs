@@ -121,7 +121,7 @@ fn check(tables: &mut Tables, block: &Block<'_>, dictionary: &[String]) -> Resul
         return Err(Refusal::violation(Status::SCHEMA_MISMATCH, text));
     }
     for column in &block.columns {
-        // Only a value tells an array's rank.
+        // An array column without values has no rank to check.
         if column.kind.ty == qwp_protocol::ColumnType::DoubleArray && column.count == 0 {
             continue;
         }
@@ -169,7 +169,7 @@ fn try_datagram(shared: &Shared, bytes: &[u8]) -> Result<(), String> {
     if message.flags.delta_dictionary || message.flags.defer_commit {
         return Err("a datagram has a flag that needs a connection".into());
     }
-    // A bad block does not take back those before it.
+    // The blocks before a bad one stay committed.
     message.blocks.iter().try_for_each(|block| {
         check(&mut lock(&shared.tables), block, &[]).map_err(|refusal| refusal.text)?;
         shared.commit(rows.drain(..block.rows).collect());

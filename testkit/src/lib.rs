@@ -31,7 +31,6 @@
 #![warn(missing_debug_implementations)]
 
 mod acks;
-mod alarm;
 mod builder;
 mod convert;
 mod fault;
@@ -41,6 +40,7 @@ mod ingest;
 mod lines;
 mod link;
 mod listen;
+mod poller;
 mod receiver;
 mod request;
 mod settings;

@@ -10,8 +10,8 @@ use mio::Interest;
 use mio::net::TcpStream;
 use rustls::ServerConnection;
 
-use crate::alarm::{Alarm, Signals};
 use crate::fault::{Event, Fault};
+use crate::poller::{Poller, Signals};
 use crate::shared::Shared;
 use crate::sync::lock;
 
@@ -22,23 +22,23 @@ const SLOW_PAUSE: Duration = Duration::from_millis(1);
 /// A socket whose reads never block and whose writes do.
 struct Socket<'a> {
     tcp: TcpStream,
-    alarm: Alarm,
+    poller: Poller,
     signals: &'a Signals,
-    /// Whether a read has come up empty since the last sleep. If not, an event may have been used
-    /// up.
+    /// Whether a read has found no input since the last sleep. Readiness is reported only once, so
+    /// a reader that sleeps before that may never be woken.
     drained: bool,
 }
 
 impl Socket<'_> {
     fn sleep(&mut self) -> io::Result<()> {
         self.drained = false;
-        self.alarm.wait(self.signals)
+        self.poller.wait(self.signals)
     }
 }
 
 impl Read for Socket<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.alarm.check(self.signals)?;
+        self.poller.check(self.signals)?;
         self.tcp.read(buffer).inspect_err(|error| self.drained = error.kind() == WouldBlock)
     }
 }
@@ -46,7 +46,7 @@ impl Read for Socket<'_> {
 impl Write for Socket<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
-            self.alarm.check(self.signals)?;
+            self.poller.check(self.signals)?;
             match self.tcp.write(bytes) {
                 Err(error) if error.kind() == WouldBlock => self.sleep()?,
                 result => return result,
@@ -78,13 +78,14 @@ impl<'a> Link<'a> {
     pub fn new(shared: &'a Shared, mut tcp: TcpStream, number: usize) -> io::Result<Self> {
         tcp.set_nodelay(true)?;
         let signals = &shared.signals;
-        let alarm = Alarm::new(signals, &mut tcp, Interest::READABLE | Interest::WRITABLE, number)?;
+        let poller =
+            Poller::new(signals, &mut tcp, Interest::READABLE | Interest::WRITABLE, number)?;
         let tls = shared.tls.as_ref().map(|tls| ServerConnection::new(tls.config.clone()));
         Ok(Self {
             shared,
             input: Vec::new(),
             close_code: None,
-            socket: Socket { tcp, alarm, signals, drained: false },
+            socket: Socket { tcp, poller, signals, drained: false },
             tls: tls.transpose().map_err(io::Error::other)?,
             scratch: vec![0; READ_LEN],
             lasting: Vec::new(),
@@ -123,7 +124,7 @@ impl<'a> Link<'a> {
     }
 
     /// Blocks for as long as `fault` is on.
-    pub fn sit_out(&mut self, fault: &Fault) -> io::Result<()> {
+    pub fn block_during(&mut self, fault: &Fault) -> io::Result<()> {
         while self.has(fault) {
             self.socket.sleep()?;
         }

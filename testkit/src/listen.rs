@@ -9,8 +9,8 @@ use mio::Interest;
 use mio::net::{TcpListener, TcpStream, UdpSocket};
 use socket2::{Domain, Socket, Type};
 
-use crate::alarm::Alarm;
 use crate::link::Link;
+use crate::poller::Poller;
 use crate::settings::Scheme;
 use crate::shared::Shared;
 use crate::sync::lock;
@@ -39,41 +39,42 @@ pub(crate) fn spawn(shared: Arc<Shared>, socket: Socket) -> io::Result<JoinHandl
     let thread = thread::Builder::new().name("qwp-testkit".into());
     if lock(&shared.settings).scheme == Scheme::Udp {
         let mut socket = UdpSocket::from_std(socket.into());
-        let alarm = Alarm::new(&shared.signals, &mut socket, Interest::READABLE, usize::MAX)?;
-        thread.spawn(move || receive_datagrams(&shared, &socket, alarm))
+        let poller = Poller::new(&shared.signals, &mut socket, Interest::READABLE, usize::MAX)?;
+        thread.spawn(move || receive_datagrams(&shared, &socket, poller))
     } else {
         socket.listen(1024)?;
         let mut listener = TcpListener::from_std(socket.into());
-        let alarm = Alarm::new(&shared.signals, &mut listener, Interest::READABLE, usize::MAX)?;
-        thread.spawn(move || accept_connections(&shared, listener, alarm))
+        let poller = Poller::new(&shared.signals, &mut listener, Interest::READABLE, usize::MAX)?;
+        thread.spawn(move || accept_connections(&shared, listener, poller))
     }
 }
 
 /// The next thing that `attempt` yields, or `None` at the signal to stop.
 fn next<T>(
     shared: &Shared,
-    alarm: &mut Alarm,
+    poller: &mut Poller,
     mut attempt: impl FnMut() -> io::Result<T>,
 ) -> Option<T> {
     loop {
-        alarm.check(&shared.signals).ok()?;
+        poller.check(&shared.signals).ok()?;
         match attempt().map_err(|error| error.kind()) {
             Ok(item) => return Some(item),
             Err(
                 ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset | ErrorKind::Interrupted,
             ) => {}
-            Err(_) => alarm.wait(&shared.signals).ok()?,
+            Err(_) => poller.wait(&shared.signals).ok()?,
         }
     }
 }
 
-fn accept_connections(shared: &Shared, listener: TcpListener, mut alarm: Alarm) {
+fn accept_connections(shared: &Shared, listener: TcpListener, mut poller: Poller) {
     thread::scope(|scope| {
-        while let Some((tcp, _)) = next(shared, &mut alarm, || listener.accept()) {
+        while let Some((tcp, _)) = next(shared, &mut poller, || listener.accept()) {
             let entry = Entry::new(shared);
             scope.spawn(move || entry.serve(tcp));
         }
-        // A process that another thread is spawning holds a copy, which would go on listening.
+        // A child process that is being spawned holds a copy of the socket, which would go on
+        // listening if this one were only dropped.
         _ = socket2::SockRef::from(&listener).shutdown(std::net::Shutdown::Both);
     });
 }
@@ -116,12 +117,12 @@ impl Drop for Entry<'_> {
 }
 
 /// One thread only empties the socket, so that slow decoding loses no datagram.
-fn receive_datagrams(shared: &Shared, socket: &UdpSocket, mut alarm: Alarm) {
+fn receive_datagrams(shared: &Shared, socket: &UdpSocket, mut poller: Poller) {
     let (queue, datagrams) = mpsc::sync_channel::<Vec<u8>>(1 << 16);
     thread::scope(|scope| {
         scope.spawn(|| datagrams.into_iter().for_each(|bytes| ingest::datagram(shared, &bytes)));
         let mut buffer = vec![0; 1 << 16];
-        while let Some(len) = next(shared, &mut alarm, || socket.recv(&mut buffer)) {
+        while let Some(len) = next(shared, &mut poller, || socket.recv(&mut buffer)) {
             _ = queue.send(buffer[..len].to_vec());
         }
         drop(queue);

@@ -14,7 +14,7 @@ pub enum Scheme {
     Http,
 }
 
-/// What a connection goes by, as it stood when the connection began.
+/// Each connection keeps a copy of these from when it began.
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub scheme: Scheme,

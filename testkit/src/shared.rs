@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use qwp_protocol::Row;
 
-use crate::alarm::Signals;
 use crate::fault::{Fault, Script};
+use crate::poller::Signals;
 use crate::request::Request;
 use crate::settings::Settings;
 use crate::sync::lock;

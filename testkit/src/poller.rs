@@ -10,7 +10,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 
 use crate::sync::lock;
 
-/// The owner's wishes.
+/// What the receiver's owner has asked of its threads.
 #[derive(Default)]
 pub(crate) struct Signals {
     stopping: AtomicBool,
@@ -47,7 +47,8 @@ impl Signals {
     }
 }
 
-pub(crate) struct Alarm {
+/// Waits on one socket, and on the [`Signals`].
+pub(crate) struct Poller {
     poll: Poll,
     events: Events,
     _waker: Arc<Waker>,
@@ -55,7 +56,7 @@ pub(crate) struct Alarm {
     number: usize,
 }
 
-impl Alarm {
+impl Poller {
     pub fn new(
         signals: &Signals,
         socket: &mut impl Source,
