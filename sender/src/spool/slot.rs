@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::store::disk::checkpoint::Checkpoint;
 use crate::store::disk::dir::Dir;
 use crate::store::disk::letters;
-use crate::store::disk::reader::{Found, Reader, segment_at};
+use crate::store::disk::reader::{Found, SegmentReader, segment_at};
 use crate::store::disk::recovery::{self, Survey};
 use crate::store::disk::report::{Damage, Letter, Report, Summary};
 
@@ -73,7 +73,7 @@ impl Slot {
         let last = survey.last.filter(|_| survey.frames() > 0);
         let segments = |address| segment_at(&survey.segments, address);
         let first = (survey.frames() > 0)
-            .then(|| Reader::default().read(&self.dir, survey.mark, survey.tail, segments));
+            .then(|| SegmentReader::default().read(&self.dir, survey.mark, survey.tail, segments));
         Ok(Summary {
             in_use: recovery::has_owner(&self.dir)?,
             rows: survey.rows(),
@@ -105,7 +105,7 @@ impl Slot {
         let survey = Survey::of(&self.dir)?;
         let mut summary = self.summarize(&survey)?;
         let (mut tables, mut losses) = (BTreeMap::<String, u64>::new(), Vec::new());
-        let (mut reader, mut place) = (Reader::default(), survey.mark);
+        let (mut reader, mut place) = (SegmentReader::default(), survey.mark);
         while place.mark != survey.tail.mark {
             let segments = |address| segment_at(&survey.segments, address);
             let (found, next) = reader.read(&self.dir, place, survey.tail, segments)?;
@@ -165,8 +165,8 @@ impl Slot {
         let concerned = files.iter().zip(ends).filter(|(file, end)| {
             file.len > 0 && ids.range(file.start.position..*end).next().is_some()
         });
-        let doomed = |id| ids.contains(&id);
-        concerned.map(|(file, _)| letters::delete(&self.dir, *file, &doomed, false)).sum()
+        let is_chosen = |id| ids.contains(&id);
+        concerned.map(|(file, _)| letters::delete(&self.dir, *file, &is_chosen, false)).sum()
     }
 
     /// Deletes all dead letters for good, damaged ones too, and says how many it found.

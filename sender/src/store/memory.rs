@@ -9,10 +9,10 @@ use crate::frame::Frame;
 use crate::sync::lock;
 
 #[derive(Debug, Default)]
-pub(crate) struct Memory(Mutex<Held>);
+pub(crate) struct Memory(Mutex<Frames>);
 
 #[derive(Debug, Default)]
-struct Held {
+struct Frames {
     /// The position of the first frame.
     mark: u64,
     /// Each frame, with the bytes that it is charged.

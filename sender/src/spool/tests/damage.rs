@@ -7,7 +7,7 @@ use super::sim::Fault;
 use super::*;
 use crate::error::ErrorKind;
 use crate::store::disk::checkpoint;
-use crate::store::disk::fs::{Access, Disk};
+use crate::store::disk::fs::{Access, FileSystem};
 use crate::store::disk::record::{self, Header, Mark, STAMP_LEN};
 use crate::store::disk::segment::Segment;
 
@@ -178,13 +178,13 @@ fn a_record_whose_parts_disagree_under_good_checksums_is_passed_for_good() {
         let segment = Segment::among(&dir(&sim).list().unwrap())[1];
         let (path, records) = layout(&sim).remove(1);
         let span = records.into_iter().find(|it| it.0 == 4).unwrap().1;
-        let site = segment.site(span.start as u64);
+        let location = segment.location(span.start as u64);
         sim.edit(&path, |bytes| {
             let (head, payload) = bytes[span].split_at_mut(Header::LEN);
             payload[at] += 1;
-            let header = Header::decode(head, site).unwrap();
+            let header = Header::decode(head, location).unwrap();
             let header = Header { payload_sum: crc32fast::hash(payload), ..header };
-            head.copy_from_slice(&header.encode(site));
+            head.copy_from_slice(&header.encode(location));
         });
         let reasons = assert_lost(&sim, &[4]);
         assert!(reasons[0].contains("does not decode"), "{reasons:?}");

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::store::disk::fs::{Access, Disk, Entry, File, Lock};
+use crate::store::disk::fs::{Access, DirEntry, File, FileSystem, Lock};
 use crate::sync::lock;
 
 #[derive(Clone, Default)]
@@ -148,16 +148,16 @@ impl State {
     }
 }
 
-impl Disk for Sim {
+impl FileSystem for Sim {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         self.operation()?.names.extend(path.ancestors().map(|dir| (dir.into(), None)));
         Ok(())
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let state = self.operation()?;
         state.require(dir)?;
-        let entries = state.children(dir).map(|(path, node)| Entry {
+        let entries = state.children(dir).map(|(path, node)| DirEntry {
             name: path.file_name().unwrap().to_str().unwrap().into(),
             len: node.map(|index| state.files[index].bytes.len() as u64),
         });

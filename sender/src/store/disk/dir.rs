@@ -5,30 +5,30 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::fs::{Access, Disk, Entry, File, FileSystem, Lock};
+use super::fs::{Access, DirEntry, File, FileSystem, Lock, OsFileSystem};
 use crate::error::{Error, ErrorKind};
 
 #[derive(Clone)]
 pub(crate) struct Dir {
-    disk: Arc<dyn Disk>,
+    fs: Arc<dyn FileSystem>,
     path: PathBuf,
 }
 
 /// An open file.
-pub(crate) struct Handle {
+pub(crate) struct NamedFile {
     file: Box<dyn File>,
     path: PathBuf,
 }
 
 impl Dir {
-    pub fn on(disk: Arc<dyn Disk>, path: PathBuf) -> Self {
-        Self { disk, path }
+    pub fn on(fs: Arc<dyn FileSystem>, path: PathBuf) -> Self {
+        Self { fs, path }
     }
 
     /// A directory of the real file system, which stays put if the working directory changes.
     pub fn real(path: &Path) -> Result<Self, Error> {
         let path = std::path::absolute(path).map_err(failure("find", path))?;
-        Ok(Self::on(Arc::new(FileSystem), path))
+        Ok(Self::on(Arc::new(OsFileSystem), path))
     }
 
     pub fn path(&self) -> &Path {
@@ -36,39 +36,39 @@ impl Dir {
     }
 
     pub fn child(&self, name: &str) -> Self {
-        Self::on(self.disk.clone(), self.path.join(name))
+        Self::on(self.fs.clone(), self.path.join(name))
     }
 
     pub fn create(&self) -> Result<(), Error> {
-        self.disk.create_dir(&self.path).map_err(failure("create", &self.path))
+        self.fs.create_dir(&self.path).map_err(failure("create", &self.path))
     }
 
-    pub fn list(&self) -> Result<Vec<Entry>, Error> {
-        self.disk.list(&self.path).map_err(failure("list", &self.path))
+    pub fn list(&self) -> Result<Vec<DirEntry>, Error> {
+        self.fs.list(&self.path).map_err(failure("list", &self.path))
     }
 
     /// Like [`Self::list`], but a directory that is not there is empty.
-    pub fn list_if_present(&self) -> Result<Vec<Entry>, Error> {
-        let entries = if_present(self.disk.list(&self.path));
+    pub fn list_if_present(&self) -> Result<Vec<DirEntry>, Error> {
+        let entries = if_present(self.fs.list(&self.path));
         Ok(entries.map_err(failure("list", &self.path))?.unwrap_or_default())
     }
 
     /// Opens a file, if it is there.
-    pub fn open(&self, name: &str, access: Access) -> Result<Option<Handle>, Error> {
+    pub fn open(&self, name: &str, access: Access) -> Result<Option<NamedFile>, Error> {
         let path = self.path.join(name);
-        let file = if_present(self.disk.open(&path, access)).map_err(failure("open", &path))?;
-        Ok(file.map(|file| Handle { file, path }))
+        let file = if_present(self.fs.open(&path, access)).map_err(failure("open", &path))?;
+        Ok(file.map(|file| NamedFile { file, path }))
     }
 
-    pub fn open_or_create(&self, name: &str) -> Result<Handle, Error> {
+    pub fn open_or_create(&self, name: &str) -> Result<NamedFile, Error> {
         let path = self.path.join(name);
-        let file = self.disk.open(&path, Access::Create).map_err(failure("create", &path))?;
-        Ok(Handle { file, path })
+        let file = self.fs.open(&path, Access::Create).map_err(failure("create", &path))?;
+        Ok(NamedFile { file, path })
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
         let from = self.path.join(from);
-        self.disk.rename(&from, &self.path.join(to)).map_err(failure("rename", &from))
+        self.fs.rename(&from, &self.path.join(to)).map_err(failure("rename", &from))
     }
 
     /// Cuts a file to `len` durably, if it is there.
@@ -81,24 +81,24 @@ impl Dir {
     /// Removes a file, if it is there.
     pub fn remove(&self, name: &str) -> Result<(), Error> {
         let path = self.path.join(name);
-        if_present(self.disk.remove(&path)).map(drop).map_err(failure("remove", &path))
+        if_present(self.fs.remove(&path)).map(drop).map_err(failure("remove", &path))
     }
 
     /// Removes this directory, if it is there. It must be empty.
     pub fn remove_itself(&self) -> Result<(), Error> {
-        let removed = if_present(self.disk.remove_dir(&self.path));
+        let removed = if_present(self.fs.remove_dir(&self.path));
         removed.map(drop).map_err(failure("remove", &self.path))
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        self.disk.sync_dir(&self.path).map_err(failure("sync", &self.path))
+        self.fs.sync_dir(&self.path).map_err(failure("sync", &self.path))
     }
 
     /// A synced file is of no use in a directory that a power loss takes away.
     pub fn sync_ancestors(&self) -> Result<(), Error> {
         use IoKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         for dir in self.path.ancestors().skip(1) {
-            match self.disk.sync_dir(dir).map_err(|error| (error.kind(), error)) {
+            match self.fs.sync_dir(dir).map_err(|error| (error.kind(), error)) {
                 // We made neither this one nor those above it.
                 Err((PermissionDenied | ReadOnlyFilesystem | InvalidInput, _)) => break,
                 outcome => outcome.map_err(|(_, error)| failure("sync", dir)(error))?,
@@ -108,7 +108,7 @@ impl Dir {
     }
 }
 
-impl Handle {
+impl NamedFile {
     pub fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<usize, Error> {
         self.file.read_at(offset, buffer).map_err(failure("read", &self.path))
     }

@@ -4,10 +4,10 @@ use std::fs::{self, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-pub(crate) trait Disk: Send + Sync {
+pub(crate) trait FileSystem: Send + Sync {
     /// Creates a private directory and its parents, unless they exist.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
-    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>>;
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
@@ -42,15 +42,15 @@ pub(crate) enum Lock {
     Shared,
 }
 
-pub(crate) struct Entry {
+pub(crate) struct DirEntry {
     pub name: String,
     /// `None` for a directory.
     pub len: Option<u64>,
 }
 
-pub(crate) struct FileSystem;
+pub(crate) struct OsFileSystem;
 
-impl Disk for FileSystem {
+impl FileSystem for OsFileSystem {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
@@ -58,14 +58,14 @@ impl Disk for FileSystem {
         builder.recursive(true).create(path)
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(dir)? {
             let entry = entry?;
             let Ok(name) = entry.file_name().into_string() else { continue };
             match entry.metadata() {
-                Ok(it) if it.is_dir() => entries.push(Entry { name, len: None }),
-                Ok(it) if it.is_file() => entries.push(Entry { name, len: Some(it.len()) }),
+                Ok(it) if it.is_dir() => entries.push(DirEntry { name, len: None }),
+                Ok(it) if it.is_file() => entries.push(DirEntry { name, len: Some(it.len()) }),
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
@@ -78,7 +78,7 @@ impl Disk for FileSystem {
         options.read(true).write(access != Access::Read).create(access == Access::Create);
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        Ok(Box::new(OpenFile { file: options.open(path)?, offset: Some(0), locked: false }))
+        Ok(Box::new(OsFile { file: options.open(path)?, offset: Some(0), locked: false }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -99,14 +99,14 @@ impl Disk for FileSystem {
     }
 }
 
-struct OpenFile {
+struct OsFile {
     file: fs::File,
     /// The file's cursor, if known, so that going on from there takes one system call.
     offset: Option<u64>,
     locked: bool,
 }
 
-impl OpenFile {
+impl OsFile {
     fn seek(&mut self, offset: u64) -> io::Result<()> {
         if self.offset.take() != Some(offset) {
             self.file.seek(SeekFrom::Start(offset))?;
@@ -122,7 +122,7 @@ impl OpenFile {
     }
 }
 
-impl File for OpenFile {
+impl File for OsFile {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         self.seek(offset)?;
         let mut filled = 0;
@@ -173,7 +173,7 @@ impl File for OpenFile {
     }
 }
 
-impl Drop for OpenFile {
+impl Drop for OsFile {
     fn drop(&mut self) {
         // Closing is not enough while a child process, between fork and exec, shares the file.
         if self.locked {

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 
-use super::dir::{Dir, Handle, await_lock};
+use super::dir::{Dir, NamedFile, await_lock};
 use super::fs::{Access, Lock};
 use super::record::{Header, Mark, STAMP_LEN};
 use super::recovery::refusal;
 use super::report::{Damage, Letter};
-use super::segment::{Record, Segment};
+use super::segment::{Segment, SegmentRecord};
 use crate::error::{Error, ErrorKind};
 use crate::frame::StandaloneEncoder;
 use crate::status::DeadLetter;
@@ -32,25 +32,25 @@ pub(crate) fn bytes_of(files: &[Segment]) -> u64 {
 }
 
 /// The owner's side.
-pub(crate) struct Keeper {
+pub(crate) struct LetterWriter {
     slot: Dir,
     cap: u64,
     /// Counted for the first letter, and too high once some are deleted.
     used: Option<u64>,
     next_id: u64,
-    batch: Option<Batch>,
+    batch: Option<LetterFile>,
     encoder: StandaloneEncoder,
 }
 
-struct Batch {
+struct LetterFile {
     segment: Segment,
-    file: Handle,
+    file: NamedFile,
     bytes: Vec<u8>,
     /// A failed write leaves bytes behind, and a failed sync may drop them without a trace.
     in_doubt: bool,
 }
 
-impl Keeper {
+impl LetterWriter {
     pub fn new(slot: Dir, cap: u64, next_id: u64) -> Self {
         let encoder = StandaloneEncoder::default();
         Self { slot, cap, used: None, next_id: next_id.max(1), batch: None, encoder }
@@ -68,7 +68,7 @@ impl Keeper {
         if self.batch.as_ref().is_some_and(|it| it.in_doubt || it.bytes.len() >= BATCH_BYTES) {
             self.sync()?;
         }
-        let used = self.used.map_or_else(|| self.take_stock(), Ok)?;
+        let used = self.used.map_or_else(|| self.scan(), Ok)?;
         let start = Mark { position: self.next_id, rows: 0 };
         let before = self.batch.as_ref().map_or_else(|| Segment::new(start, 0), |it| it.segment);
         let mut prefix = vec![letter.tried.into()];
@@ -80,7 +80,7 @@ impl Keeper {
 
         let batch = match self.batch.take() {
             Some(batch) => self.batch.insert(batch),
-            None => self.batch.insert(Batch::begin(&self.slot.child(DIR), before)?),
+            None => self.batch.insert(LetterFile::begin(&self.slot.child(DIR), before)?),
         };
         batch.file.write_at(before.len, &bytes).inspect_err(|_| batch.in_doubt = true)?;
         batch.segment = segment;
@@ -90,7 +90,7 @@ impl Keeper {
         Ok(())
     }
 
-    fn take_stock(&mut self) -> Result<u64, Error> {
+    fn scan(&mut self) -> Result<u64, Error> {
         let files = files(&self.slot)?;
         if let Some(last) = files.last().filter(|last| last.start.position >= self.next_id) {
             // No checkpoint has counted this file's letters, but each takes a header at least.
@@ -135,7 +135,7 @@ impl Keeper {
     }
 }
 
-impl Batch {
+impl LetterFile {
     fn begin(dir: &Dir, segment: Segment) -> Result<Self, Error> {
         dir.create()?;
         let mut file = dir.open_or_create(&segment.name())?;
@@ -184,7 +184,7 @@ pub(crate) fn read(slot: &Dir, segment: Segment) -> Result<Vec<Result<Letter, Da
     Ok(found)
 }
 
-fn decode(record: &Record, mut payload: &[u8]) -> Result<DeadLetter, String> {
+fn decode(record: &SegmentRecord, mut payload: &[u8]) -> Result<DeadLetter, String> {
     let mut prefix = || {
         let tried = payload.try_get_u8().ok()? != 0;
         let len = payload.try_get_u32_le().ok()? as usize;
@@ -194,12 +194,12 @@ fn decode(record: &Record, mut payload: &[u8]) -> Result<DeadLetter, String> {
     Ok(DeadLetter { frame: record.decode(payload)?, reason, tried })
 }
 
-/// Deletes the letters of one file whose ids are `doomed`, and says how many those were. The file
+/// Deletes the letters of one file whose ids are `is_chosen`, and says how many those were. The file
 /// goes with its last letter or, if it is damaged, only when `purge` is set.
 pub(crate) fn delete(
     slot: &Dir,
     segment: Segment,
-    doomed: &impl Fn(u64) -> bool,
+    is_chosen: &impl Fn(u64) -> bool,
     purge: bool,
 ) -> Result<u64, Error> {
     let (dir, name) = (slot.child(DIR), segment.name());
@@ -215,17 +215,17 @@ pub(crate) fn delete(
     let records = segment.records(&mut file).collect::<Result<Vec<_>, _>>()?;
     let readable = records.iter().map(|record| record.end() - record.offset).sum::<u64>();
     let is_damaged = readable + (STAMP_LEN as u64) < segment.len;
-    let (going, staying): (Vec<Record>, Vec<Record>) = records
+    let (going, staying): (Vec<SegmentRecord>, Vec<SegmentRecord>) = records
         .iter()
         .filter(|record| !record.header.deleted)
-        .partition(|record| doomed(record.header.start.position));
+        .partition(|record| is_chosen(record.header.start.position));
     if staying.is_empty() && (purge || !is_damaged) {
         dir.remove(&name)?;
         dir.sync()?;
     } else if !going.is_empty() {
-        for Record { offset, header } in &going {
+        for SegmentRecord { offset, header } in &going {
             let header = Header { deleted: true, ..*header };
-            file.write_at(*offset, &header.encode(segment.site(*offset)))?;
+            file.write_at(*offset, &header.encode(segment.location(*offset)))?;
         }
         file.sync()?;
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::checkpoint::Checkpoint;
 use super::dir::Dir;
 use super::fs::Access;
-use super::letters::Keeper;
+use super::letters::LetterWriter;
 use super::reader::Place;
 use super::segment::Segment;
 use super::spare::Spare;
@@ -19,17 +19,17 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where the queue stands.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Standing {
+pub(crate) struct Extent {
     pub mark: Place,
     pub tail: Place,
     /// The bytes of the segments that hold only released frames.
-    pub spent_bytes: u64,
+    pub released_bytes: u64,
 }
 
 pub(crate) struct Maintenance {
     dir: Dir,
     spare: Arc<Spare>,
-    pub letters: Keeper,
+    pub letters: LetterWriter,
     durability: Durability,
     sync_interval: Duration,
     /// Where trimming takes a sync, it waits for the next checkpoint or for this many bytes.
@@ -46,7 +46,7 @@ impl Maintenance {
     pub fn new(
         dir: Dir,
         spare: Arc<Spare>,
-        letters: Keeper,
+        letters: LetterWriter,
         spool: &SpoolSettings,
         queue: &QueueSettings,
     ) -> Self {
@@ -66,26 +66,26 @@ impl Maintenance {
     }
 
     /// When [`Self::checkpoint`] is to be called, if it has anything to do.
-    pub fn checkpoint_due(&self, standing: Standing, now: Instant) -> Option<Instant> {
+    pub fn checkpoint_due(&self, extent: Extent, now: Instant) -> Option<Instant> {
         let is_cheap = self.durability == Durability::Memory && self.letters.is_synced();
-        let is_saved = self.saved == Some(self.describe(standing)) && self.letters.is_synced();
+        let is_saved = self.saved == Some(self.describe(extent)) && self.letters.is_synced();
         let next = self.next_checkpoint.unwrap_or(now);
-        match standing.spent_bytes {
+        match extent.released_bytes {
             _ if self.is_failing => Some(next),
             0 => (!is_saved).then_some(next),
-            spent if is_cheap || spent >= self.trim_batch_bytes => Some(now),
+            released if is_cheap || released >= self.trim_batch_bytes => Some(now),
             _ => Some(next),
         }
     }
 
-    /// Persists the mark, and deletes segments from the front of `spent` as far as it can.
+    /// Persists the mark, and deletes segments from the front of `released` as far as it can.
     pub fn checkpoint(
         &mut self,
-        standing: Standing,
-        spent: &mut &[Segment],
+        extent: Extent,
+        released: &mut &[Segment],
         now: Instant,
     ) -> Result<(), Error> {
-        let outcome = self.save_and_trim(standing, spent);
+        let outcome = self.save_and_trim(extent, released);
         if let (Err(error), false) = (&outcome, self.is_failing) {
             tracing::warn!(%error, "the spool cannot save its progress, and will keep trying");
         }
@@ -95,18 +95,18 @@ impl Maintenance {
         outcome
     }
 
-    fn save_and_trim(&mut self, standing: Standing, spent: &mut &[Segment]) -> Result<(), Error> {
+    fn save_and_trim(&mut self, extent: Extent, released: &mut &[Segment]) -> Result<(), Error> {
         self.letters.sync()?;
-        let checkpoint = self.describe(standing);
+        let checkpoint = self.describe(extent);
         // An older checkpoint would count the deleted segments as lost.
-        let sync = self.durability != Durability::Memory && !spent.is_empty();
+        let sync = self.durability != Durability::Memory && !released.is_empty();
         let saved = checkpoint.save(&self.dir, sync);
         self.saved = saved.is_ok().then_some(checkpoint);
-        if saved.is_err() && !spent.is_empty() {
+        if saved.is_err() && !released.is_empty() {
             // Acks must free space even so, and having no checkpoint costs only duplicates.
             Checkpoint::remove(&self.dir)?;
         }
-        while let Some((segment, rest)) = spent.split_first() {
+        while let Some((segment, rest)) = released.split_first() {
             match (self.durability, &saved) {
                 // Only without syncs is a write so fast that growing its file matters.
                 (Durability::Memory, Ok(())) => self.spare.keep_or_delete(segment)?,
@@ -116,18 +116,18 @@ impl Maintenance {
                 // A plain scan would count a gap between the segments that are left as lost.
                 self.dir.sync()?;
             }
-            *spent = rest;
+            *released = rest;
         }
         saved
     }
 
-    fn describe(&self, Standing { mark, tail, .. }: Standing) -> Checkpoint {
+    fn describe(&self, Extent { mark, tail, .. }: Extent) -> Checkpoint {
         Checkpoint { mark: mark.mark, tail: tail.mark, next_letter: self.letters.next_id() }
     }
 
     /// When [`Self::sync`] is to be called, if it has anything to do.
-    pub fn sync_due(&mut self, standing: Standing, now: Instant) -> Option<Instant> {
-        let is_behind = self.synced.max(standing.mark.address) < standing.tail.address;
+    pub fn sync_due(&mut self, extent: Extent, now: Instant) -> Option<Instant> {
+        let is_behind = self.synced.max(extent.mark.address) < extent.tail.address;
         self.next_sync = (self.durability == Durability::Periodic && is_behind)
             .then(|| self.next_sync.unwrap_or(now + self.sync_interval));
         self.next_sync

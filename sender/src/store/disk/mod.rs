@@ -49,14 +49,14 @@ use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 use crate::status::DeadLetter;
 use crate::sync::lock;
-use dir::{Dir, Handle};
-use letters::Keeper;
-use maintenance::{Maintenance, Standing};
-use reader::{Found, Place, Reader, segment_at};
+use dir::{Dir, NamedFile};
+use letters::LetterWriter;
+use maintenance::{Extent, Maintenance};
+use reader::{Found, Place, SegmentReader, segment_at};
 use recovery::Survey;
 use segment::Segment;
 use spare::Spare;
-use writer::Writer;
+use writer::SegmentWriter;
 
 /// How far delivery may fall behind before frames are read back from the disk.
 const CACHE_BYTES: u64 = 16 << 20;
@@ -78,36 +78,36 @@ pub(crate) struct Spool {
     spare: Arc<Spare>,
     /// Whatever the files of earlier senders claim, they hold nothing past this place.
     inherited: Place,
-    writer: Mutex<Option<Writer>>,
+    writer: Mutex<Option<SegmentWriter>>,
     delivery: Mutex<Option<Delivery>>,
     /// Never held across a disk access.
-    ledger: Mutex<Ledger>,
+    index: Mutex<SegmentIndex>,
     bytes: AtomicU64,
 }
 
 /// The I/O thread's side.
 struct Delivery {
-    reader: Reader,
+    reader: SegmentReader,
     maintenance: Maintenance,
     mark: Place,
     /// The place behind each thing that is loaded but not released.
     loaded: VecDeque<Place>,
-    _ownership: Handle,
+    _ownership: NamedFile,
 }
 
 /// What the writer tells the I/O thread.
 #[derive(Default)]
-struct Ledger {
+struct SegmentIndex {
     segments: Vec<Segment>,
     /// Whether the last segment may still grow.
     is_active: bool,
     tail: Place,
     /// The newest frames that are not loaded yet.
-    cache: VecDeque<Cached>,
+    cache: VecDeque<CachedFrame>,
     cache_bytes: u64,
 }
 
-struct Cached {
+struct CachedFrame {
     frame: Frame,
     end: Place,
     bytes: u64,
@@ -132,15 +132,16 @@ impl Spool {
             rows: survey.rows(),
             open_transaction: survey.frames() > 0 && survey.last.is_none_or(|it| it.role.defers()),
         };
-        clear_the_way(&dir, &mut survey)?;
+        remove_stale_tail(&dir, &mut survey)?;
         log_findings(&dir, &survey);
 
         let spare = Arc::new(Spare::new(dir.clone()));
         // One that cannot be deleted now is replaced by the next.
         let _ = spare.delete();
-        let letters = Keeper::new(dir.clone(), spool.max_dead_letter_bytes, survey.next_letter);
+        let letters =
+            LetterWriter::new(dir.clone(), spool.max_dead_letter_bytes, survey.next_letter);
         let delivery = Delivery {
-            reader: Reader::default(),
+            reader: SegmentReader::default(),
             maintenance: Maintenance::new(dir.clone(), spare.clone(), letters, spool, queue),
             mark,
             loaded: VecDeque::new(),
@@ -148,11 +149,12 @@ impl Spool {
         };
         let sync = spool.durability == Durability::Flush;
         let writer =
-            Writer::new(dir.clone(), spare.clone(), tail, queue.segment_bytes as u64, sync);
+            SegmentWriter::new(dir.clone(), spare.clone(), tail, queue.segment_bytes as u64, sync);
         let store = Self {
             writer: Some(writer).into(),
             delivery: Some(delivery).into(),
-            ledger: Ledger { segments: survey.segments, tail, ..Ledger::default() }.into(),
+            index: SegmentIndex { segments: survey.segments, tail, ..SegmentIndex::default() }
+                .into(),
             bytes: bytes.into(),
             dir,
             spare,
@@ -162,20 +164,20 @@ impl Spool {
         Ok((store, backlog))
     }
 
-    fn standing(&self, mark: Place) -> Standing {
-        let ledger = lock(&self.ledger);
-        let spent_bytes = ledger.spent(mark).iter().map(|segment| segment.len.max(1)).sum();
-        Standing { mark, tail: ledger.tail, spent_bytes }
+    fn extent(&self, mark: Place) -> Extent {
+        let index = lock(&self.index);
+        let released_bytes = index.released(mark).iter().map(|segment| segment.len.max(1)).sum();
+        Extent { mark, tail: index.tail, released_bytes }
     }
 
     fn checkpoint(&self, delivery: &mut Delivery, now: Instant) -> Result<(), Error> {
-        let spent = lock(&self.ledger).spent(delivery.mark).to_vec();
-        if !spent.is_empty() {
+        let released = lock(&self.index).released(delivery.mark).to_vec();
+        if !released.is_empty() {
             delivery.reader.close();
         }
-        let mut left = &spent[..];
-        let outcome = delivery.maintenance.checkpoint(self.standing(delivery.mark), &mut left, now);
-        lock(&self.ledger).segments.drain(..spent.len() - left.len());
+        let mut left = &released[..];
+        let outcome = delivery.maintenance.checkpoint(self.extent(delivery.mark), &mut left, now);
+        lock(&self.index).segments.drain(..released.len() - left.len());
         outcome
     }
 
@@ -187,7 +189,7 @@ impl Spool {
     }
 
     fn sync(&self, delivery: &mut Delivery) -> Result<(), Error> {
-        let segments = lock(&self.ledger).segments.clone();
+        let segments = lock(&self.index).segments.clone();
         delivery.maintenance.sync(&segments)
     }
 }
@@ -197,7 +199,7 @@ impl Store for Spool {
         let mut writer = lock(&self.writer);
         let writer = writer.as_mut().ok_or_else(closed)?;
         writer.append(frames).or_else(|error| {
-            lock(&self.ledger).is_active = false;
+            lock(&self.index).is_active = false;
             if error.kind() != ErrorKind::DiskFull {
                 return Err(error);
             }
@@ -207,16 +209,16 @@ impl Store for Spool {
             writer.append(frames)
         })?;
 
-        let mut ledger = lock(&self.ledger);
+        let mut index = lock(&self.index);
         for segment in &writer.segments {
-            ledger.segments.pop_if(|last| last.start == segment.start);
-            ledger.segments.push(*segment);
-            ledger.is_active = true;
+            index.segments.pop_if(|last| last.start == segment.start);
+            index.segments.push(*segment);
+            index.is_active = true;
         }
         for (frame, &end) in frames.iter().zip(&writer.ends) {
-            self.bytes.fetch_add(end.address - ledger.tail.address, Ordering::Relaxed);
+            self.bytes.fetch_add(end.address - index.tail.address, Ordering::Relaxed);
             let bytes = frame.footprint() + std::mem::take(&mut symbol_bytes);
-            ledger.push(Cached { frame: frame.clone(), end, bytes });
+            index.push(CachedFrame { frame: frame.clone(), end, bytes });
         }
         Ok(())
     }
@@ -227,18 +229,18 @@ impl Store for Spool {
         loaded.truncate(loaded.partition_point(|end| end.mark.position <= position));
         let from = *loaded.back().unwrap_or(mark);
         let tail = {
-            let mut ledger = lock(&self.ledger);
-            if from.mark.position != position || position >= ledger.tail.mark.position {
+            let mut index = lock(&self.index);
+            if from.mark.position != position || position >= index.tail.mark.position {
                 let why = "the frame is not the next in the spool";
                 return Err(Error::new(ErrorKind::Closed, why));
             }
-            if let Some(Cached { frame, end, .. }) = ledger.take(position) {
+            if let Some(CachedFrame { frame, end, .. }) = index.take(position) {
                 loaded.push_back(end);
                 return Ok(Stored::Frame(frame));
             }
-            if position < self.inherited.mark.position { self.inherited } else { ledger.tail }
+            if position < self.inherited.mark.position { self.inherited } else { index.tail }
         };
-        let segments = |address| segment_at(&lock(&self.ledger).segments, address);
+        let segments = |address| segment_at(&lock(&self.index).segments, address);
         // A descriptor that has failed once may go on failing.
         let (found, end) =
             reader.read(&self.dir, from, tail, segments).inspect_err(|_| reader.close())?;
@@ -272,21 +274,21 @@ impl Store for Spool {
     fn maintain(&self, now: Instant) -> Option<Instant> {
         let mut delivery = lock(&self.delivery);
         let delivery = delivery.as_mut()?;
-        let mut standing = self.standing(delivery.mark);
-        if delivery.maintenance.checkpoint_due(standing, now).is_some_and(|due| due <= now) {
+        let mut extent = self.extent(delivery.mark);
+        if delivery.maintenance.checkpoint_due(extent, now).is_some_and(|due| due <= now) {
             let _ = self.checkpoint(delivery, now);
-            standing = self.standing(delivery.mark);
+            extent = self.extent(delivery.mark);
         }
-        if delivery.maintenance.sync_due(standing, now).is_some_and(|due| due <= now)
+        if delivery.maintenance.sync_due(extent, now).is_some_and(|due| due <= now)
             && let Err(error) = self.sync(delivery)
         {
             tracing::warn!(%error, "the spool's periodic sync failed, and will be tried again");
         }
         let maintenance = &mut delivery.maintenance;
         maintenance
-            .checkpoint_due(standing, now)
+            .checkpoint_due(extent, now)
             .into_iter()
-            .chain(maintenance.sync_due(standing, now))
+            .chain(maintenance.sync_due(extent, now))
             .min()
     }
 
@@ -295,46 +297,46 @@ impl Store for Spool {
         let Some(mut delivery) = lock(&self.delivery).take() else { return Ok(()) };
         let rolled_back = writer.close();
         {
-            let mut ledger = lock(&self.ledger);
-            (ledger.is_active, ledger.cache, ledger.cache_bytes) = (false, VecDeque::new(), 0);
+            let mut index = lock(&self.index);
+            (index.is_active, index.cache, index.cache_bytes) = (false, VecDeque::new(), 0);
         }
         let now = Instant::now();
         let saved = self.checkpoint(&mut delivery, now);
-        if delivery.maintenance.sync_due(self.standing(delivery.mark), now).is_some() {
+        if delivery.maintenance.sync_due(self.extent(delivery.mark), now).is_some() {
             self.sync(&mut delivery)?;
         }
         rolled_back.and(saved).and(self.spare.delete())
     }
 }
 
-impl Ledger {
+impl SegmentIndex {
     /// The segments that hold nothing from `mark` on, and never will.
-    fn spent(&self, mark: Place) -> &[Segment] {
+    fn released(&self, mark: Place) -> &[Segment] {
         let ended = &self.segments[..self.segments.len() - usize::from(self.is_active)];
         &ended[..ended.iter().take_while(|it| it.end_address() <= mark.address).count()]
     }
 
-    fn push(&mut self, cached: Cached) {
+    fn push(&mut self, cached: CachedFrame) {
         self.tail = cached.end;
         self.cache_bytes += cached.bytes;
         self.cache.push_back(cached);
         while self.cache_bytes > CACHE_BYTES && self.pop().is_some() {}
     }
 
-    fn take(&mut self, position: u64) -> Option<Cached> {
+    fn take(&mut self, position: u64) -> Option<CachedFrame> {
         while self.cache.front()?.end.mark.position <= position {
             self.pop();
         }
         if self.cache.front()?.end.mark.position == position + 1 { self.pop() } else { None }
     }
 
-    fn pop(&mut self) -> Option<Cached> {
+    fn pop(&mut self) -> Option<CachedFrame> {
         self.cache.pop_front().inspect(|cached| self.cache_bytes -= cached.bytes)
     }
 }
 
 /// Removes what a crash left at the tail's position, which the next segment will start with.
-fn clear_the_way(dir: &Dir, survey: &mut Survey) -> Result<(), Error> {
+fn remove_stale_tail(dir: &Dir, survey: &mut Survey) -> Result<(), Error> {
     if let Some(last) = survey.segments.last().filter(|_| survey.stale_bytes > 0) {
         dir.truncate(&last.name(), last.len)?;
     }

@@ -2,7 +2,7 @@
 
 use qwp_protocol::Timestamp;
 
-use super::dir::{Dir, Handle};
+use super::dir::{Dir, NamedFile};
 use super::fs::Access;
 use super::record::{Mark, STAMP_LEN};
 use super::segment::Segment;
@@ -29,12 +29,12 @@ pub(crate) fn segment_at(segments: &[Segment], address: u64) -> Option<Segment> 
 
 /// Keeps one file open at most.
 #[derive(Default)]
-pub(crate) struct Reader {
-    open: Option<(u64, Handle)>,
+pub(crate) struct SegmentReader {
+    open: Option<(u64, NamedFile)>,
     payload: Vec<u8>,
 }
 
-impl Reader {
+impl SegmentReader {
     /// What lies at `from`, which is before `tail`, and the place behind it, which is further on.
     /// An error is the system's, and may pass.
     pub fn read(
@@ -97,10 +97,10 @@ impl Reader {
 }
 
 fn open<'a>(
-    slot: &'a mut Option<(u64, Handle)>,
+    slot: &'a mut Option<(u64, NamedFile)>,
     dir: &Dir,
     segment: &Segment,
-) -> Result<Option<&'a mut Handle>, Error> {
+) -> Result<Option<&'a mut NamedFile>, Error> {
     slot.take_if(|(address, _)| *address != segment.address);
     if slot.is_none() {
         *slot = dir.open(&segment.name(), Access::Read)?.map(|file| (segment.address, file));

@@ -89,12 +89,12 @@ pub(crate) struct Header {
 /// Ties a header to one offset of one file. Rows may hold any bytes, copies of records included,
 /// but those do not pass for a header where they lie.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Site {
+pub(crate) struct Location {
     pub salt: u32,
     pub offset: u64,
 }
 
-impl Site {
+impl Location {
     fn seed(self) -> u32 {
         checksum(&self.offset.to_le_bytes(), self.salt)
     }
@@ -123,7 +123,7 @@ impl Header {
         self.start.after(self.rows.into())
     }
 
-    pub fn encode(&self, site: Site) -> [u8; Self::LEN] {
+    pub fn encode(&self, location: Location) -> [u8; Self::LEN] {
         let mut bytes = [0; Self::LEN];
         let (body, sum) = bytes.split_at_mut(Self::LEN - 4);
         let mut out = &mut *body;
@@ -137,14 +137,14 @@ impl Header {
         self.start.write(&mut out);
         out.put_i64_le(self.written.as_micros());
         out.put_u32_le(self.payload_sum);
-        sum.copy_from_slice(&checksum(body, site.seed()).to_le_bytes());
+        sum.copy_from_slice(&checksum(body, location.seed()).to_le_bytes());
         bytes
     }
 
-    /// The header that starts `bytes`, if an intact one was written at `site`.
-    pub fn decode(bytes: &[u8], site: Site) -> Option<Self> {
+    /// The header that starts `bytes`, if an intact one was written at `location`.
+    pub fn decode(bytes: &[u8], location: Location) -> Option<Self> {
         let bytes = bytes.get(..Self::LEN).filter(|bytes| bytes.starts_with(Self::MAGIC))?;
-        let mut fields = &checked(bytes, site.seed())?[Self::MAGIC.len()..];
+        let mut fields = &checked(bytes, location.seed())?[Self::MAGIC.len()..];
         let mut header = Self {
             role: *ROLES.get(usize::from(fields.get_u16_le()))?,
             deleted: fields.get_u16_le() != 0,

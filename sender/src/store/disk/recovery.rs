@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use super::checkpoint::{self, Checkpoint};
-use super::dir::{Dir, Handle, await_lock};
-use super::fs::{Access, Entry, Lock};
+use super::dir::{Dir, NamedFile, await_lock};
+use super::fs::{Access, DirEntry, Lock};
 use super::reader::Place;
 use super::record::{self, Header, Mark, STAMP_LEN, VERSION};
-use super::segment::{Record, Segment};
+use super::segment::{Segment, SegmentRecord};
 use crate::error::{Error, ErrorKind};
 
 pub(crate) const LOCK: &str = ".lock";
@@ -17,7 +17,7 @@ pub(crate) const LOCK: &str = ".lock";
 pub(crate) const LOCK_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Makes the slot ours, for as long as the returned file is open.
-pub(crate) fn take_ownership(dir: &Dir, patience: Duration) -> Result<Handle, Error> {
+pub(crate) fn take_ownership(dir: &Dir, patience: Duration) -> Result<NamedFile, Error> {
     check_format(dir, &dir.list_if_present()?)?;
     let lock = await_lock(patience, || {
         dir.create()?;
@@ -35,22 +35,22 @@ pub(crate) fn has_owner(dir: &Dir) -> Result<bool, Error> {
 }
 
 /// Whether any of these files is one that only this spool writes.
-pub(crate) fn is_slot(entries: &[Entry]) -> bool {
+pub(crate) fn is_slot(entries: &[DirEntry]) -> bool {
     stamped_names(entries).next().is_some()
 }
 
-pub(crate) fn is_foreign(entry: &Entry) -> bool {
+pub(crate) fn is_foreign(entry: &DirEntry) -> bool {
     entry.name.ends_with(".sfa") || entry.name == ".ack-watermark"
 }
 
-fn stamped_names(entries: &[Entry]) -> impl Iterator<Item = &str> {
+fn stamped_names(entries: &[DirEntry]) -> impl Iterator<Item = &str> {
     let names = entries.iter().filter(|entry| entry.len.is_some()).map(|entry| &*entry.name);
     names.filter(|name| name.ends_with(".seg") || checkpoint::NAMES.contains(name))
 }
 
 /// Refuses a slot of another client or of a newer version.
-pub(crate) fn check_format(dir: &Dir, entries: &[Entry]) -> Result<(), Error> {
-    if let Some(Entry { name, .. }) = entries.iter().find(|entry| is_foreign(entry)) {
+pub(crate) fn check_format(dir: &Dir, entries: &[DirEntry]) -> Result<(), Error> {
+    if let Some(DirEntry { name, .. }) = entries.iter().find(|entry| is_foreign(entry)) {
         let advice = "drain it with that client, or choose another sf_dir or sender_id";
         return Err(refusal(dir, &format!("holds {name} of another QuestDB client; {advice}")));
     }
@@ -97,11 +97,11 @@ impl Survey {
             checkpoint.unwrap_or(Checkpoint { mark: first, tail: first, next_letter: 0 });
 
         let mut end = match segments.last() {
-            Some(segment) => End::of(dir, *segment)?,
-            None => End::default(),
+            Some(segment) => SegmentEnd::of(dir, *segment)?,
+            None => SegmentEnd::default(),
         };
         if let (None, [.., previous, _]) = (end.last, &segments[..]) {
-            end.last = End::of(dir, *previous).ok().and_then(|end| end.last);
+            end.last = SegmentEnd::of(dir, *previous).ok().and_then(|end| end.last);
         }
         if let Some(last) = segments.last_mut() {
             last.len -= end.stale_bytes;
@@ -138,18 +138,18 @@ impl Survey {
 
 /// How a segment ends.
 #[derive(Default)]
-struct End {
+struct SegmentEnd {
     tail: Mark,
     last: Option<Header>,
     unfinished_bytes: u64,
     stale_bytes: u64,
 }
 
-impl End {
+impl SegmentEnd {
     fn of(dir: &Dir, segment: Segment) -> Result<Self, Error> {
         let mut end = Self { tail: segment.start, ..Self::default() };
         let Some(mut file) = dir.open(&segment.name(), Access::Read)? else { return Ok(end) };
-        let mut records = Vec::<Record>::new();
+        let mut records = Vec::<SegmentRecord>::new();
         for record in segment.records(&mut file) {
             let record = record?;
             let so_far = records.last().map_or(segment.start, |last| last.header.end());
@@ -169,7 +169,7 @@ impl End {
         let torn = records.pop_if(|_| !is_whole);
         end.last = records.last().map(|record| record.header);
         end.tail = end.last.map_or(end.tail, |header| header.end());
-        let mut len = records.last().map_or(STAMP_LEN as u64, Record::end).min(segment.len);
+        let mut len = records.last().map_or(STAMP_LEN as u64, SegmentRecord::end).min(segment.len);
         if let Some(torn) = torn {
             (end.tail, len) = (torn.header.start, torn.offset);
             end.unfinished_bytes = torn.end().min(segment.len) - len;
@@ -193,7 +193,8 @@ fn locate(dir: &Dir, segments: &[Segment], mark: Mark) -> u64 {
     let Ok(Some(mut file)) = dir.open(&segment.name(), Access::Read) else {
         return segment.address;
     };
-    let released = |record: &Record| segment.holds(record) && record.header.end().leads_to(mark);
+    let released =
+        |record: &SegmentRecord| segment.holds(record) && record.header.end().leads_to(mark);
     let last = segment.records(&mut file).map_while(Result::ok).take_while(released).last();
     segment.address + last.map_or(0, |record| record.end())
 }

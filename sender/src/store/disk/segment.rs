@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use super::dir::Handle;
-use super::fs::Entry;
-use super::record::{self, Header, Mark, STAMP_LEN, Site, VERSION};
+use super::dir::NamedFile;
+use super::fs::DirEntry;
+use super::record::{self, Header, Location, Mark, STAMP_LEN, VERSION};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, StandaloneEncoder};
 
@@ -28,7 +28,7 @@ impl Segment {
     }
 
     /// The segments among a directory's entries, oldest first.
-    pub fn among(entries: &[Entry]) -> Vec<Self> {
+    pub fn among(entries: &[DirEntry]) -> Vec<Self> {
         let mut segments: Vec<_> = entries.iter().filter_map(Self::parse).collect();
         segments.sort_unstable();
         let mut address = 0;
@@ -39,7 +39,7 @@ impl Segment {
         segments
     }
 
-    fn parse(entry: &Entry) -> Option<Self> {
+    fn parse(entry: &DirEntry) -> Option<Self> {
         let mut parts = entry.name.strip_suffix(".seg")?.split('-');
         let start = Mark::new(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?)?;
         let salt = u32::from_str_radix(parts.next()?, 16).ok()?;
@@ -58,8 +58,8 @@ impl Segment {
         self.address.saturating_add(self.len)
     }
 
-    pub fn site(&self, offset: u64) -> Site {
-        Site { salt: self.salt, offset }
+    pub fn location(&self, offset: u64) -> Location {
+        Location { salt: self.salt, offset }
     }
 
     /// Appends to `out` the bytes that add a record to this segment, and counts them in its
@@ -83,14 +83,14 @@ impl Segment {
             Error::caused(ErrorKind::Spool, "the spool refuses a frame whose parts disagree", error)
         })?;
         let header = Header::describing(&out[at + Header::LEN..], start, frame.rows(), frame.role)?;
-        let site = self.site(self.len + (at - before) as u64);
-        out[at..][..Header::LEN].copy_from_slice(&header.encode(site));
+        let location = self.location(self.len + (at - before) as u64);
+        out[at..][..Header::LEN].copy_from_slice(&header.encode(location));
         self.len += (out.len() - before) as u64;
         Ok(())
     }
 
     /// The first intact header at or after `offset`. Its payload may be damaged or cut short.
-    pub fn find(&self, file: &mut Handle, offset: u64) -> Result<Option<Record>, Error> {
+    pub fn find(&self, file: &mut NamedFile, offset: u64) -> Result<Option<SegmentRecord>, Error> {
         let mut offset = offset.max(STAMP_LEN as u64);
         let (mut one, mut many) = ([0; Header::LEN], Vec::new());
         let mut window = &mut one[..];
@@ -98,7 +98,7 @@ impl Segment {
             let wanted = (self.len - offset).min(window.len() as u64) as usize;
             let len = file.read_at(offset, &mut window[..wanted])?;
             let found = (offset..).zip(window[..len].windows(Header::LEN)).find_map(|(at, it)| {
-                Some(Record { offset: at, header: Header::decode(it, self.site(at))? })
+                Some(SegmentRecord { offset: at, header: Header::decode(it, self.location(at))? })
             });
             if found.is_some() || len < wanted {
                 return Ok(found);
@@ -111,34 +111,37 @@ impl Segment {
     }
 
     /// Every intact header, in order.
-    pub fn records(self, file: &mut Handle) -> impl Iterator<Item = Result<Record, Error>> {
+    pub fn records(
+        self,
+        file: &mut NamedFile,
+    ) -> impl Iterator<Item = Result<SegmentRecord, Error>> {
         let mut offset = Some(0);
         std::iter::from_fn(move || {
             let record = self.find(file, offset.take()?).transpose()?;
-            offset = record.as_ref().ok().map(Record::end);
+            offset = record.as_ref().ok().map(SegmentRecord::end);
             Some(record)
         })
     }
 
     /// Whether all of the record's payload lies within the file.
-    pub fn holds(&self, record: &Record) -> bool {
+    pub fn holds(&self, record: &SegmentRecord) -> bool {
         record.end() <= self.len
     }
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Record {
+pub(crate) struct SegmentRecord {
     pub offset: u64,
     pub header: Header,
 }
 
-impl Record {
+impl SegmentRecord {
     pub fn end(&self) -> u64 {
         self.offset + Header::LEN as u64 + u64::from(self.header.payload_len)
     }
 
     /// Reads the payload of a record that its segment holds, and says whether it is intact.
-    pub fn read(&self, file: &mut Handle, payload: &mut Vec<u8>) -> Result<bool, Error> {
+    pub fn read(&self, file: &mut NamedFile, payload: &mut Vec<u8>) -> Result<bool, Error> {
         payload.resize(self.header.payload_len as usize, 0);
         let len = file.read_at(self.offset + Header::LEN as u64, payload)?;
         Ok(len == payload.len() && crc32fast::hash(payload) == self.header.payload_sum)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::dir::{Dir, Handle};
+use super::dir::{Dir, NamedFile};
 use super::reader::Place;
 use super::segment::Segment;
 use super::spare::Spare;
@@ -10,13 +10,13 @@ use crate::error::Error;
 use crate::frame::{Frame, StandaloneEncoder};
 
 /// It writes only to segments of its own making, so nothing is ever put behind a torn record.
-pub(crate) struct Writer {
+pub(crate) struct SegmentWriter {
     dir: Dir,
     spare: Arc<Spare>,
     segment_bytes: u64,
     sync: bool,
     tail: Place,
-    active: Option<(Segment, Handle)>,
+    active: Option<(Segment, NamedFile)>,
     /// The segments that an append has touched, as they were before. They stay here, if it
     /// fails, until they are put back.
     undo: Vec<Segment>,
@@ -28,7 +28,7 @@ pub(crate) struct Writer {
     pub ends: Vec<Place>,
 }
 
-impl Writer {
+impl SegmentWriter {
     pub fn new(dir: Dir, spare: Arc<Spare>, tail: Place, segment_bytes: u64, sync: bool) -> Self {
         let (active, undo, buffer, encoder, segments, ends) = Default::default();
         Self {
@@ -121,7 +121,7 @@ impl Writer {
         Ok(tail)
     }
 
-    fn create(&self, segment: &Segment) -> Result<Handle, Error> {
+    fn create(&self, segment: &Segment) -> Result<NamedFile, Error> {
         if segment.is_reused {
             self.spare.reuse_as(segment);
         }
