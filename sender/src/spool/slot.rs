@@ -38,7 +38,7 @@ impl Slot {
         let entries = dir.list()?;
         recovery::check_format(&dir, &entries)?;
         if !recovery::is_slot(&entries) {
-            return Err(recovery::refusal(&dir, "holds no spool; a slot is <sf_dir>/<sender_id>"));
+            return Err(dir.error("holds no spool; a slot is <sf_dir>/<sender_id>"));
         }
         Ok(Self { dir })
     }

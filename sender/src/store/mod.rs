@@ -20,6 +20,12 @@ pub(crate) trait Store: Send + Sync {
     /// their new symbols hold in their epochs.
     fn append(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error>;
 
+    /// Like `append`, for rows that the open transaction's commit is about to follow. They may use
+    /// the space that is kept for ending a transaction, as the commit itself does.
+    fn append_before_commit(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error> {
+        self.append(frames, symbol_bytes)
+    }
+
     /// What is at `position`. Positions are asked for in order, each until it succeeds, but the
     /// order may start again from any that was loaded and is not released. An error is one
     /// that may pass, such as a lack of descriptors.
@@ -32,7 +38,8 @@ pub(crate) trait Store: Send + Sync {
     fn bytes(&self) -> u64;
 
     /// Keeps a dead letter, if this store has a place for them, so that it is on disk before a
-    /// later `release` is. An error halts delivery with the rows still queued.
+    /// later `release` is. An error halts delivery with the rows still queued. On a full disk the
+    /// room for it comes from what is released, so a long run of letters must release as it goes.
     fn keep(&self, _letter: &DeadLetter) -> Result<(), Error> {
         Ok(())
     }

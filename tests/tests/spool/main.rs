@@ -3,8 +3,10 @@
 mod damage;
 mod dead_letters;
 mod fixture;
+mod full_disk;
 mod kill;
 mod limits;
+mod lost_slot;
 mod orphans;
 mod restart;
 

@@ -5,7 +5,6 @@ use std::io::ErrorKind as IoKind;
 use super::sim::Fault;
 use super::*;
 use crate::error::ErrorKind;
-use crate::frame::Role;
 
 #[derive(Debug, Clone, Copy)]
 enum Step {
@@ -190,9 +189,14 @@ fn a_periodic_sync_comes_on_time_and_covers_all_segments() {
     let (spool, _) = Setup::new(Durability::Periodic).open(&sim).unwrap();
     let syncs = sim.state().syncs;
     (0..10).for_each(|number| spool.append(&[frame(number)], 0).unwrap());
-    let due = spool.maintain(start).unwrap();
-    assert_eq!((due - start, sim.state().syncs), (Duration::from_secs(5), syncs));
-    assert_eq!(spool.maintain(due), None);
+    let mut now = start;
+    while let Some(next) = spool.maintain(now).filter(|_| sim.state().syncs == syncs) {
+        now = next;
+    }
+    assert_eq!(now - start, Duration::from_secs(5));
+    let syncs = sim.state().syncs;
+    spool.maintain(now + Duration::from_secs(60));
+    assert_eq!(sim.state().syncs, syncs, "nothing is left to sync");
     for seed in 0..20 {
         let contents = recover(&sim.after_power_loss(&mut fastrand::Rng::with_seed(seed)));
         assert_eq!(contents.numbers, Vec::from_iter(0..10));
@@ -220,6 +224,60 @@ fn a_transaction_cut_short_is_known_on_reopening() {
         let last = (0..backlog.tail).map(|at| reopened.load(at).unwrap()).last();
         assert!(matches!(last, Some(Stored::Frame(frame)) if frame.role == role));
     }
+}
+
+#[test]
+fn an_abort_comes_back_as_one_and_leaves_no_transaction_open() {
+    let (sim, spool) = filled(0..0);
+    spool.append(&[part(1, Role::First), Frame::empty(Role::Abort)], 0).unwrap();
+    // Role 1, not deleted, and no rows.
+    let bytes = sim.edit(&sim.paths(".seg")[0], |bytes| bytes.clone());
+    let header = &bytes[bytes.windows(4).rposition(|it| it == b"QWPR").unwrap()..];
+    assert_eq!((&header[4..8], &header[12..16]), (&[1, 0, 0, 0][..], &[0; 4][..]));
+
+    let (reopened, backlog) = open(&sim.after_kill());
+    assert_eq!((backlog.tail, backlog.rows, backlog.open_transaction), (2, 2, false));
+    let roles = [0, 1].map(|position| load_frame(&reopened, position).role);
+    assert_eq!(roles, [Role::First, Role::Abort]);
+}
+
+#[test]
+fn loading_may_start_again_from_any_frame_that_is_not_released() {
+    let (sim, spool) = filled(0..9);
+    for spool in [spool, open(&sim.after_kill()).0] {
+        for position in (0..7).chain([2, 3, 7, 0, 6]) {
+            assert_eq!(number_of(&load_frame(&spool, position)), position);
+        }
+        spool.release(8);
+        assert!(spool.load(7).is_err());
+        acknowledge(&spool, 8..9);
+        assert_eq!(spool.bytes(), 0);
+    }
+}
+
+#[test]
+fn a_closed_spool_has_freed_its_slot_and_touches_no_file() {
+    let (sim, spool) = filled(0..9);
+    acknowledge(&spool, 0..2);
+    load_frame(&spool, 2);
+    spool.keep(&letter(2)).unwrap();
+    let bytes = spool.bytes();
+    std::thread::scope(|scope| scope.spawn(|| spool.close()).join().unwrap()).unwrap();
+    let (_next, backlog) = open(&sim);
+    assert_eq!((backlog.mark, backlog.tail), (2, 9));
+
+    let operations = sim.state().operations;
+    spool.release(3);
+    assert_eq!(spool.keep(&letter(3)).unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(spool.load(3).unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(spool.append(&[frame(9)], 0).unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(spool.maintain(Instant::now() + Duration::from_secs(60)), None);
+    assert!(spool.take_fault().is_none());
+    spool.close().unwrap();
+    assert_eq!((spool.bytes(), spool.rows_missing()), (bytes, 0));
+    drop(spool);
+    assert_eq!(sim.state().operations, operations);
+    assert!(slot(&sim).summary().unwrap().in_use);
 }
 
 #[test]

@@ -15,7 +15,8 @@ fn a_full_disk_is_a_typed_error_and_acks_make_room() {
     for segment_bytes in [300, 1 << 20] {
         let (sim, mut setup) = (Sim::default(), Setup::new(Durability::Memory));
         setup.queue.segment_bytes = segment_bytes;
-        sim.state().capacity = Some(1500);
+        // Two thirds of so small a disk go to the reserve.
+        sim.state().capacity = Some(3 * 1500);
         let (spool, _) = setup.open(&sim).unwrap();
         let mut next = 0;
         for _ in 0..3 {
@@ -78,6 +79,7 @@ fn a_healthy_sender_makes_one_write_a_frame_and_none_an_ack() {
     };
     assert_eq!(operations_of(&sim, || (0..100).for_each(round)), 100);
 
+    acknowledge(&spool, 100..101);
     settle(&spool);
     let later = now + Duration::from_secs(60);
     assert_eq!(operations_of(&sim, || assert_eq!(spool.maintain(later), None)), 0);
@@ -99,7 +101,7 @@ fn closing_writes_the_same_however_long_the_backlog() {
         let used = sim.state().used();
         (operations_of(&sim, || spool.close().unwrap()), sim.state().used() - used)
     };
-    assert_eq!((cost(1), cost(300)), ((5, 0), (5, 0)));
+    assert_eq!((cost(1), cost(300)), ((10, 0), (10, 0)));
 }
 
 #[test]

@@ -3,7 +3,9 @@
 mod crashes;
 mod damage;
 mod dead_letters;
+mod full_disk;
 mod limits;
+mod lost_slot;
 mod sim;
 
 use std::ops::Range;
@@ -15,7 +17,7 @@ use qwp_protocol::{Block, Column, ColumnType, Kind, Value, varint};
 use super::Slot;
 use crate::config::{Durability, QueueSettings, SpoolSettings};
 use crate::error::Error;
-use crate::frame::{Epoch, Frame, FrameBuilder};
+use crate::frame::{Epoch, Frame, FrameBuilder, Role};
 use crate::status::DeadLetter;
 use crate::store::disk::Spool;
 use crate::store::disk::dir::Dir;
@@ -101,6 +103,19 @@ fn frame(number: u64) -> Frame {
     builder.finish(&epoch, id + 1)
 }
 
+fn part(number: u64, role: Role) -> Frame {
+    let mut part = frame(number);
+    part.role = role;
+    part
+}
+
+fn load_frame(spool: &Spool, position: u64) -> Frame {
+    match spool.load(position).unwrap() {
+        Stored::Frame(frame) => frame,
+        lost => panic!("{lost:?}"),
+    }
+}
+
 /// Checks that a frame is, row for row, one that [`frame`] made.
 fn number_of(found: &Frame) -> u64 {
     let rows = found.decode_rows();
@@ -121,10 +136,12 @@ fn acknowledge(spool: &Spool, positions: Range<u64>) {
     spool.release(positions.end);
 }
 
-/// Runs the spool's upkeep until it has nothing left to do.
+/// Runs the spool's maintenance until it has nothing left to write.
 fn settle(spool: &Spool) {
-    let due = std::iter::successors(Some(Instant::now()), |now| spool.maintain(*now));
-    assert!(due.take(10).count() < 10, "the spool never comes to rest");
+    let rounds =
+        std::iter::successors(Some(Instant::now()), |now| spool.maintain(*now)).take(20).count();
+    // While rows are queued, the check of the slot falls due for ever.
+    assert!(spool.bytes() > 0 || rounds < 10, "the spool never comes to rest");
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::store::disk::fs::{Access, DirEntry, File, FileSystem, Lock};
+use crate::store::disk::fs::{Access, DirEntry, File, FileId, FileSystem, LockMode};
 use crate::sync::lock;
 
 #[derive(Clone, Default)]
@@ -39,6 +39,8 @@ pub struct State {
 struct Contents {
     bytes: Vec<u8>,
     synced: Vec<u8>,
+    /// Space that is allocated behind `bytes`, and never read.
+    allocated: usize,
     /// A failed sync marks the pages clean, so a second one succeeds without writing them.
     forgotten: bool,
     handles: usize,
@@ -104,6 +106,17 @@ impl Sim {
         change(&mut state.files[index].bytes)
     }
 
+    /// Removes everything whose path starts with `prefix`, as another program would.
+    pub fn delete(&self, prefix: &str) {
+        self.state().names.retain(|path, _| !path.to_string_lossy().starts_with(prefix));
+    }
+
+    /// Has another program take all the free space.
+    pub fn fill(&self) {
+        let mut state = self.state();
+        state.capacity = Some(state.used());
+    }
+
     pub fn snapshot(&self) -> Vec<(PathBuf, Vec<u8>)> {
         self.paths("").into_iter().map(|it| (it.clone(), self.edit(&it, |it| it.clone()))).collect()
     }
@@ -134,9 +147,14 @@ impl State {
 
     /// A removed file takes space for as long as it is open.
     pub fn used(&self) -> usize {
-        let is_named = |index| self.names.values().any(|node| *node == Some(index));
-        let live = self.files.iter().enumerate().filter(|(at, it)| it.handles > 0 || is_named(*at));
-        live.map(|(_, file)| file.bytes.len()).sum()
+        let mut is_named = vec![false; self.files.len()];
+        self.names.values().flatten().for_each(|index| is_named[*index] = true);
+        let live = self.files.iter().enumerate().filter(|(at, it)| it.handles > 0 || is_named[*at]);
+        live.map(|(_, file)| file.bytes.len() + file.allocated).sum()
+    }
+
+    fn free(&self) -> usize {
+        self.capacity.map_or(usize::MAX, |it| it.saturating_sub(self.used()))
     }
 
     fn children(&self, dir: &Path) -> impl Iterator<Item = (&PathBuf, &Node)> {
@@ -176,6 +194,10 @@ impl FileSystem for Sim {
         state.files[index].handles += 1;
         state.most_open = state.most_open.max(state.files.iter().map(|it| it.handles).sum());
         Ok(Box::new(SimFile { sim: self.clone(), index, locked: false }))
+    }
+
+    fn id_of(&self, path: &Path) -> io::Result<FileId> {
+        Ok(self.operation()?.require(path)?.map_or(FileId(0, 0), |index| FileId(1, index as u64)))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -226,7 +248,7 @@ impl File for SimFile {
         let (mut state, offset) = (self.sim.state(), offset as usize);
         let was_stopped = state.has_stopped();
         let outcome = state.count();
-        let free = state.capacity.map_or(usize::MAX, |it| it.saturating_sub(state.used()));
+        let free = state.free();
         let file = &mut state.files[self.index];
         let room = free.saturating_add(file.bytes.len().saturating_sub(offset));
         let len = match outcome {
@@ -240,13 +262,26 @@ impl File for SimFile {
         outcome.and(if len < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) })
     }
 
+    fn allocate(&mut self, _end: u64, len: u64) -> io::Result<()> {
+        let mut state = self.sim.operation()?;
+        let granted = state.free().min(len as usize);
+        state.files[self.index].allocated += granted;
+        if granted < len as usize { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn id(&mut self) -> io::Result<FileId> {
+        self.sim.operation().map(|_| FileId(1, self.index as u64))
+    }
+
     fn len(&mut self) -> io::Result<u64> {
-        Ok(self.sim.operation()?.files[self.index].bytes.len() as u64)
+        let file = &self.sim.operation()?.files[self.index];
+        Ok((file.bytes.len() + file.allocated) as u64)
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
         let file = &mut self.sim.operation()?.files[self.index];
-        file.bytes.resize(len as usize, 0);
+        file.allocated = file.allocated.min((len as usize).saturating_sub(file.bytes.len()));
+        file.bytes.resize(len as usize - file.allocated, 0);
         file.forgotten &= !file.synced.starts_with(&file.bytes);
         Ok(())
     }
@@ -264,10 +299,10 @@ impl File for SimFile {
         outcome
     }
 
-    fn try_lock(&mut self, lock: Lock) -> io::Result<bool> {
+    fn try_lock(&mut self, lock: LockMode) -> io::Result<bool> {
         let file = &mut self.sim.operation()?.files[self.index];
         let is_free = !file.locked;
-        self.locked = is_free && lock == Lock::Exclusive;
+        self.locked = is_free && lock == LockMode::Exclusive;
         file.locked |= self.locked;
         Ok(is_free)
     }

@@ -2,19 +2,28 @@
 
 use std::io::{self, ErrorKind as IoKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::fs::{Access, DirEntry, File, FileSystem, Lock, OsFileSystem};
+use super::fs::{Access, DirEntry, File, FileId, FileSystem, LockMode, OsFileSystem};
 use crate::error::{Error, ErrorKind};
+use crate::sync::lock;
 
 #[derive(Clone)]
 pub(crate) struct Dir {
     fs: Arc<dyn FileSystem>,
     path: PathBuf,
+    /// Set for a slot's owner, which changes nothing once its lock file has left the slot: what is
+    /// at the path may then be another sender's.
+    held_by: Option<Arc<HeldLock>>,
 }
 
-/// An open file.
+struct HeldLock {
+    path: PathBuf,
+    id: Mutex<FileId>,
+}
+
+/// An open file, and its path for errors.
 pub(crate) struct NamedFile {
     file: Box<dyn File>,
     path: PathBuf,
@@ -22,7 +31,7 @@ pub(crate) struct NamedFile {
 
 impl Dir {
     pub fn on(fs: Arc<dyn FileSystem>, path: PathBuf) -> Self {
-        Self { fs, path }
+        Self { fs, path, held_by: None }
     }
 
     /// A directory of the real file system, which stays put if the working directory changes.
@@ -36,10 +45,58 @@ impl Dir {
     }
 
     pub fn child(&self, name: &str) -> Self {
-        Self::on(self.fs.clone(), self.path.join(name))
+        Self { path: self.path.join(name), ..self.clone() }
+    }
+
+    /// An error that reads "the spool slot <path> `what`".
+    pub(crate) fn error(&self, what: &str) -> Error {
+        Error::new(ErrorKind::Spool, format_args!("the spool slot {} {what}", self.path.display()))
+    }
+
+    /// This directory, to be changed only while `lock_file` is in it.
+    pub(super) fn checked_against(self, lock_file: &mut NamedFile) -> Result<Self, Error> {
+        let held_by = HeldLock { path: lock_file.path.clone(), id: lock_file.id()?.into() };
+        Ok(Self { held_by: Some(held_by.into()), ..self })
+    }
+
+    /// This directory, to be changed whoever holds it.
+    pub(super) fn unchecked(&self) -> Self {
+        Self { held_by: None, ..self.clone() }
+    }
+
+    /// Puts a new lock file in the place of the one that this and its clones check against.
+    pub(super) fn hold_by(&self, lock_file: &mut NamedFile) -> Result<(), Error> {
+        let id = lock_file.id()?;
+        self.held_by.iter().for_each(|held_by| *lock(&held_by.id) = id);
+        Ok(())
+    }
+
+    /// Whether the lock file that this checks against is still in its place.
+    pub(super) fn is_held(&self) -> Result<bool, Error> {
+        let Some(held_by) = &self.held_by else { return Ok(true) };
+        Ok(self.id_of(&held_by.path)? == Some(*lock(&held_by.id)))
+    }
+
+    pub(super) fn check_held(&self) -> Result<(), Error> {
+        self.is_held()?.then_some(()).ok_or_else(|| {
+            let path = self.path.display();
+            Error::new(
+                ErrorKind::Spool,
+                format_args!("the spool no longer holds the lock on {path}"),
+            )
+        })
+    }
+
+    pub(super) fn contains(&self, name: &str) -> Result<bool, Error> {
+        Ok(self.id_of(&self.path.join(name))?.is_some())
+    }
+
+    fn id_of(&self, path: &Path) -> Result<Option<FileId>, Error> {
+        if_present(self.fs.id_of(path)).map_err(failure("find", path))
     }
 
     pub fn create(&self) -> Result<(), Error> {
+        self.check_held()?;
         self.fs.create_dir(&self.path).map_err(failure("create", &self.path))
     }
 
@@ -55,18 +112,29 @@ impl Dir {
 
     /// Opens a file, if it is there.
     pub fn open(&self, name: &str, access: Access) -> Result<Option<NamedFile>, Error> {
+        if access != Access::Read {
+            self.check_held()?;
+        }
         let path = self.path.join(name);
         let file = if_present(self.fs.open(&path, access)).map_err(failure("open", &path))?;
         Ok(file.map(|file| NamedFile { file, path }))
     }
 
+    /// Opens the directory as a file, which not every system can.
+    pub(super) fn open_itself(&self) -> Result<NamedFile, Error> {
+        let file = self.fs.open(&self.path, Access::Read).map_err(failure("open", &self.path))?;
+        Ok(NamedFile { file, path: self.path.clone() })
+    }
+
     pub fn open_or_create(&self, name: &str) -> Result<NamedFile, Error> {
+        self.check_held()?;
         let path = self.path.join(name);
         let file = self.fs.open(&path, Access::Create).map_err(failure("create", &path))?;
         Ok(NamedFile { file, path })
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
+        self.check_held()?;
         let from = self.path.join(from);
         self.fs.rename(&from, &self.path.join(to)).map_err(failure("rename", &from))
     }
@@ -80,6 +148,7 @@ impl Dir {
 
     /// Removes a file, if it is there.
     pub fn remove(&self, name: &str) -> Result<(), Error> {
+        self.check_held()?;
         let path = self.path.join(name);
         if_present(self.fs.remove(&path)).map(drop).map_err(failure("remove", &path))
     }
@@ -94,12 +163,12 @@ impl Dir {
         self.fs.sync_dir(&self.path).map_err(failure("sync", &self.path))
     }
 
-    /// A synced file is of no use in a directory that a power loss takes away.
+    /// Syncs the directories above this one, or a power loss could take it away with its files.
     pub fn sync_ancestors(&self) -> Result<(), Error> {
         use IoKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         for dir in self.path.ancestors().skip(1) {
             match self.fs.sync_dir(dir).map_err(|error| (error.kind(), error)) {
-                // We made neither this one nor those above it.
+                // The spool cannot have created this directory, nor those above it.
                 Err((PermissionDenied | ReadOnlyFilesystem | InvalidInput, _)) => break,
                 outcome => outcome.map_err(|(_, error)| failure("sync", dir)(error))?,
             }
@@ -117,6 +186,19 @@ impl NamedFile {
         self.file.write_at(offset, bytes).map_err(failure("write", &self.path))
     }
 
+    pub fn allocate(&mut self, end: u64, len: u64) -> Result<(), Error> {
+        self.file.allocate(end, len).map_err(failure("extend", &self.path))
+    }
+
+    /// Whether its path still leads to it, on the file system of `dir`.
+    pub fn is_in_place(&mut self, dir: &Dir) -> Result<bool, Error> {
+        Ok(dir.id_of(&self.path)? == Some(self.id()?))
+    }
+
+    fn id(&mut self) -> Result<FileId, Error> {
+        self.file.id().map_err(failure("identify", &self.path))
+    }
+
     pub fn len(&mut self) -> Result<u64, Error> {
         self.file.len().map_err(failure("measure", &self.path))
     }
@@ -129,7 +211,7 @@ impl NamedFile {
         self.file.sync().map_err(failure("sync", &self.path))
     }
 
-    pub fn try_lock(&mut self, lock: Lock) -> Result<bool, Error> {
+    pub fn try_lock(&mut self, lock: LockMode) -> Result<bool, Error> {
         self.file.try_lock(lock).map_err(failure("lock", &self.path))
     }
 }
@@ -151,7 +233,7 @@ pub(crate) fn await_lock<T>(
 
 fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if error.kind() == IoKind::NotFound => Ok(None),
+        Err(error) if matches!(error.kind(), IoKind::NotFound | IoKind::NotADirectory) => Ok(None),
         result => result.map(Some),
     }
 }

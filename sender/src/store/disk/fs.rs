@@ -1,4 +1,5 @@
-//! The seam that all file access goes through, and the real file system behind it.
+//! The traits that all file access goes through, so that tests can simulate a disk, and their
+//! implementation for the operating system.
 
 use std::fs::{self, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -9,6 +10,7 @@ pub(crate) trait FileSystem: Send + Sync {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
+    fn id_of(&self, path: &Path) -> io::Result<FileId>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Fails unless the directory is empty.
@@ -21,11 +23,14 @@ pub(crate) trait File: Send {
     /// Fills `buffer`, or as much of it as the file has, and says how much that was.
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Makes the file take `len` more bytes of the disk behind `end`, which is its length.
+    fn allocate(&mut self, end: u64, len: u64) -> io::Result<()>;
+    fn id(&mut self) -> io::Result<FileId>;
     fn len(&mut self) -> io::Result<u64>;
     fn truncate(&mut self, len: u64) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
     /// Locks the file until it is dropped. `false` if another holds it, or it has been removed.
-    fn try_lock(&mut self, lock: Lock) -> io::Result<bool>;
+    fn try_lock(&mut self, lock: LockMode) -> io::Result<bool>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,9 +42,26 @@ pub(crate) enum Access {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lock {
+pub(crate) enum LockMode {
     Exclusive,
     Shared,
+}
+
+/// Tells a file from one that has taken its name: its device and inode, where there are such.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct FileId(pub u64, pub u64);
+
+impl FileId {
+    #[cfg(unix)]
+    fn of(metadata: fs::Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+        Self(metadata.dev(), metadata.ino())
+    }
+
+    #[cfg(not(unix))]
+    fn of(_: fs::Metadata) -> Self {
+        Self::default()
+    }
 }
 
 pub(crate) struct DirEntry {
@@ -79,6 +101,10 @@ impl FileSystem for OsFileSystem {
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         Ok(Box::new(OsFile { file: options.open(path)?, offset: Some(0), locked: false }))
+    }
+
+    fn id_of(&self, path: &Path) -> io::Result<FileId> {
+        fs::metadata(path).map(FileId::of)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -145,6 +171,27 @@ impl File for OsFile {
         Ok(())
     }
 
+    fn allocate(&mut self, end: u64, len: u64) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        match rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), end, len) {
+            Err(
+                rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOSYS | rustix::io::Errno::INTR,
+            ) => {}
+            outcome => return Ok(outcome?),
+        }
+        // Zeros would take no space on a file system that compresses.
+        let mut noise = vec![0; 256 << 10];
+        (0..len).step_by(noise.len()).try_for_each(|done| {
+            noise.truncate((len - done).try_into().unwrap_or(usize::MAX));
+            fastrand::fill(&mut noise);
+            self.write_at(end + done, &noise)
+        })
+    }
+
+    fn id(&mut self) -> io::Result<FileId> {
+        self.file.metadata().map(FileId::of)
+    }
+
     fn len(&mut self) -> io::Result<u64> {
         Ok(self.file.metadata()?.len())
     }
@@ -157,10 +204,10 @@ impl File for OsFile {
         self.file.sync_data()
     }
 
-    fn try_lock(&mut self, lock: Lock) -> io::Result<bool> {
+    fn try_lock(&mut self, lock: LockMode) -> io::Result<bool> {
         let outcome = match lock {
-            Lock::Exclusive => self.file.try_lock(),
-            Lock::Shared => self.file.try_lock_shared(),
+            LockMode::Exclusive => self.file.try_lock(),
+            LockMode::Shared => self.file.try_lock_shared(),
         };
         match outcome {
             Ok(()) => {

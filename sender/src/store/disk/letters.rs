@@ -8,9 +8,8 @@ use std::time::Duration;
 use bytes::{Buf, BufMut};
 
 use super::dir::{Dir, NamedFile, await_lock};
-use super::fs::{Access, Lock};
+use super::fs::{Access, LockMode};
 use super::record::{Header, Mark, STAMP_LEN};
-use super::recovery::refusal;
 use super::report::{Damage, Letter};
 use super::segment::{Segment, SegmentRecord};
 use crate::error::{Error, ErrorKind};
@@ -31,7 +30,7 @@ pub(crate) fn bytes_of(files: &[Segment]) -> u64 {
     files.last().map_or(0, Segment::end_address)
 }
 
-/// The owner's side.
+/// Writes the dead letters of a slot's owner.
 pub(crate) struct LetterWriter {
     slot: Dir,
     cap: u64,
@@ -42,6 +41,7 @@ pub(crate) struct LetterWriter {
     encoder: StandaloneEncoder,
 }
 
+/// The file of the letters that are not synced yet, and a copy of its bytes.
 struct LetterFile {
     segment: Segment,
     file: NamedFile,
@@ -58,6 +58,11 @@ impl LetterWriter {
 
     pub fn next_id(&self) -> u64 {
         self.next_id
+    }
+
+    /// Has the files counted again before the next letter, since they may be other ones.
+    pub fn forget_usage(&mut self) {
+        self.used = None;
     }
 
     pub fn is_synced(&self) -> bool {
@@ -122,6 +127,11 @@ impl LetterWriter {
         if batch.bytes.is_empty() {
             dir.remove(&batch.segment.name())?;
         } else {
+            self.slot.check_held()?;
+            if !batch.file.is_in_place(&dir)? {
+                batch.file = LetterFile::begin(&dir, batch.segment)?.file;
+                batch.in_doubt = true;
+            }
             if std::mem::replace(&mut batch.in_doubt, true) {
                 batch.file.truncate(batch.segment.len)?;
                 batch.file.write_at(0, &batch.bytes)?;
@@ -139,12 +149,12 @@ impl LetterFile {
     fn begin(dir: &Dir, segment: Segment) -> Result<Self, Error> {
         dir.create()?;
         let mut file = dir.open_or_create(&segment.name())?;
-        match file.try_lock(Lock::Exclusive) {
+        match file.try_lock(LockMode::Exclusive) {
             Ok(true) => Ok(Self { segment, file, bytes: Vec::new(), in_doubt: false }),
             failed => {
                 dir.remove(&segment.name())?;
                 failed?;
-                Err(refusal(dir, "lost a new file to another process"))
+                Err(dir.error("lost a new file to another process"))
             }
         }
     }
@@ -205,9 +215,9 @@ pub(crate) fn delete(
     let (dir, name) = (slot.child(DIR), segment.name());
     let locked = await_lock(Duration::from_secs(10), || {
         let Some(mut file) = dir.open(&name, Access::Write)? else { return Ok(Some(None)) };
-        Ok(file.try_lock(Lock::Exclusive)?.then_some(Some(file)))
+        Ok(file.try_lock(LockMode::Exclusive)?.then_some(Some(file)))
     })?;
-    let busy = || refusal(slot, &format!("is still writing {DIR}/{name}; try again"));
+    let busy = || slot.error(&format!("is still writing {DIR}/{name}; try again"));
     let Some(mut file) = locked.ok_or_else(busy)? else { return Ok(0) };
 
     // The owner may have added letters since the file was listed.

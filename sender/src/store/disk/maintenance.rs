@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::checkpoint::Checkpoint;
 use super::dir::Dir;
 use super::fs::Access;
+use super::index::Extent;
 use super::letters::LetterWriter;
-use super::reader::Place;
 use super::segment::Segment;
 use super::spare::Spare;
 use crate::config::{Durability, QueueSettings, SpoolSettings};
@@ -16,15 +16,6 @@ use crate::error::Error;
 /// After a crash, the acks of this long may be forgotten and their rows sent again.
 pub(crate) const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-
-/// Where the queue stands.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Extent {
-    pub mark: Place,
-    pub tail: Place,
-    /// The bytes of the segments that hold only released frames.
-    pub released_bytes: u64,
-}
 
 pub(crate) struct Maintenance {
     dir: Dir,
@@ -63,6 +54,11 @@ impl Maintenance {
             synced: 0,
             next_sync: None,
         }
+    }
+
+    /// Forgets what is saved and synced, for a slot that has lost its files.
+    pub fn forget_progress(&mut self) {
+        (self.saved, self.synced) = (None, 0);
     }
 
     /// When [`Self::checkpoint`] is to be called, if it has anything to do.

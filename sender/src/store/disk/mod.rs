@@ -10,12 +10,15 @@
 //!   between any two of these costs duplicates, never rows.
 //! - What a file holds never keeps a slot from opening, unless it is another client's or an intact
 //!   stamp names a newer version. What the system refuses to read is tried again, never skipped.
+//! - Files are changed only while the owner's lock file is in the slot. If it has left, the owner
+//!   takes the slot again, unless another sender has.
+//! - A flush leaves a reserve of disk space, for what a full spool must write in order to drain.
 //!
 //! # Layout
 //!
 //! ```text
 //! <sf_dir>/<sender_id>/
-//!     .lock                            locked by the owner, for as long as it lives
+//!     .lock                            locked by the owner; its length is the reserve
 //!     <position>-<rows>-<salt>.seg     a stamp, then records: a 48-byte header and a QWP message
 //!     spare                            a delivered segment, to be renamed and overwritten
 //!     checkpoint.0, checkpoint.1       a stamp, the acked mark and the tail; two copies
@@ -25,15 +28,21 @@
 //! Rows whose `flush` returned outlive the process. They outlive the machine once they are synced,
 //! which [`Durability`](crate::Durability) decides. `docs/spool.md` gives every byte.
 
+mod append;
 pub(crate) mod checkpoint;
+mod delivery;
 pub(crate) mod dir;
 pub(crate) mod fs;
+mod index;
 pub(crate) mod letters;
+pub(crate) mod lock;
 mod maintenance;
 pub(crate) mod reader;
 pub(crate) mod record;
 pub(crate) mod recovery;
 pub(crate) mod report;
+mod reserve;
+mod restore;
 pub(crate) mod segment;
 pub(crate) mod spare;
 mod writer;
@@ -49,17 +58,18 @@ use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 use crate::status::DeadLetter;
 use crate::sync::lock;
-use dir::{Dir, NamedFile};
+use append::{Allowance, Appending};
+use delivery::Delivery;
+use dir::Dir;
+use index::SegmentIndex;
 use letters::LetterWriter;
-use maintenance::{Extent, Maintenance};
-use reader::{Found, Place, SegmentReader, segment_at};
+use maintenance::Maintenance;
+use reader::{Place, SegmentReader};
 use recovery::Survey;
-use segment::Segment;
+use reserve::Reserve;
+use restore::{CHECK_INTERVAL, SlotLoss};
 use spare::Spare;
 use writer::SegmentWriter;
-
-/// How far delivery may fall behind before frames are read back from the disk.
-const CACHE_BYTES: u64 = 16 << 20;
 
 /// Takes the slot that `spool` names, creating it if need be.
 pub(crate) fn open(
@@ -67,50 +77,25 @@ pub(crate) fn open(
     queue: &QueueSettings,
 ) -> Result<(Box<dyn Store>, Backlog), Error> {
     let dir = Dir::real(&spool.dir.join(&spool.sender_id))?;
-    let (store, backlog) = Spool::open(dir, spool, queue, recovery::LOCK_PATIENCE)?;
+    let (store, backlog) = Spool::open(dir, spool, queue, lock::PATIENCE)?;
     Ok((Box::new(store), backlog))
 }
 
-/// Locks are taken in the order of the fields. `writer` and `delivery` are `None` once it is
-/// closed.
+/// The store on disk. Its mutexes are locked in the order of the fields.
 pub(crate) struct Spool {
     dir: Dir,
+    durability: Durability,
     spare: Arc<Spare>,
     /// Whatever the files of earlier senders claim, they hold nothing past this place.
     inherited: Place,
-    writer: Mutex<Option<SegmentWriter>>,
+    /// `None` once the spool is closed, and so is `delivery`.
+    appending: Mutex<Option<Appending>>,
     delivery: Mutex<Option<Delivery>>,
-    /// Never held across a disk access.
+    /// Never held across a disk access, and neither is `loss`.
     index: Mutex<SegmentIndex>,
+    loss: Mutex<SlotLoss>,
+    /// A copy of the index's count, to be read without a lock.
     bytes: AtomicU64,
-}
-
-/// The I/O thread's side.
-struct Delivery {
-    reader: SegmentReader,
-    maintenance: Maintenance,
-    mark: Place,
-    /// The place behind each thing that is loaded but not released.
-    loaded: VecDeque<Place>,
-    _ownership: NamedFile,
-}
-
-/// What the writer tells the I/O thread.
-#[derive(Default)]
-struct SegmentIndex {
-    segments: Vec<Segment>,
-    /// Whether the last segment may still grow.
-    is_active: bool,
-    tail: Place,
-    /// The newest frames that are not loaded yet.
-    cache: VecDeque<CachedFrame>,
-    cache_bytes: u64,
-}
-
-struct CachedFrame {
-    frame: Frame,
-    end: Place,
-    bytes: u64,
 }
 
 impl Spool {
@@ -120,8 +105,10 @@ impl Spool {
         queue: &QueueSettings,
         patience: Duration,
     ) -> Result<(Self, Backlog), Error> {
-        let ownership = recovery::take_ownership(&dir, patience)?;
-        if spool.durability != Durability::Memory {
+        let mut slot_lock = lock::take_ownership(&dir, patience)?;
+        let dir = dir.checked_against(&mut slot_lock.file)?;
+        let durability = spool.durability;
+        if durability != Durability::Memory {
             dir.sync_ancestors()?;
         }
         let mut survey = Survey::of(&dir)?;
@@ -136,202 +123,190 @@ impl Spool {
         log_findings(&dir, &survey);
 
         let spare = Arc::new(Spare::new(dir.clone()));
-        // One that cannot be deleted now is replaced by the next.
+        // A spare that cannot be deleted now is replaced by the next.
         let _ = spare.delete();
         let letters =
             LetterWriter::new(dir.clone(), spool.max_dead_letter_bytes, survey.next_letter);
+        let now = Instant::now();
         let delivery = Delivery {
             reader: SegmentReader::default(),
             maintenance: Maintenance::new(dir.clone(), spare.clone(), letters, spool, queue),
-            mark,
             loaded: VecDeque::new(),
-            _ownership: ownership,
+            next_check: now + CHECK_INTERVAL,
         };
-        let sync = spool.durability == Durability::Flush;
-        let writer =
-            SegmentWriter::new(dir.clone(), spare.clone(), tail, queue.segment_bytes as u64, sync);
+        let (segment_bytes, sync) = (queue.segment_bytes as u64, durability == Durability::Flush);
+        let appending = Appending {
+            writer: SegmentWriter::new(dir.clone(), spare.clone(), segment_bytes, sync),
+            reserve: Reserve::of(&mut slot_lock.file, queue)?,
+            lock: slot_lock,
+            is_closing: false,
+        };
         let store = Self {
-            writer: Some(writer).into(),
+            appending: Some(appending).into(),
             delivery: Some(delivery).into(),
-            index: SegmentIndex { segments: survey.segments, tail, ..SegmentIndex::default() }
-                .into(),
+            index: SegmentIndex::new(survey.segments, mark, tail).into(),
+            loss: Mutex::default(),
             bytes: bytes.into(),
             dir,
+            durability,
             spare,
             inherited: tail,
         };
-        store.try_checkpoint();
+        store.exclusively(|appending, delivery| {
+            // A failure is logged, and `maintain` tries again.
+            let _ = store.with_room(appending, delivery, |it| store.checkpoint(it, now));
+            appending.reserve.refill(&mut appending.lock.file, bytes);
+            Ok(())
+        })?;
         Ok((store, backlog))
     }
 
-    fn extent(&self, mark: Place) -> Extent {
-        let index = lock(&self.index);
-        let released_bytes = index.released(mark).iter().map(|segment| segment.len.max(1)).sum();
-        Extent { mark, tail: index.tail, released_bytes }
-    }
-
-    fn checkpoint(&self, delivery: &mut Delivery, now: Instant) -> Result<(), Error> {
-        let released = lock(&self.index).released(delivery.mark).to_vec();
-        if !released.is_empty() {
-            delivery.reader.close();
-        }
-        let mut left = &released[..];
-        let outcome = delivery.maintenance.checkpoint(self.extent(delivery.mark), &mut left, now);
-        lock(&self.index).segments.drain(..released.len() - left.len());
-        outcome
-    }
-
-    /// A failure is logged, and `maintain` tries again.
-    fn try_checkpoint(&self) {
-        if let Some(delivery) = &mut *lock(&self.delivery) {
-            let _ = self.checkpoint(delivery, Instant::now());
+    /// Runs `work` while nothing else is appended or delivered.
+    fn exclusively<T>(
+        &self,
+        work: impl FnOnce(&mut Appending, &mut Delivery) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match (&mut *lock(&self.appending), &mut *lock(&self.delivery)) {
+            (Some(appending), Some(delivery)) => work(appending, delivery),
+            _ => Err(closed()),
         }
     }
 
-    fn sync(&self, delivery: &mut Delivery) -> Result<(), Error> {
-        let segments = lock(&self.index).segments.clone();
-        delivery.maintenance.sync(&segments)
-    }
-}
-
-impl Store for Spool {
-    fn append(&self, frames: &[Frame], mut symbol_bytes: u64) -> Result<(), Error> {
-        let mut writer = lock(&self.writer);
-        let writer = writer.as_mut().ok_or_else(closed)?;
-        writer.append(frames).or_else(|error| {
-            lock(&self.index).is_active = false;
-            if error.kind() != ErrorKind::DiskFull {
-                return Err(error);
-            }
-            // The segment just ended may hold only acked rows, and no ack is left to free it.
-            self.try_checkpoint();
-            self.spare.delete()?;
-            writer.append(frames)
-        })?;
-
-        let mut index = lock(&self.index);
-        for segment in &writer.segments {
-            index.segments.pop_if(|last| last.start == segment.start);
-            index.segments.push(*segment);
-            index.is_active = true;
-        }
-        for (frame, &end) in frames.iter().zip(&writer.ends) {
-            self.bytes.fetch_add(end.address - index.tail.address, Ordering::Relaxed);
-            let bytes = frame.footprint() + std::mem::take(&mut symbol_bytes);
-            index.push(CachedFrame { frame: frame.clone(), end, bytes });
-        }
-        Ok(())
+    fn delivering<T>(
+        &self,
+        work: impl FnOnce(&mut Delivery) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        work(lock(&self.delivery).as_mut().ok_or_else(closed)?)
     }
 
-    fn load(&self, position: u64) -> Result<Stored, Error> {
-        let mut delivery = lock(&self.delivery);
-        let Delivery { reader, mark, loaded, .. } = delivery.as_mut().ok_or_else(closed)?;
-        loaded.truncate(loaded.partition_point(|end| end.mark.position <= position));
-        let from = *loaded.back().unwrap_or(mark);
-        let tail = {
-            let mut index = lock(&self.index);
-            if from.mark.position != position || position >= index.tail.mark.position {
-                let why = "the frame is not the next in the spool";
-                return Err(Error::new(ErrorKind::Closed, why));
-            }
-            if let Some(CachedFrame { frame, end, .. }) = index.take(position) {
-                loaded.push_back(end);
-                return Ok(Stored::Frame(frame));
-            }
-            if position < self.inherited.mark.position { self.inherited } else { index.tail }
-        };
-        let segments = |address| segment_at(&lock(&self.index).segments, address);
-        // A descriptor that has failed once may go on failing.
-        let (found, end) =
-            reader.read(&self.dir, from, tail, segments).inspect_err(|_| reader.close())?;
-        loaded.push_back(end);
-        Ok(match found {
-            Found::Frame(frame, _) => Stored::Frame(frame),
-            Found::Damage(cause) => Stored::Lost {
-                positions: end.mark.position - position,
-                rows: end.mark.rows - from.mark.rows,
-                reason: format!("the spool slot {} is damaged: {cause}", self.dir.path().display()),
-            },
-        })
-    }
-
-    fn release(&self, position: u64) {
-        let Some(Delivery { mark, loaded, .. }) = &mut *lock(&self.delivery) else { return };
-        for end in loaded.drain(..loaded.partition_point(|end| end.mark.position <= position)) {
-            self.bytes.fetch_sub(end.address - mark.address, Ordering::Relaxed);
-            *mark = end;
-        }
-    }
-
-    fn bytes(&self) -> u64 {
+    fn queued_bytes(&self) -> u64 {
         self.bytes.load(Ordering::Relaxed)
     }
 
-    fn keep(&self, letter: &DeadLetter) -> Result<(), Error> {
-        lock(&self.delivery).as_mut().ok_or_else(closed)?.maintenance.letters.keep(letter)
+    fn publish_bytes(&self, index: &SegmentIndex) {
+        self.bytes.store(index.queued_bytes(), Ordering::Relaxed);
     }
 
-    fn maintain(&self, now: Instant) -> Option<Instant> {
-        let mut delivery = lock(&self.delivery);
-        let delivery = delivery.as_mut()?;
-        let mut extent = self.extent(delivery.mark);
-        if delivery.maintenance.checkpoint_due(extent, now).is_some_and(|due| due <= now) {
-            let _ = self.checkpoint(delivery, now);
-            extent = self.extent(delivery.mark);
-        }
-        if delivery.maintenance.sync_due(extent, now).is_some_and(|due| due <= now)
-            && let Err(error) = self.sync(delivery)
-        {
-            tracing::warn!(%error, "the spool's periodic sync failed, and will be tried again");
-        }
-        let maintenance = &mut delivery.maintenance;
-        maintenance
-            .checkpoint_due(extent, now)
-            .into_iter()
-            .chain(maintenance.sync_due(extent, now))
-            .min()
-    }
-
-    fn close(&self) -> Result<(), Error> {
-        let Some(mut writer) = lock(&self.writer).take() else { return Ok(()) };
-        let Some(mut delivery) = lock(&self.delivery).take() else { return Ok(()) };
-        let rolled_back = writer.close();
-        {
-            let mut index = lock(&self.index);
-            (index.is_active, index.cache, index.cache_bytes) = (false, VecDeque::new(), 0);
-        }
+    /// Makes the last writes to a slot that is still ours.
+    fn finish(&self, appending: &mut Appending, delivery: &mut Delivery) -> Result<(), Error> {
+        self.end_segment(appending);
+        let rolled_back = appending.writer.roll_back();
         let now = Instant::now();
-        let saved = self.checkpoint(&mut delivery, now);
-        if delivery.maintenance.sync_due(self.extent(delivery.mark), now).is_some() {
-            self.sync(&mut delivery)?;
+        let saved = self.with_room(appending, delivery, |it| self.checkpoint(it, now));
+        let extent = lock(&self.index).extent();
+        if delivery.maintenance.sync_due(extent, now).is_some() {
+            self.sync(delivery)?;
+        }
+        // A backlog keeps its reserve, as the disk may be full when the next sender starts.
+        if extent.is_empty() {
+            appending.reserve.give_up(&mut appending.lock.file, u64::MAX, 0)?;
         }
         rolled_back.and(saved).and(self.spare.delete())
     }
 }
 
-impl SegmentIndex {
-    /// The segments that hold nothing from `mark` on, and never will.
-    fn released(&self, mark: Place) -> &[Segment] {
-        let ended = &self.segments[..self.segments.len() - usize::from(self.is_active)];
-        &ended[..ended.iter().take_while(|it| it.end_address() <= mark.address).count()]
+impl Store for Spool {
+    fn append(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error> {
+        self.append_within(Allowance::of(frames), frames, symbol_bytes)
     }
 
-    fn push(&mut self, cached: CachedFrame) {
-        self.tail = cached.end;
-        self.cache_bytes += cached.bytes;
-        self.cache.push_back(cached);
-        while self.cache_bytes > CACHE_BYTES && self.pop().is_some() {}
+    fn append_before_commit(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error> {
+        self.append_within(Allowance::Commit, frames, symbol_bytes)
     }
 
-    fn take(&mut self, position: u64) -> Option<CachedFrame> {
-        while self.cache.front()?.end.mark.position <= position {
-            self.pop();
+    fn load(&self, position: u64) -> Result<Stored, Error> {
+        let remember = |delivery: &mut Delivery, (stored, end): (Stored, Place)| {
+            let loaded = &mut delivery.loaded;
+            if let Err(at) = loaded.binary_search_by_key(&end.mark, |it| it.mark) {
+                loaded.insert(at, end);
+            }
+            stored
+        };
+        let stored = self.delivering(|delivery| match self.read(delivery, position)? {
+            (Stored::Lost { .. }, _) if self.seems_lost()? => Ok(None),
+            found => Ok(Some(remember(delivery, found))),
+        })?;
+        if let Some(stored) = stored {
+            return Ok(stored);
         }
-        if self.cache.front()?.end.mark.position == position + 1 { self.pop() } else { None }
+        // What has left the slot may still be in the writer's open file.
+        self.exclusively(|appending, delivery| {
+            self.check_slot(appending, delivery);
+            self.read(delivery, position).map(|found| remember(delivery, found))
+        })
     }
 
-    fn pop(&mut self) -> Option<CachedFrame> {
-        self.cache.pop_front().inspect(|cached| self.cache_bytes -= cached.bytes)
+    fn release(&self, position: u64) {
+        let Some(Delivery { loaded, .. }) = &mut *lock(&self.delivery) else { return };
+        let count = loaded.partition_point(|end| end.mark.position <= position);
+        if let Some(mark) = loaded.drain(..count).next_back() {
+            let mut index = lock(&self.index);
+            index.release(mark);
+            self.publish_bytes(&index);
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.queued_bytes()
+    }
+
+    fn keep(&self, letter: &DeadLetter) -> Result<(), Error> {
+        let keep = |delivery: &mut Delivery| delivery.maintenance.letters.keep(letter);
+        let Err(error) = self.delivering(keep) else { return Ok(()) };
+        self.exclusively(|appending, delivery| {
+            if !self.check_slot(appending, delivery) && error.kind() != ErrorKind::DiskFull {
+                return Err(error);
+            }
+            let outcome = self.with_room(appending, delivery, keep);
+            outcome.map_err(|error| lock(&self.loss).obstacle.clone().unwrap_or(error))
+        })
+    }
+
+    fn maintain(&self, now: Instant) -> Option<Instant> {
+        if self.delivering(|delivery| Ok(self.needs_check(delivery, now))).ok()? {
+            let _ =
+                self.exclusively(|appending, delivery| Ok(self.check_slot(appending, delivery)));
+            // The caller is about to sleep, and should report the news first.
+            if lock(&self.loss).for_event.is_some() {
+                return Some(now);
+            }
+        }
+        let is_held = lock(&self.loss).obstacle.is_none();
+        if is_held {
+            // A failure is logged, and falls due again.
+            let _ = self.checkpoint_if_due(now);
+        }
+        let mut delivery = lock(&self.delivery);
+        let delivery = delivery.as_mut()?;
+        let next_write = is_held.then(|| self.sync_if_due(delivery, now)).flatten();
+        let next_check = (!lock(&self.index).extent().is_empty()).then_some(delivery.next_check);
+        next_write.into_iter().chain(next_check).min()
+    }
+
+    fn take_fault(&self) -> Option<Error> {
+        lock(&self.loss).for_event.take()
+    }
+
+    fn rows_missing(&self) -> u64 {
+        lock(&self.index).rows_missing()
+    }
+
+    fn close(&self) -> Result<(), Error> {
+        // Both stay locked to the end, so that a second call returns only once the slot is free.
+        let mut locked = (lock(&self.appending), lock(&self.delivery));
+        let (Some(mut appending), Some(mut delivery)) = (locked.0.take(), locked.1.take()) else {
+            return Ok(());
+        };
+        appending.is_closing = true;
+        self.check_slot(&mut appending, &mut delivery);
+        lock(&self.index).clear_cache();
+        let obstacle = std::mem::take(&mut *lock(&self.loss)).obstacle;
+        match obstacle {
+            None => self.finish(&mut appending, &mut delivery),
+            // `rows_missing` tells of the queued rows, but nothing else would tell of dead letters.
+            Some(_) if delivery.maintenance.letters.is_synced() => Ok(()),
+            Some(obstacle) => Err(obstacle),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use qwp_protocol::Timestamp;
 use super::dir::{Dir, NamedFile};
 use super::fs::Access;
 use super::record::{Mark, STAMP_LEN};
-use super::segment::Segment;
+use super::segment::{Segment, SegmentId};
 use crate::error::Error;
 use crate::frame::Frame;
 
@@ -27,10 +27,12 @@ pub(crate) fn segment_at(segments: &[Segment], address: u64) -> Option<Segment> 
     segments.get(segments.partition_point(|it| it.end_address() <= address)).copied()
 }
 
-/// Keeps one file open at most.
+/// Keeps one file open, apart from those that it is told to hold.
 #[derive(Default)]
 pub(crate) struct SegmentReader {
-    open: Option<(u64, NamedFile)>,
+    open: Option<(SegmentId, NamedFile)>,
+    /// Files that have left the slot, and can be read only while they stay open.
+    held: Vec<(SegmentId, NamedFile)>,
     payload: Vec<u8>,
 }
 
@@ -47,9 +49,11 @@ impl SegmentReader {
         let mut address = from.address;
         let mut cause = None;
         while let Some(segment) = segment_at(address).filter(|_| address < tail.address) {
-            let Some(file) = open(&mut self.open, dir, &segment)? else {
-                // With the whole slot out of reach, this says nothing about one file.
-                dir.list()?;
+            let file = match self.held.iter_mut().find(|(id, _)| *id == segment.id()) {
+                Some((_, file)) => Some(file),
+                None => open(&mut self.open, dir, &segment)?,
+            };
+            let Some(file) = file else {
                 cause.get_or_insert_with(|| format!("{} is missing", segment.name()));
                 address = segment.end_address();
                 continue;
@@ -92,18 +96,33 @@ impl SegmentReader {
 
     /// Lets go of the open file, whose space is not free until then.
     pub fn close(&mut self) {
-        *self = Self::default();
+        (self.open, self.payload) = (None, Vec::new());
+    }
+
+    /// Of the files that it has open and `other`, holds those that are missing among `segments`.
+    pub fn hold_open(&mut self, other: Option<(SegmentId, NamedFile)>, segments: &[Segment]) {
+        self.held.extend(self.open.take().into_iter().chain(other));
+        self.held.retain(|(id, _)| segments.iter().any(|it| it.is_missing && it.id() == *id));
+    }
+
+    pub fn held_file(&mut self, segment: &Segment) -> Option<&mut NamedFile> {
+        self.held.iter_mut().find(|(id, _)| *id == segment.id()).map(|(_, file)| file)
+    }
+
+    pub fn close_held_files(&mut self) {
+        self.held.clear();
     }
 }
 
 fn open<'a>(
-    slot: &'a mut Option<(u64, NamedFile)>,
+    current: &'a mut Option<(SegmentId, NamedFile)>,
     dir: &Dir,
     segment: &Segment,
 ) -> Result<Option<&'a mut NamedFile>, Error> {
-    slot.take_if(|(address, _)| *address != segment.address);
-    if slot.is_none() {
-        *slot = dir.open(&segment.name(), Access::Read)?.map(|file| (segment.address, file));
+    if current.as_ref().is_none_or(|(id, _)| *id != segment.id()) {
+        // The file before stays open if this one is missing, since it may be missing too.
+        let Some(file) = dir.open(&segment.name(), Access::Read)? else { return Ok(None) };
+        *current = Some((segment.id(), file));
     }
-    Ok(slot.as_mut().map(|(_, file)| file))
+    Ok(current.as_mut().map(|(_, file)| file))
 }

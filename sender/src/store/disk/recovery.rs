@@ -1,38 +1,15 @@
 //! Works out what a slot holds. It changes nothing, and reads the headers of three segments at
 //! most.
 
-use std::time::Duration;
-
 use super::checkpoint::{self, Checkpoint};
-use super::dir::{Dir, NamedFile, await_lock};
-use super::fs::{Access, DirEntry, Lock};
+use super::dir::Dir;
+use super::fs::{Access, DirEntry};
 use super::reader::Place;
 use super::record::{self, Header, Mark, STAMP_LEN, VERSION};
 use super::segment::{Segment, SegmentRecord};
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 
-pub(crate) const LOCK: &str = ".lock";
-
-/// Outlasts a look by the `qwp` tool, or a sibling's tidying of an empty slot.
-pub(crate) const LOCK_PATIENCE: Duration = Duration::from_millis(250);
-
-/// Makes the slot ours, for as long as the returned file is open.
-pub(crate) fn take_ownership(dir: &Dir, patience: Duration) -> Result<NamedFile, Error> {
-    check_format(dir, &dir.list_if_present()?)?;
-    let lock = await_lock(patience, || {
-        dir.create()?;
-        // The directory can vanish here, if a sibling has found it empty.
-        let Some(mut file) = dir.open(LOCK, Access::Create)? else { return Ok(None) };
-        Ok(file.try_lock(Lock::Exclusive)?.then_some(file))
-    })?;
-    let advice = "is in use by another sender; give each sender its own sender_id";
-    lock.ok_or_else(|| refusal(dir, advice))
-}
-
-pub(crate) fn has_owner(dir: &Dir) -> Result<bool, Error> {
-    let Some(mut file) = dir.open(LOCK, Access::Read)? else { return Ok(false) };
-    Ok(!file.try_lock(Lock::Shared)?)
-}
+pub(crate) use super::lock::{LOCK, has_owner, take_ownership};
 
 /// Whether any of these files is one that only this spool writes.
 pub(crate) fn is_slot(entries: &[DirEntry]) -> bool {
@@ -52,7 +29,7 @@ fn stamped_names(entries: &[DirEntry]) -> impl Iterator<Item = &str> {
 pub(crate) fn check_format(dir: &Dir, entries: &[DirEntry]) -> Result<(), Error> {
     if let Some(DirEntry { name, .. }) = entries.iter().find(|entry| is_foreign(entry)) {
         let advice = "drain it with that client, or choose another sf_dir or sender_id";
-        return Err(refusal(dir, &format!("holds {name} of another QuestDB client; {advice}")));
+        return Err(dir.error(&format!("holds {name} of another QuestDB client; {advice}")));
     }
     for name in stamped_names(entries) {
         let mut stamp = [0; STAMP_LEN];
@@ -62,14 +39,10 @@ pub(crate) fn check_format(dir: &Dir, entries: &[DirEntry]) -> Result<(), Error>
             && let Some(version) = record::read_stamp(&stamp).filter(|it| *it > VERSION)
         {
             let versions = format!("has format version {version}, and this is version {VERSION}");
-            return Err(refusal(dir, &format!("{versions}; drain it with a newer qwp-sender")));
+            return Err(dir.error(&format!("{versions}; drain it with a newer qwp-sender")));
         }
     }
     Ok(())
-}
-
-pub(crate) fn refusal(dir: &Dir, why: &str) -> Error {
-    Error::new(ErrorKind::Spool, format_args!("the spool slot {} {why}", dir.path().display()))
 }
 
 /// What a slot holds.

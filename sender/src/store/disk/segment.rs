@@ -18,13 +18,17 @@ pub(crate) struct Segment {
     /// Its first byte's address, which counts as if all segments were one file.
     pub address: u64,
     pub len: u64,
+    /// Whether its owner has found that the file has left the slot.
+    pub is_missing: bool,
 }
+
+pub(crate) type SegmentId = (Mark, u32);
 
 impl Segment {
     pub fn new(start: Mark, address: u64) -> Self {
         // Unlike a seeded generator's numbers, these cannot be foreseen by whoever supplies rows.
         let salt = RandomState::new().hash_one(start.position) as u32;
-        Self { start, salt, is_reused: false, address, len: 0 }
+        Self { start, salt, is_reused: false, address, len: 0, is_missing: false }
     }
 
     /// The segments among a directory's entries, oldest first.
@@ -43,9 +47,14 @@ impl Segment {
         let mut parts = entry.name.strip_suffix(".seg")?.split('-');
         let start = Mark::new(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?)?;
         let salt = u32::from_str_radix(parts.next()?, 16).ok()?;
-        let segment =
-            Self { start, salt, is_reused: parts.next().is_some(), address: 0, len: entry.len? };
+        let (is_reused, len) = (parts.next().is_some(), entry.len?);
+        let segment = Self { start, salt, is_reused, address: 0, len, is_missing: false };
         (segment.name() == entry.name).then_some(segment)
+    }
+
+    /// What tells it from every other segment, whatever its length.
+    pub fn id(&self) -> SegmentId {
+        (self.start, self.salt)
     }
 
     pub fn name(&self) -> String {

@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use super::dir::{Dir, NamedFile};
 use super::reader::Place;
-use super::segment::Segment;
+use super::segment::{Segment, SegmentId};
 use super::spare::Spare;
 use crate::error::Error;
 use crate::frame::{Frame, StandaloneEncoder};
 
-/// It writes only to segments of its own making, so nothing is ever put behind a torn record.
+/// Writes only to segments that it has created, so nothing is ever put behind a torn record.
 pub(crate) struct SegmentWriter {
     dir: Dir,
     spare: Arc<Spare>,
     segment_bytes: u64,
     sync: bool,
-    tail: Place,
     active: Option<(Segment, NamedFile)>,
+    /// The segment that was active when an append began. It stays open until the append has
+    /// succeeded, since a failure may mean that the file has left the slot.
+    ended: Option<(SegmentId, NamedFile)>,
     /// The segments that an append has touched, as they were before. They stay here, if it
     /// fails, until they are put back.
     undo: Vec<Segment>,
@@ -29,15 +31,15 @@ pub(crate) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn new(dir: Dir, spare: Arc<Spare>, tail: Place, segment_bytes: u64, sync: bool) -> Self {
-        let (active, undo, buffer, encoder, segments, ends) = Default::default();
+    pub fn new(dir: Dir, spare: Arc<Spare>, segment_bytes: u64, sync: bool) -> Self {
+        let (active, ended, undo, buffer, encoder, segments, ends) = Default::default();
         Self {
             dir,
             spare,
             segment_bytes,
             sync,
-            tail,
             active,
+            ended,
             undo,
             buffer,
             encoder,
@@ -46,40 +48,50 @@ impl SegmentWriter {
         }
     }
 
-    /// After an error no segment is active.
-    pub fn append(&mut self, frames: &[Frame]) -> Result<(), Error> {
+    /// Writes `frames` at `tail`. They are taken back unless `confirm` accepts the segments that
+    /// they went to. After an error no segment is active.
+    pub fn append(
+        &mut self,
+        tail: Place,
+        frames: &[Frame],
+        confirm: impl FnOnce(&[Segment]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         self.roll_back()?;
         self.segments.clear();
         self.ends.clear();
-        match self.write(frames) {
-            Ok(tail) => {
-                self.tail = tail;
-                self.undo.clear();
-                Ok(())
-            }
-            Err(error) => {
-                // If this fails too, the next append reports it.
-                let _ = self.close();
-                Err(error)
-            }
+        let outcome = self.write(tail, frames).and_then(|()| confirm(&self.segments));
+        if outcome.is_ok() {
+            self.ended = None;
+            self.undo.clear();
+        } else {
+            self.end_segment();
+            // If this fails too, the next append reports it.
+            let _ = self.roll_back();
         }
+        outcome
     }
 
-    /// Ends the active segment.
-    pub fn close(&mut self) -> Result<(), Error> {
+    /// Ends the active segment, and gives away the file that the last good append wrote to.
+    pub fn take_file(&mut self) -> Option<(SegmentId, NamedFile)> {
         self.end_segment();
-        self.roll_back()
+        self.ended.take()
+    }
+
+    /// The segments that hold part of a failed append.
+    pub fn unfinished(&self) -> &[Segment] {
+        &self.undo
     }
 
     fn end_segment(&mut self) {
-        if let Some((Segment { is_reused: true, len, .. }, mut file)) = self.active.take() {
+        let Some((segment, mut file)) = self.active.take() else { return };
+        if segment.is_reused {
             // Old bytes that stay behind its records only take space.
-            let _ = file.truncate(len);
+            let _ = file.truncate(segment.len);
         }
+        self.ended.get_or_insert((segment.id(), file));
     }
 
-    fn write(&mut self, mut frames: &[Frame]) -> Result<Place, Error> {
-        let mut tail = self.tail;
+    fn write(&mut self, mut tail: Place, mut frames: &[Frame]) -> Result<(), Error> {
         while !frames.is_empty() {
             if self.active.as_ref().is_some_and(|(it, _)| it.len >= self.segment_bytes) {
                 self.end_segment();
@@ -104,9 +116,9 @@ impl SegmentWriter {
             }
 
             self.undo.push(before);
-            let mut file = match self.active.take() {
-                Some((_, file)) => file,
-                None => self.create(&segment)?,
+            let (active, file) = match &mut self.active {
+                Some(active) => active,
+                None => self.active.insert((before, self.create(&before)?)),
             };
             file.write_at(before.len, &self.buffer)?;
             if self.sync {
@@ -116,9 +128,9 @@ impl SegmentWriter {
                 }
             }
             self.segments.push(segment);
-            self.active = Some((segment, file));
+            *active = segment;
         }
-        Ok(tail)
+        Ok(())
     }
 
     fn create(&self, segment: &Segment) -> Result<NamedFile, Error> {
@@ -130,7 +142,7 @@ impl SegmentWriter {
 
     /// Takes back a failed append. It syncs, since the same positions will be written again and a
     /// power loss must not bring back both.
-    fn roll_back(&mut self) -> Result<(), Error> {
+    pub fn roll_back(&mut self) -> Result<(), Error> {
         while let Some(segment) = self.undo.last() {
             if segment.len == 0 {
                 self.dir.remove(&segment.name())?;
