@@ -4,11 +4,11 @@
 mod orphans;
 mod resender;
 mod slot;
-#[cfg(test)]
-mod tests;
 
 pub(crate) use orphans::Drainers;
 pub use resender::Resender;
 pub use slot::Slot;
 
-pub use crate::store::disk::report::{Damage, Letter, Report, Summary};
+pub use crate::store::disk::inspect::{Report, Summary};
+pub use crate::store::disk::letters::Letter;
+pub use crate::store::disk::reader::Damage;

@@ -9,7 +9,7 @@ use super::fs::Access;
 use super::record::{self, Mark, STAMP_LEN, VERSION};
 use crate::error::Error;
 
-pub(crate) const NAMES: [&str; 2] = ["checkpoint.0", "checkpoint.1"];
+pub(super) const NAMES: [&str; 2] = ["checkpoint.0", "checkpoint.1"];
 const LEN: usize = STAMP_LEN + 44;
 
 /// Every field only grows, so the greater of two checkpoints is the newer.
@@ -47,7 +47,7 @@ impl Checkpoint {
         })
     }
 
-    /// Leaves the next owner to a plain scan.
+    /// Removes both copies, so that the next owner starts from the oldest segment.
     pub fn remove(dir: &Dir) -> Result<(), Error> {
         NAMES.iter().try_for_each(|name| dir.remove(name))?;
         dir.sync()

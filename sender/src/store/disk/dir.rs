@@ -24,13 +24,13 @@ struct HeldLock {
 }
 
 /// An open file, and its path for errors.
-pub(crate) struct NamedFile {
+pub(super) struct NamedFile {
     file: Box<dyn File>,
     path: PathBuf,
 }
 
 impl Dir {
-    pub fn on(fs: Arc<dyn FileSystem>, path: PathBuf) -> Self {
+    pub(super) fn on(fs: Arc<dyn FileSystem>, path: PathBuf) -> Self {
         Self { fs, path, held_by: None }
     }
 
@@ -49,7 +49,7 @@ impl Dir {
     }
 
     /// An error that reads "the spool slot <path> `what`".
-    pub(crate) fn error(&self, what: &str) -> Error {
+    pub(super) fn error(&self, what: &str) -> Error {
         Error::new(ErrorKind::Spool, format_args!("the spool slot {} {what}", self.path.display()))
     }
 
@@ -95,7 +95,7 @@ impl Dir {
         if_present(self.fs.id_of(path)).map_err(failure("find", path))
     }
 
-    pub fn create(&self) -> Result<(), Error> {
+    pub(super) fn create(&self) -> Result<(), Error> {
         self.check_held()?;
         self.fs.create_dir(&self.path).map_err(failure("create", &self.path))
     }
@@ -111,7 +111,7 @@ impl Dir {
     }
 
     /// Opens a file, if it is there.
-    pub fn open(&self, name: &str, access: Access) -> Result<Option<NamedFile>, Error> {
+    pub(super) fn open(&self, name: &str, access: Access) -> Result<Option<NamedFile>, Error> {
         if access != Access::Read {
             self.check_held()?;
         }
@@ -126,21 +126,21 @@ impl Dir {
         Ok(NamedFile { file, path: self.path.clone() })
     }
 
-    pub fn open_or_create(&self, name: &str) -> Result<NamedFile, Error> {
+    pub(super) fn open_or_create(&self, name: &str) -> Result<NamedFile, Error> {
         self.check_held()?;
         let path = self.path.join(name);
         let file = self.fs.open(&path, Access::Create).map_err(failure("create", &path))?;
         Ok(NamedFile { file, path })
     }
 
-    pub fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
+    pub(super) fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
         self.check_held()?;
         let from = self.path.join(from);
         self.fs.rename(&from, &self.path.join(to)).map_err(failure("rename", &from))
     }
 
     /// Cuts a file to `len` durably, if it is there.
-    pub fn truncate(&self, name: &str, len: u64) -> Result<(), Error> {
+    pub(super) fn truncate(&self, name: &str, len: u64) -> Result<(), Error> {
         let Some(mut file) = self.open(name, Access::Write)? else { return Ok(()) };
         file.truncate(len)?;
         file.sync()
@@ -159,12 +159,12 @@ impl Dir {
         removed.map(drop).map_err(failure("remove", &self.path))
     }
 
-    pub fn sync(&self) -> Result<(), Error> {
+    pub(super) fn sync(&self) -> Result<(), Error> {
         self.fs.sync_dir(&self.path).map_err(failure("sync", &self.path))
     }
 
     /// Syncs the directories above this one, or a power loss could take it away with its files.
-    pub fn sync_ancestors(&self) -> Result<(), Error> {
+    pub(super) fn sync_ancestors(&self) -> Result<(), Error> {
         use IoKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         for dir in self.path.ancestors().skip(1) {
             match self.fs.sync_dir(dir).map_err(|error| (error.kind(), error)) {
@@ -218,7 +218,7 @@ impl NamedFile {
 
 /// Repeats `attempt` until it gives something or `patience` runs out: the system offers no way to
 /// wait for a file lock with a time limit.
-pub(crate) fn await_lock<T>(
+pub(super) fn await_lock<T>(
     patience: Duration,
     mut attempt: impl FnMut() -> Result<Option<T>, Error>,
 ) -> Result<Option<T>, Error> {

@@ -5,7 +5,7 @@ use std::fs::{self, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-pub(crate) trait FileSystem: Send + Sync {
+pub(super) trait FileSystem: Send + Sync {
     /// Creates a private directory and its parents, unless they exist.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
@@ -19,7 +19,7 @@ pub(crate) trait FileSystem: Send + Sync {
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
 }
 
-pub(crate) trait File: Send {
+pub(super) trait File: Send {
     /// Fills `buffer`, or as much of it as the file has, and says how much that was.
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
@@ -34,7 +34,7 @@ pub(crate) trait File: Send {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+pub(super) enum Access {
     Read,
     Write,
     /// Writes, to a new private file if there is none.
@@ -42,14 +42,14 @@ pub(crate) enum Access {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum LockMode {
+pub(super) enum LockMode {
     Exclusive,
     Shared,
 }
 
 /// Tells a file from one that has taken its name: its device and inode, where there are such.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct FileId(pub u64, pub u64);
+pub(super) struct FileId(pub u64, pub u64);
 
 impl FileId {
     #[cfg(unix)]
@@ -70,7 +70,7 @@ pub(crate) struct DirEntry {
     pub len: Option<u64>,
 }
 
-pub(crate) struct OsFileSystem;
+pub(super) struct OsFileSystem;
 
 impl FileSystem for OsFileSystem {
     fn create_dir(&self, path: &Path) -> io::Result<()> {

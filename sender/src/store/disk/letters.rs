@@ -3,14 +3,17 @@
 //! The owner writes each batch to a file of its own, which it keeps locked until the batch is
 //! synced and never touches again. So others may delete letters while it runs.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
+use qwp_protocol::Timestamp;
 
 use super::dir::{Dir, NamedFile, await_lock};
 use super::fs::{Access, LockMode};
+use super::lock::has_owner;
+use super::reader::Damage;
 use super::record::{Header, Mark, STAMP_LEN};
-use super::report::{Damage, Letter};
 use super::segment::{Segment, SegmentRecord};
 use crate::error::{Error, ErrorKind};
 use crate::frame::StandaloneEncoder;
@@ -21,20 +24,33 @@ pub(crate) const DIR: &str = "dead-letters";
 /// A batch is held in memory until it is synced, which it is at this size at the latest.
 const BATCH_BYTES: usize = 4 << 20;
 
+/// A dead letter that is kept in a slot.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Letter {
+    /// Its number within the slot. Later letters have greater ones.
+    pub id: u64,
+    /// When it was set aside.
+    pub written: Timestamp,
+    /// Its rows, and the reason.
+    pub contents: DeadLetter,
+}
+
 /// The files of a slot's dead letters, oldest first.
 pub(crate) fn files(slot: &Dir) -> Result<Vec<Segment>, Error> {
     Ok(Segment::among(&slot.child(DIR).list_if_present()?))
 }
 
-pub(crate) fn bytes_of(files: &[Segment]) -> u64 {
+pub(super) fn bytes_of(files: &[Segment]) -> u64 {
     files.last().map_or(0, Segment::end_address)
 }
 
 /// Writes the dead letters of a slot's owner.
-pub(crate) struct LetterWriter {
+pub(super) struct LetterWriter {
     slot: Dir,
     cap: u64,
-    /// Counted for the first letter, and too high once some are deleted.
+    /// The bytes of all letters. They are counted when the first is kept, so the figure is too
+    /// high once others have deleted some.
     used: Option<u64>,
     next_id: u64,
     batch: Option<LetterFile>,
@@ -46,7 +62,8 @@ struct LetterFile {
     segment: Segment,
     file: NamedFile,
     bytes: Vec<u8>,
-    /// A failed write leaves bytes behind, and a failed sync may drop them without a trace.
+    /// Whether the file must be written again. A failed write leaves bytes behind, and a failed
+    /// sync may drop written ones.
     in_doubt: bool,
 }
 
@@ -160,8 +177,16 @@ impl LetterFile {
     }
 }
 
+/// The intact letters, oldest first. An error stands for one file.
+pub(crate) fn list(slot: &Dir) -> Result<impl Iterator<Item = Result<Letter, Error>>, Error> {
+    Ok(files(slot)?.into_iter().flat_map(|file| match read(slot, file) {
+        Ok(letters) => letters.into_iter().flatten().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    }))
+}
+
 /// The letters of one file that are not deleted, and the damage between them.
-pub(crate) fn read(slot: &Dir, segment: Segment) -> Result<Vec<Result<Letter, Damage>>, Error> {
+pub(super) fn read(slot: &Dir, segment: Segment) -> Result<Vec<Result<Letter, Damage>>, Error> {
     let Some(mut file) = slot.child(DIR).open(&segment.name(), Access::Read)? else {
         return Ok(Vec::new());
     };
@@ -204,9 +229,29 @@ fn decode(record: &SegmentRecord, mut payload: &[u8]) -> Result<DeadLetter, Stri
     Ok(DeadLetter { frame: record.decode(payload)?, reason, tried })
 }
 
-/// Deletes the letters of one file whose ids are `is_chosen`, and says how many those were. The file
+/// Deletes the letters with these ids, and says how many it found.
+pub(crate) fn delete(slot: &Dir, ids: &BTreeSet<u64>) -> Result<u64, Error> {
+    let files = files(slot)?;
+    let ends = files.iter().skip(1).map(|next| next.start.position).chain([u64::MAX]);
+    let concerned = files.iter().zip(ends).filter(|(file, end)| {
+        file.len > 0 && ids.range(file.start.position..*end).next().is_some()
+    });
+    let is_chosen = |id| ids.contains(&id);
+    concerned.map(|(file, _)| delete_in(slot, *file, &is_chosen, false)).sum()
+}
+
+/// Deletes all letters, damaged ones too, and says how many it found.
+pub(crate) fn clear(slot: &Dir) -> Result<u64, Error> {
+    let files = files(slot)?.into_iter();
+    // An empty file may be one that the owner has created and is about to lock.
+    let in_use = has_owner(slot)?;
+    let files = files.filter(|file| file.len > 0 || !in_use);
+    files.map(|file| delete_in(slot, file, &|_| true, true)).sum()
+}
+
+/// Deletes the chosen letters of one file, and says how many those were. The file
 /// goes with its last letter or, if it is damaged, only when `purge` is set.
-pub(crate) fn delete(
+fn delete_in(
     slot: &Dir,
     segment: Segment,
     is_chosen: &impl Fn(u64) -> bool,

@@ -14,16 +14,16 @@ use crate::config::{Durability, QueueSettings, SpoolSettings};
 use crate::error::Error;
 
 /// After a crash, the acks of this long may be forgotten and their rows sent again.
-pub(crate) const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(100);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) struct Maintenance {
+pub(super) struct Maintenance {
     dir: Dir,
     spare: Arc<Spare>,
     pub letters: LetterWriter,
     durability: Durability,
     sync_interval: Duration,
-    /// Where trimming takes a sync, it waits for the next checkpoint or for this many bytes.
+    /// Where deleting segments takes a sync, they wait for the next checkpoint or for this many bytes.
     trim_batch_bytes: u64,
     saved: Option<Checkpoint>,
     next_checkpoint: Option<Instant>,
@@ -104,7 +104,7 @@ impl Maintenance {
         }
         while let Some((segment, rest)) = released.split_first() {
             match (self.durability, &saved) {
-                // Only without syncs is a write so fast that growing its file matters.
+                // Reusing a file pays only without syncs, which cost far more than growing one.
                 (Durability::Memory, Ok(())) => self.spare.keep_or_delete(segment)?,
                 _ => self.dir.remove(&segment.name())?,
             }

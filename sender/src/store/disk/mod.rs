@@ -32,19 +32,21 @@ mod append;
 pub(crate) mod checkpoint;
 mod delivery;
 pub(crate) mod dir;
-pub(crate) mod fs;
+mod fs;
 mod index;
+pub(crate) mod inspect;
 pub(crate) mod letters;
 pub(crate) mod lock;
 mod maintenance;
 pub(crate) mod reader;
-pub(crate) mod record;
+mod record;
 pub(crate) mod recovery;
-pub(crate) mod report;
 mod reserve;
 mod restore;
-pub(crate) mod segment;
+mod segment;
 pub(crate) mod spare;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::collections::VecDeque;
@@ -82,7 +84,7 @@ pub(crate) fn open(
 }
 
 /// The store on disk. Its mutexes are locked in the order of the fields.
-pub(crate) struct Spool {
+struct Spool {
     dir: Dir,
     durability: Durability,
     spare: Arc<Spare>,
@@ -99,7 +101,7 @@ pub(crate) struct Spool {
 }
 
 impl Spool {
-    pub fn open(
+    fn open(
         dir: Dir,
         spool: &SpoolSettings,
         queue: &QueueSettings,

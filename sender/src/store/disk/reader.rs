@@ -11,25 +11,35 @@ use crate::frame::Frame;
 
 /// A mark, and the address from which to look for the frame behind it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(super) struct Place {
     pub mark: Mark,
     pub address: u64,
 }
 
-pub(crate) enum Found {
+/// Something in a slot that can never be read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The rows that are known to be lost with it.
+    pub rows: u64,
+    /// What is wrong, and in which file.
+    pub reason: String,
+}
+
+pub(super) enum Found {
     Frame(Frame, Timestamp),
     /// What is wrong with the positions up to the next place.
     Damage(String),
 }
 
 /// The segment that holds the byte at `address`.
-pub(crate) fn segment_at(segments: &[Segment], address: u64) -> Option<Segment> {
+pub(super) fn segment_at(segments: &[Segment], address: u64) -> Option<Segment> {
     segments.get(segments.partition_point(|it| it.end_address() <= address)).copied()
 }
 
 /// Keeps one file open, apart from those that it is told to hold.
 #[derive(Default)]
-pub(crate) struct SegmentReader {
+pub(super) struct SegmentReader {
     open: Option<(SegmentId, NamedFile)>,
     /// Files that have left the slot, and can be read only while they stay open.
     held: Vec<(SegmentId, NamedFile)>,
@@ -37,8 +47,8 @@ pub(crate) struct SegmentReader {
 }
 
 impl SegmentReader {
-    /// What lies at `from`, which is before `tail`, and the place behind it, which is further on.
-    /// An error is the system's, and may pass.
+    /// Reads the frame or the damage at `from`, and returns it with the place behind it, which is
+    /// `tail` at most. An error comes from the system, and may pass.
     pub fn read(
         &mut self,
         dir: &Dir,

@@ -6,12 +6,12 @@ use qwp_protocol::Timestamp;
 use crate::error::{Error, ErrorKind};
 use crate::frame::Role;
 
-pub(crate) const VERSION: u32 = 1;
-pub(crate) const STAMP_LEN: usize = 16;
+pub(super) const VERSION: u32 = 1;
+pub(super) const STAMP_LEN: usize = 16;
 const STAMP_MAGIC: &[u8; 8] = b"QWPSPOOL";
 
 /// Appends a stamp. Its layout is the same in every version.
-pub(crate) fn write_stamp(out: &mut Vec<u8>, version: u32) {
+pub(super) fn write_stamp(out: &mut Vec<u8>, version: u32) {
     let start = out.len();
     out.put_slice(STAMP_MAGIC);
     out.put_u32_le(version);
@@ -19,13 +19,13 @@ pub(crate) fn write_stamp(out: &mut Vec<u8>, version: u32) {
 }
 
 /// The version that the stamp at the start of `bytes` names, if it is intact.
-pub(crate) fn read_stamp(bytes: &[u8]) -> Option<u32> {
+pub(super) fn read_stamp(bytes: &[u8]) -> Option<u32> {
     let mut version = checked(bytes.get(..STAMP_LEN)?, 0)?.strip_prefix(STAMP_MAGIC)?;
     Some(version.get_u32_le())
 }
 
 /// `bytes` without their last four, if those are the checksum of the others.
-pub(crate) fn checked(bytes: &[u8], seed: u32) -> Option<&[u8]> {
+pub(super) fn checked(bytes: &[u8], seed: u32) -> Option<&[u8]> {
     let (body, sum) = bytes.split_last_chunk()?;
     (checksum(body, seed) == u32::from_le_bytes(*sum)).then_some(body)
 }
@@ -75,7 +75,7 @@ impl Mark {
 
 /// What comes before a record's payload.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Header {
+pub(super) struct Header {
     pub role: Role,
     /// Only a dead letter can be deleted.
     pub deleted: bool,
@@ -89,7 +89,7 @@ pub(crate) struct Header {
 /// Ties a header to one offset of one file. Rows may hold any bytes, copies of records included,
 /// but those do not pass for a header where they lie.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Location {
+pub(super) struct Location {
     pub salt: u32,
     pub offset: u64,
 }

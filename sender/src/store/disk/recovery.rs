@@ -1,4 +1,4 @@
-//! Works out what a slot holds. It changes nothing, and reads the headers of three segments at
+//! Works out what a slot holds. Nothing here changes a file, and a survey reads the headers of three segments at
 //! most.
 
 use super::checkpoint::{self, Checkpoint};
@@ -26,7 +26,7 @@ fn stamped_names(entries: &[DirEntry]) -> impl Iterator<Item = &str> {
 }
 
 /// Refuses a slot of another client or of a newer version.
-pub(crate) fn check_format(dir: &Dir, entries: &[DirEntry]) -> Result<(), Error> {
+pub(super) fn check_format(dir: &Dir, entries: &[DirEntry]) -> Result<(), Error> {
     if let Some(DirEntry { name, .. }) = entries.iter().find(|entry| is_foreign(entry)) {
         let advice = "drain it with that client, or choose another sf_dir or sender_id";
         return Err(dir.error(&format!("holds {name} of another QuestDB client; {advice}")));
@@ -48,16 +48,16 @@ pub(crate) fn check_format(dir: &Dir, entries: &[DirEntry]) -> Result<(), Error>
 /// What a slot holds.
 pub(crate) struct Survey {
     pub segments: Vec<Segment>,
-    pub mark: Place,
-    pub tail: Place,
+    pub(super) mark: Place,
+    pub(super) tail: Place,
     /// The header of the frame just before the tail, if it is intact.
-    pub last: Option<Header>,
+    pub(super) last: Option<Header>,
     /// The bytes of a last record whose write never finished.
-    pub unfinished_bytes: u64,
+    pub(super) unfinished_bytes: u64,
     /// What the last segment's file holds past the length given for it here.
-    pub stale_bytes: u64,
-    pub next_letter: u64,
-    pub damaged_checkpoints: Vec<&'static str>,
+    pub(super) stale_bytes: u64,
+    pub(super) next_letter: u64,
+    pub(super) damaged_checkpoints: Vec<&'static str>,
 }
 
 impl Survey {

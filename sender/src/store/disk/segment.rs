@@ -22,17 +22,17 @@ pub(crate) struct Segment {
     pub is_missing: bool,
 }
 
-pub(crate) type SegmentId = (Mark, u32);
+pub(super) type SegmentId = (Mark, u32);
 
 impl Segment {
-    pub fn new(start: Mark, address: u64) -> Self {
+    pub(super) fn new(start: Mark, address: u64) -> Self {
         // Unlike a seeded generator's numbers, these cannot be foreseen by whoever supplies rows.
         let salt = RandomState::new().hash_one(start.position) as u32;
         Self { start, salt, is_reused: false, address, len: 0, is_missing: false }
     }
 
     /// The segments among a directory's entries, oldest first.
-    pub fn among(entries: &[DirEntry]) -> Vec<Self> {
+    pub(super) fn among(entries: &[DirEntry]) -> Vec<Self> {
         let mut segments: Vec<_> = entries.iter().filter_map(Self::parse).collect();
         segments.sort_unstable();
         let mut address = 0;
@@ -53,27 +53,27 @@ impl Segment {
     }
 
     /// What tells it from every other segment, whatever its length.
-    pub fn id(&self) -> SegmentId {
+    pub(super) fn id(&self) -> SegmentId {
         (self.start, self.salt)
     }
 
-    pub fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         let (Mark { position, rows }, salt) = (self.start, self.salt);
         let reused = if self.is_reused { "-r" } else { "" };
         format!("{position:012}-{rows:015}-{salt:08x}{reused}.seg")
     }
 
-    pub fn end_address(&self) -> u64 {
+    pub(super) fn end_address(&self) -> u64 {
         self.address.saturating_add(self.len)
     }
 
-    pub fn location(&self, offset: u64) -> Location {
+    pub(super) fn location(&self, offset: u64) -> Location {
         Location { salt: self.salt, offset }
     }
 
     /// Appends to `out` the bytes that add a record to this segment, and counts them in its
     /// length. The payload is `prefix` and then the frame, whose parts must agree.
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         out: &mut Vec<u8>,
         start: Mark,
@@ -99,7 +99,11 @@ impl Segment {
     }
 
     /// The first intact header at or after `offset`. Its payload may be damaged or cut short.
-    pub fn find(&self, file: &mut NamedFile, offset: u64) -> Result<Option<SegmentRecord>, Error> {
+    pub(super) fn find(
+        &self,
+        file: &mut NamedFile,
+        offset: u64,
+    ) -> Result<Option<SegmentRecord>, Error> {
         let mut offset = offset.max(STAMP_LEN as u64);
         let (mut one, mut many) = ([0; Header::LEN], Vec::new());
         let mut window = &mut one[..];
@@ -120,7 +124,7 @@ impl Segment {
     }
 
     /// Every intact header, in order.
-    pub fn records(
+    pub(super) fn records(
         self,
         file: &mut NamedFile,
     ) -> impl Iterator<Item = Result<SegmentRecord, Error>> {
@@ -133,13 +137,13 @@ impl Segment {
     }
 
     /// Whether all of the record's payload lies within the file.
-    pub fn holds(&self, record: &SegmentRecord) -> bool {
+    pub(super) fn holds(&self, record: &SegmentRecord) -> bool {
         record.end() <= self.len
     }
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct SegmentRecord {
+pub(super) struct SegmentRecord {
     pub offset: u64,
     pub header: Header,
 }

@@ -11,8 +11,9 @@ use crate::error::Error;
 
 pub(crate) const NAME: &str = "spare";
 
-/// The I/O thread fills it only while it is empty, and the writer empties it, so neither waits.
-pub(crate) struct Spare {
+/// The I/O thread adds a spare only while there is none, and only the writer takes it, so neither
+/// needs a lock.
+pub(super) struct Spare {
     dir: Dir,
     is_present: AtomicBool,
 }
@@ -41,7 +42,7 @@ impl Spare {
         self.is_present.store(false, Ordering::Release);
     }
 
-    /// Only for when nothing is being appended.
+    /// Must not run during an append, which may be renaming the spare.
     pub fn delete(&self) -> Result<(), Error> {
         self.is_present.store(false, Ordering::Release);
         self.dir.remove(NAME)

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::frame::{Frame, StandaloneEncoder};
 
 /// Writes only to segments that it has created, so nothing is ever put behind a torn record.
-pub(crate) struct SegmentWriter {
+pub(super) struct SegmentWriter {
     dir: Dir,
     spare: Arc<Spare>,
     segment_bytes: u64,

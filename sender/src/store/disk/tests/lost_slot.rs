@@ -186,7 +186,7 @@ fn dead_letters_that_are_not_synced_yet_follow_to_the_new_slot() {
         spool.keep(&letter(1)).unwrap();
         acknowledge(&spool, 0..2);
         let_a_second_pass(&spool);
-        assert_eq!(slot(&sim).verify().unwrap().dead_letters, 2);
+        assert_eq!(inspect::verify(&dir(&sim)).unwrap().dead_letters, 2);
     }
 }
 

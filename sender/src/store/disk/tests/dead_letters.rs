@@ -3,8 +3,8 @@
 use super::*;
 
 fn listed(sim: &Sim) -> Vec<(u64, u64)> {
-    let slot = slot(sim);
-    let letters = slot.dead_letters().unwrap().map(Result::unwrap);
+    let slot = dir(sim);
+    let letters = letters::list(&slot).unwrap().map(Result::unwrap);
     letters.map(|it| (it.id, number_of(&it.contents.frame))).collect()
 }
 
@@ -17,8 +17,8 @@ fn keep_all(spool: &Spool, numbers: Range<u64>) {
 fn a_letter_comes_back_with_its_rows_and_reason() {
     let (sim, spool) = filled(0..0);
     keep_all(&spool, 4..6);
-    let slot = slot(&sim);
-    let letters = slot.dead_letters().unwrap().map(|it| it.unwrap().contents);
+    let slot = dir(&sim);
+    let letters = letters::list(&slot).unwrap().map(|it| it.unwrap().contents);
     let found: Vec<_> = letters.map(|it| (number_of(&it.frame), it.reason, it.tried)).collect();
     assert_eq!(found, [(4, "no 4".into(), true), (5, "no 5".into(), false)]);
 }
@@ -48,7 +48,7 @@ fn at_the_cap_a_letter_is_refused_until_others_are_deleted() {
     let error = spool.keep(&letter(2)).unwrap_err();
     assert!(error.to_string().contains("cap of 300"), "{error}");
     assert_eq!(listed(&sim), [(1, 0), (2, 1)]);
-    assert_eq!(slot(&sim).clear_dead_letters().unwrap(), 2);
+    assert_eq!(letters::clear(&dir(&sim)).unwrap(), 2);
     keep_all(&spool, 2..3);
     assert_eq!(listed(&sim), [(3, 2)]);
 }
@@ -58,11 +58,11 @@ fn deleting_takes_just_the_named_letters_and_then_their_file() {
     let (sim, spool) = filled(0..0);
     keep_all(&spool, 0..3);
     keep_all(&spool, 3..5);
-    assert_eq!(slot(&sim).delete_dead_letters([2, 4, 77]).unwrap(), 2);
+    assert_eq!(letters::delete(&dir(&sim), &[2, 4, 77].into()).unwrap(), 2);
     assert_eq!(listed(&sim), [(1, 0), (3, 2), (5, 4)]);
-    assert_eq!(slot(&sim).delete_dead_letters([4, 5]).unwrap(), 1);
+    assert_eq!(letters::delete(&dir(&sim), &[4, 5].into()).unwrap(), 1);
     assert_eq!(sim.paths(".seg").len(), 1);
-    assert_eq!(slot(&sim).verify().unwrap().damage, []);
+    assert_eq!(inspect::verify(&dir(&sim)).unwrap().damage, []);
 }
 
 #[test]
@@ -83,12 +83,12 @@ fn a_damaged_letter_is_reported_and_hides_no_other() {
     for at in 16..original.edit(&path, |bytes| bytes.len()) {
         let sim = original.after_kill();
         sim.edit(&path, |bytes| bytes[at] ^= 1);
-        let report = slot(&sim).verify().unwrap();
+        let report = inspect::verify(&dir(&sim)).unwrap();
         assert_eq!((report.dead_letters, report.damage.len()), (2, 1));
 
-        slot(&sim).delete_dead_letters(listed(&sim).into_iter().map(|(id, _)| id)).unwrap();
-        assert_eq!(slot(&sim).verify().unwrap().damage, report.damage);
-        slot(&sim).clear_dead_letters().unwrap();
+        letters::delete(&dir(&sim), &listed(&sim).into_iter().map(|(id, _)| id).collect()).unwrap();
+        assert_eq!(inspect::verify(&dir(&sim)).unwrap().damage, report.damage);
+        letters::clear(&dir(&sim)).unwrap();
         assert_eq!(sim.paths(".seg").len(), 0);
     }
 }

@@ -250,7 +250,7 @@ fn a_newer_version_and_another_client_are_left_untouched() {
         let before = sim.snapshot();
         let error = Setup::new(Durability::Memory).open(&sim).err().unwrap();
         assert!(error.to_string().contains(says), "{error}");
-        assert_eq!(Slot::at(dir(&sim)).unwrap_err().to_string(), error.to_string());
+        assert_eq!(inspect::check_is_slot(&dir(&sim)).unwrap_err().to_string(), error.to_string());
         assert_eq!(sim.snapshot(), before);
     }
 }

@@ -104,8 +104,12 @@ impl Model {
     }
 
     fn check_letters(&self, sim: &Sim, contents: &Contents) {
-        let Ok(slot) = Slot::at(dir(sim)) else { return assert!(self.set_aside.is_empty()) };
-        let letters = slot.dead_letters().unwrap().map(|it| number_of(&it.unwrap().contents.frame));
+        let slot = dir(sim);
+        if inspect::check_is_slot(&slot).is_err() {
+            return assert!(self.set_aside.is_empty());
+        }
+        let letters =
+            letters::list(&slot).unwrap().map(|it| number_of(&it.unwrap().contents.frame));
         let found: Vec<_> = letters.chain(contents.numbers.iter().copied()).collect();
         assert!(self.set_aside.iter().all(|it| found.contains(it)), "{found:?} {self:?}");
     }
@@ -277,7 +281,7 @@ fn a_closed_spool_has_freed_its_slot_and_touches_no_file() {
     assert_eq!((spool.bytes(), spool.rows_missing()), (bytes, 0));
     drop(spool);
     assert_eq!(sim.state().operations, operations);
-    assert!(slot(&sim).summary().unwrap().in_use);
+    assert!(inspect::summary(&dir(&sim)).unwrap().in_use);
 }
 
 #[test]
@@ -286,8 +290,8 @@ fn a_slot_has_one_owner_until_it_closes() {
     let error = Setup::new(Durability::Memory).open(&sim).err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Spool);
     assert!(error.to_string().contains("in use by another sender"), "{error}");
-    assert!(slot(&sim).summary().unwrap().in_use);
+    assert!(inspect::summary(&dir(&sim)).unwrap().in_use);
     spool.close().unwrap();
-    assert!(!slot(&sim).summary().unwrap().in_use);
+    assert!(!inspect::summary(&dir(&sim)).unwrap().in_use);
     assert_eq!(open(&sim).1.rows, 1);
 }

@@ -51,7 +51,7 @@ fn set_aside(spool: &Spool, position: u64) {
 }
 
 fn letter_rows(sim: &Sim) -> u64 {
-    slot(sim).verify().unwrap().dead_letter_rows
+    inspect::verify(&dir(sim)).unwrap().dead_letter_rows
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn after_a_restart_on_the_full_disk_a_transaction_is_cut_off_and_set_aside() {
         (0..=frames).for_each(|position| set_aside(&spool, position));
         spool.close().unwrap();
         assert_eq!(letter_rows(&sim), frames * ROWS as u64);
-        assert_eq!(slot(&sim).summary().unwrap().segments, 0);
+        assert_eq!(inspect::summary(&dir(&sim)).unwrap().segments, 0);
     }
 }
 

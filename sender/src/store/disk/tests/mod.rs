@@ -14,13 +14,12 @@ use std::time::{Duration, Instant};
 
 use qwp_protocol::{Block, Column, ColumnType, Kind, Value, varint};
 
-use super::Slot;
+use super::dir::Dir;
+use super::{Spool, inspect, letters};
 use crate::config::{Durability, QueueSettings, SpoolSettings};
 use crate::error::Error;
 use crate::frame::{Epoch, Frame, FrameBuilder, Role};
 use crate::status::DeadLetter;
-use crate::store::disk::Spool;
-use crate::store::disk::dir::Dir;
 use crate::store::{Backlog, Store, Stored};
 use sim::Sim;
 
@@ -64,10 +63,6 @@ fn dir(sim: &Sim) -> Dir {
 
 fn open(sim: &Sim) -> (Spool, Backlog) {
     Setup::new(Durability::Memory).open(sim).unwrap()
-}
-
-fn slot(sim: &Sim) -> Slot {
-    Slot::at(dir(sim)).unwrap()
 }
 
 /// A spool that holds the frames with these numbers, and is still open.
@@ -179,7 +174,8 @@ fn load_all(spool: &Spool, backlog: &Backlog) -> Contents {
 fn recover(sim: &Sim) -> Contents {
     const EXTRA: u64 = 1_000_000;
     let sim = sim.after_kill();
-    let report = Slot::at(dir(&sim)).ok().map(|slot| slot.verify().unwrap());
+    let report =
+        inspect::check_is_slot(&dir(&sim)).ok().map(|()| inspect::verify(&dir(&sim)).unwrap());
     let (spool, backlog) = open(&sim);
     let contents = load_all(&spool, &backlog);
     if let Some(report) = report {
@@ -198,6 +194,6 @@ fn recover(sim: &Sim) -> Contents {
     spool.release(backlog.tail);
     assert_eq!(spool.bytes(), 0);
     spool.close().unwrap();
-    assert_eq!((slot(&sim).summary().unwrap().segments, sim.paths("spare").len()), (0, 0));
+    assert_eq!((inspect::summary(&dir(&sim)).unwrap().segments, sim.paths("spare").len()), (0, 0));
     contents
 }
