@@ -167,7 +167,9 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         Ok(()) => {}
     }
     let stats = sender.stats();
-    assert_eq!(stats.rows_acked + stats.rows_set_aside, report.summary.rows + 1);
+    // A record of role 1 without rows discards the transaction before it.
+    let settled = stats.rows_acked + stats.rows_set_aside + stats.rows_discarded;
+    assert_eq!(settled, report.summary.rows + 1);
     assert!((1..=report.tables.values().sum::<u64>() + 1).contains(&stats.rows_acked));
     assert_eq!((stats.rows_queued, stats.bytes_queued), (0, 0));
     drop(sender);
