@@ -1,64 +1,15 @@
-//! The rules that a whole row must meet: its time, its columns, its size and the room for it.
+//! The rules that a whole row must meet: its time, its columns and its size.
 
 use qwp_protocol::limits::{HEADER_LEN, MAX_COLUMNS};
-use qwp_protocol::{ColumnType, Kind, Timestamp, varint};
+use qwp_protocol::{ColumnType, Timestamp, varint};
 
 use super::columns::{Columns, DEFAULT_TIME_NAME, TIME, too_many_columns};
 use super::draft::invalid;
-use super::{BufferSet, ColumnFlags, lines};
+use super::limits::ColumnFlags;
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 
 pub(super) const TIME_LEN: usize = 8;
-
-impl BufferSet {
-    /// Adds the time to the open row, and finds the row's first fault.
-    pub(super) fn check_row(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
-        if let Some(error) = self.draft.error.take() {
-            return Err(error);
-        }
-        let (limit, watched) = self.limits.get();
-        let table = &mut self.tables.current;
-        if let Some(time) = time {
-            check_time(time)?;
-            table.edit(|arena, columns| {
-                columns.admit(&mut self.draft, TIME, Kind::of(ColumnType::of_time(time)))?;
-                let column = &mut columns.list[TIME];
-                column.fill_nulls(arena, columns.rows);
-                column.push(arena, column.kind, TIME_LEN, |spare| {
-                    spare.copy_from_slice(&time.ticks().to_le_bytes())
-                });
-                Ok::<_, Error>(())
-            })?;
-        }
-
-        let columns = table.columns();
-        if let Some(version) = self.limits.line_version() {
-            lines::check(columns, version)?;
-        }
-        if columns.flags.meets(watched) {
-            check_columns(columns)?;
-        }
-        if bytes + columns.overhead > limit {
-            let framing = framing(table.label().as_str(), columns, self.is_for_datagrams);
-            check_size(bytes + framing, limit)?;
-        }
-        self.check_room(bytes)
-    }
-
-    /// Fails if `bytes` more would pass `max_buf_size`.
-    pub(super) fn check_room(&self, bytes: usize) -> Result<(), Error> {
-        let (pending, limit) = (self.ledger.pending.bytes, self.max_bytes);
-        if pending.saturating_add(bytes) <= limit {
-            return Ok(());
-        }
-        let cause = format_args!(
-            "the buffer is full: {pending} bytes are pending, {bytes} more would pass \
-             max_buf_size ({limit}); flush first, or raise it"
-        );
-        Err(Error::new(ErrorKind::BufferFull, cause))
-    }
-}
 
 pub(crate) fn check_time(time: Timestamp) -> Result<(), Error> {
     if time.can_be_designated() {
@@ -72,7 +23,7 @@ pub(crate) fn check_time(time: Timestamp) -> Result<(), Error> {
     )))
 }
 
-fn check_size(size: usize, limit: usize) -> Result<(), Error> {
+pub(super) fn check_size(size: usize, limit: usize) -> Result<(), Error> {
     if size <= limit {
         return Ok(());
     }
@@ -81,7 +32,7 @@ fn check_size(size: usize, limit: usize) -> Result<(), Error> {
     Err(Error::new(ErrorKind::RowTooLarge, cause))
 }
 
-fn check_columns(columns: &Columns<'_>) -> Result<(), Error> {
+pub(super) fn check_columns(columns: &Columns<'_>) -> Result<(), Error> {
     if columns.flags.meets(ColumnFlags::WIDE)
         && columns.list.iter().filter(|it| it.is_used()).count() > MAX_COLUMNS
     {
@@ -103,7 +54,7 @@ fn check_columns(columns: &Columns<'_>) -> Result<(), Error> {
 
 /// What a message of just the open row takes, beside the row's counted bytes. Exact for a
 /// datagram; for a frame it allows for the longest ids.
-fn framing(table: &str, columns: &Columns<'_>, is_datagram: bool) -> usize {
+pub(super) fn framing(table: &str, columns: &Columns<'_>, is_datagram: bool) -> usize {
     let cells = columns.open_cells().map(|(column, _)| (column.label.as_str(), column.kind));
     let (count, bytes) = cells.fold((0, 0), |(count, bytes), (name, kind)| {
         let prefix = match kind.ty {

@@ -191,7 +191,7 @@ impl<'a> Column<'a> {
         [&self.values, &self.ends, &self.nulls]
     }
 
-    /// A copy whose lanes `copy` makes.
+    /// A copy whose vectors `copy` makes.
     pub fn map_vecs<'b>(&self, copy: impl FnMut(&ArenaVec<'a>) -> ArenaVec<'b>) -> Column<'b> {
         let [values, ends, nulls] = self.vecs().map(copy);
         let Self { kind, filled, null_count, has_sealed_values, is_recent, .. } = *self;

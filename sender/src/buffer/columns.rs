@@ -28,7 +28,7 @@ pub(super) struct Columns<'a> {
     pub rows: usize,
     /// At least what a message of one row takes, beside that row's counted bytes.
     pub overhead: usize,
-    /// Includes the traits of every column.
+    /// Includes the flags of every column.
     pub flags: ColumnFlags,
     index: NameIndex,
     /// Unique to this list, and renewed when a column leaves it. A cached position that carries

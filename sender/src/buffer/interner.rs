@@ -8,8 +8,8 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use qwp_protocol::varint::Short;
 
-use super::bulk::Remaps;
 use super::key::Key;
+use super::remap::Remaps;
 use super::symbol_cache::{ShortEntry, SymbolCache};
 use crate::frame::Epoch;
 use crate::sync::lock;

@@ -37,13 +37,9 @@ impl Ledger {
         self.waiting.first()?.1
     }
 
-    pub fn waiting_count(&self) -> usize {
-        self.waiting.len()
-    }
-
-    /// The table whose first pending row came `index`th.
-    pub fn waiting_table(&self, index: usize) -> Option<usize> {
-        self.waiting.get(index).map(|&(table, _)| table)
+    /// The tables with pending rows, in the order of their first.
+    pub fn waiting_tables(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.waiting.iter().map(|&(table, _)| table)
     }
 
     /// The table whose first pending row came last.

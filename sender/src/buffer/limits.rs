@@ -34,7 +34,7 @@ impl ColumnFlags {
 /// The limits last heard from the server. The I/O thread sets them, and each commit reads them.
 #[derive(Debug)]
 pub(crate) struct RowLimits {
-    /// The row limit, with the watched traits above it, so that one load gives both.
+    /// The row limit, with the watched flags above it, so that one load gives both.
     packed: AtomicU64,
     /// 0 where rows travel as QWP.
     line_version: AtomicU64,
@@ -55,7 +55,7 @@ impl RowLimits {
         self.packed.store(u64::from(watched.0) << 32 | row_limit as u64, Ordering::Relaxed);
     }
 
-    /// The largest message that one row may make, and the traits that call for a closer look.
+    /// The largest message that one row may make, and the flags that call for a closer look.
     #[inline(always)]
     pub fn get(&self) -> (usize, ColumnFlags) {
         let packed = self.packed.load(Ordering::Relaxed);

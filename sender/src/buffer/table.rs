@@ -92,10 +92,9 @@ impl Table {
         }
     }
 
-    /// Discards its rows and its columns: it is then like a new buffer.
-    pub fn clear(&mut self, id: usize, owner: &mut impl Owner) {
+    /// Tells its owner that its rows are discarded. It is then to be dropped.
+    pub fn clear(&self, id: usize, owner: &mut impl Owner) {
         owner.handle(id, Change::Cleared(self.home().pending.get()));
-        *self = Self::new(self.label().clone());
     }
 
     /// Lets go of its rows, all sealed, which the queue has taken.
@@ -142,7 +141,7 @@ impl Table {
         peak.is_some()
     }
 
-    /// The sum of `size` over all its lanes.
+    /// The sum of `size` over all its vectors.
     #[inline]
     pub fn measure(&self, size: impl Fn(&ArenaVec<'_>) -> usize) -> usize {
         let of_column = |[a, b, c]: [&ArenaVec<'_>; 3]| size(a) + size(b) + size(c);
@@ -158,7 +157,7 @@ impl Table {
         self.home().bump.allocated_bytes()
     }
 
-    /// A lane that grows, or a column that goes, leaves its block behind in the arena.
+    /// A vector that grows, or a column that goes, leaves its block behind in the arena.
     fn drop_stranded_blocks(&mut self) {
         let capacity = self.measure(|vec| vec.capacity());
         if capacity > HUGE_ARENA && self.columns().rows == 0 {
@@ -168,7 +167,7 @@ impl Table {
         }
     }
 
-    /// Moves the columns to a new arena, where each lane gets `capacity` bytes.
+    /// Moves the columns to a new arena, where each vector gets `capacity` bytes.
     #[cold]
     fn repack(&mut self, capacity: fn(&ArenaVec<'_>) -> usize) {
         let old = self.columns();

@@ -6,15 +6,15 @@ use std::sync::Weak;
 use bumpalo::Bump;
 use qwp_protocol::varint::Short;
 
-use crate::buffer::arena_vec::ArenaVec;
-use crate::buffer::batch::Texts;
-use crate::buffer::interner::Interner;
+use super::arena_vec::ArenaVec;
+use super::batch::Texts;
+use super::interner::Interner;
 
 /// With more dictionaries than this in use, some have their symbols looked up once a batch.
 const MOST_REMAPS: usize = 128;
 
 #[derive(Debug, Default)]
-pub(in crate::buffer) struct Remaps(Vec<Remap>);
+pub(super) struct Remaps(Vec<Remap>);
 
 #[derive(Debug)]
 struct Remap {
@@ -26,7 +26,7 @@ struct Remap {
 }
 
 impl Interner {
-    /// Appends the ids of `codes` to `lane`, and defines those that are new.
+    /// Appends the ids of `codes` to `vec`, and defines those that are new.
     pub(super) fn append_coded<'a>(
         &mut self,
         arena: &'a Bump,

@@ -1,0 +1,284 @@
+//! Takes a batch: all of it, or none.
+//!
+//! The batch is opened as one row of nulls, which finds or adds its columns and rolls back as any
+//! row does. Every check runs before the first value is appended, and appending cannot fail.
+//!
+//! It is appended a piece at a time. A piece is a range of rows in which each series keeps to one
+//! kind, and which cannot overfill the dictionary. Between pieces, the set does what it does between
+//! rows.
+
+use std::ops::Range;
+
+use bumpalo::Bump;
+use qwp_protocol::limits::MAX_COLUMNS;
+use qwp_protocol::{ColumnType, Kind};
+
+use super::batch::{Batch, Content, Series, in_row};
+use super::check::TIME_LEN;
+use super::column::Column;
+use super::columns::{Columns, DEFAULT_TIME_NAME, TIME, too_many_columns};
+use super::interner::Interner;
+use super::limits::ColumnFlags;
+use super::rescale::Mismatch;
+use super::set::BufferSet;
+use super::writer::{CellWriter, Cursor, Name};
+use crate::error::{Error, ErrorKind};
+use crate::status::Pending;
+
+/// Each of a shared sender's buffer sets may define this many in an epoch that is already full.
+const SYMBOLS_PER_PIECE: usize = 16 << 10;
+
+/// A series that has values, and the position of its column.
+type Placed<'a> = (&'a Series<'a>, usize);
+
+impl BufferSet {
+    /// Keeps `batch` in place of the open row, which is empty and in the batch's table.
+    pub fn commit_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+        let bytes = batch.series().map(|series| series.bytes).sum();
+        let checked = self.open_batch(batch).and_then(|placed| {
+            self.rehearse_if_in_doubt(batch)?;
+            self.check_batch_room(bytes).map(|()| placed)
+        });
+        match checked {
+            Ok(mut placed) if batch.rows() > 0 => {
+                // The first symbols get the shortest ids, so those that repeat most go first.
+                placed.sort_unstable_by_key(|&(series, position)| (variety(series), position));
+                self.draft.close();
+                self.append(&placed, batch.rows(), bytes);
+                Ok(())
+            }
+            _ => {
+                self.roll_back();
+                checked.map(drop).map_err(|error| error.in_table(batch.table))
+            }
+        }
+    }
+
+    /// Finds or adds each column, and checks that it can take the series.
+    fn open_batch<'a>(&mut self, batch: &'a Batch<'a>) -> Result<Vec<Placed<'a>>, Error> {
+        if let Some(error) = self.draft.error.take().or_else(|| batch.error.clone()) {
+            return Err(error);
+        }
+        let placed = self.tables.current.edit(|arena, columns| {
+            let (mut placed, mut position) = (Vec::with_capacity(batch.columns.len() + 1), TIME);
+            for series in &batch.columns {
+                let name = Name { text: series.name, cache: None };
+                position = columns
+                    .open(arena, &mut self.draft, name, series.first_kind(), position + 1)
+                    .map_err(|error| error.in_column(series.name))?;
+                // The null shows a second series of this name that the column is taken.
+                columns.list[position].fill_nulls(arena, columns.rows + 1);
+                placed.push((series, position));
+            }
+            placed.extend(batch.time.iter().map(|series| (series, TIME)));
+            placed.retain(|(series, _)| series.first_kind().is_some());
+            Ok::<_, Error>(placed)
+        })?;
+        self.empty_open_row();
+
+        let columns = self.tables.current.columns();
+        if columns.flags.meets(ColumnFlags::WIDE) {
+            let used = columns.list.iter().filter(|column| column.is_used()).count();
+            let mut fresh = placed.iter().filter(|(_, at)| !columns.list[*at].is_used());
+            if let Some((series, _)) = fresh.nth(MAX_COLUMNS.saturating_sub(used)) {
+                return Err(too_many_columns().in_column(series.name));
+            }
+        }
+        Ok(placed)
+    }
+
+    /// Unless it is plain that every row would be kept, writes each as a row, checks it and takes
+    /// it back. So the rules for a row are in one place.
+    fn rehearse_if_in_doubt(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+        let (limit, watched) = self.limits.get();
+        let columns = self.tables.current.columns();
+        let largest: usize = batch.series().map(|series| series.largest).sum();
+        let may_be_blank = !batch.columns.iter().any(|series| series.count() == series.rows);
+        let is_in_doubt = largest + columns.overhead > limit
+            || columns.flags.meets(watched)
+            || (may_be_blank && self.limits.line_version().is_some());
+        if !is_in_doubt {
+            return Ok(());
+        }
+        for row in 0..batch.rows() {
+            let mut cursor = Cursor::START;
+            for series in &batch.columns {
+                write_cell(self.writer(&mut cursor), series, row);
+            }
+            let time = batch.time.as_ref().and_then(|series| series.time(row));
+            let bytes = cursor.bytes + time.map_or(0, |_| TIME_LEN);
+            self.check_row(bytes, time).map_err(|error| in_row(error, row))?;
+            self.empty_open_row();
+        }
+        Ok(())
+    }
+
+    fn check_batch_room(&self, bytes: usize) -> Result<(), Error> {
+        self.check_room(bytes).map_err(|error| match self.max_bytes {
+            limit if bytes > limit => error.restated(ErrorKind::BufferFull, |_| {
+                format!(
+                    "the batch is too large: alone it takes {bytes} bytes, and max_buf_size is \
+                     {limit}; write it in parts, or raise that"
+                )
+            }),
+            _ => error,
+        })
+    }
+
+    /// Takes back the open row's cells, but not its new table or columns.
+    fn empty_open_row(&mut self) {
+        self.tables.current.edit(|_, columns| columns.roll_back(0));
+        self.draft.forget_cells();
+    }
+
+    fn append(&mut self, placed: &[Placed<'_>], rows: usize, mut bytes: usize) {
+        let (longest, mut start) = (self.longest_piece(placed, rows), 0);
+        while start < rows {
+            let kind_ends = placed.iter().flat_map(|(series, _)| series.kind_at(start));
+            let end = kind_ends.fold(rows.min(start + longest), |end, (_, at)| end.min(at));
+            let piece = start..end;
+
+            let table = &mut self.tables.current;
+            if !table.edit(|arena, columns| shares_block(arena, columns, placed, &piece)) {
+                self.seal_current();
+            }
+            self.append_piece(placed, &piece);
+            // Nobody reads the counts between pieces, so the first can bring all the bytes.
+            let added = Pending { rows: piece.len(), bytes: std::mem::take(&mut bytes) };
+            let id = self.tables.current_id();
+            self.tables.current.commit(added, id, &mut self.ledger);
+            self.roll_over_if_full();
+            start = end;
+        }
+    }
+
+    fn longest_piece(&self, placed: &[Placed<'_>], rows: usize) -> usize {
+        let is_placed = |position| placed.iter().any(|&(_, at)| at == position);
+        // Then no row has both times, and nor may a block.
+        if named_time(self.tables.current.columns()).is_some_and(is_placed) && is_placed(TIME) {
+            return 1;
+        }
+        let kinds = placed.iter().flat_map(|(series, _)| series.first_kind());
+        let symbols = kinds.filter(|kind| kind.ty == ColumnType::Symbol).count();
+        SYMBOLS_PER_PIECE.checked_div(symbols).unwrap_or(rows).max(1)
+    }
+
+    fn append_piece(&mut self, placed: &[Placed<'_>], piece: &Range<usize>) {
+        self.tables.current.edit(|arena, columns| {
+            for (series, position, kind, indexes) in parts(placed, piece) {
+                let is_admitted = columns.admit(&mut self.draft, position, kind).is_ok();
+                debug_assert!(
+                    is_admitted,
+                    "the batch was opened with a kind that this one goes with"
+                );
+                let (column, base) = (&mut columns.list[position], columns.rows);
+                let mismatch = Mismatch { start: column.values.len(), kind };
+
+                column.fill_nulls(arena, base);
+                append_values(arena, column, &mut self.symbols, series, indexes);
+                for gap in series.gaps(piece.clone()) {
+                    column.filled = base + gap.start - piece.start;
+                    column.fill_nulls(arena, column.filled + gap.len());
+                }
+                column.filled = base + piece.len();
+                if column.kind != kind {
+                    mismatch.mend(column);
+                }
+            }
+        });
+        self.draft.close();
+    }
+}
+
+/// The most distinct symbols that `series` can have.
+fn variety(series: &Series<'_>) -> usize {
+    match &series.content {
+        Content::Wire { .. } => usize::MAX,
+        Content::Spelt { ends, .. } => ends.len(),
+        Content::Coded { dictionary, .. } => dictionary.count(),
+    }
+}
+
+fn write_cell(writer: CellWriter<'_>, series: &Series<'_>, row: usize) {
+    let name = Name { text: series.name, cache: None };
+    let indexes = series.indexes(&(row..row + 1));
+    let Some((kind, _)) = series.kind_at(row).filter(|_| !indexes.is_empty()) else {
+        return writer.null(name);
+    };
+    match (series.symbol(indexes.start), series.wire_form(indexes)) {
+        (Some(text), _) => writer.symbol(name, text),
+        (None, bytes) => writer.value(name, kind, bytes),
+    }
+}
+
+/// The series that have values in `piece`: each with its position, its kind and those values.
+fn parts<'a>(
+    placed: &[Placed<'a>],
+    piece: &Range<usize>,
+) -> impl Iterator<Item = (&'a Series<'a>, usize, Kind, Range<usize>)> {
+    placed.iter().filter_map(|&(series, position)| {
+        let indexes = Some(series.indexes(piece)).filter(|it| !it.is_empty())?;
+        Some((series, position, series.kind_at(piece.start)?.0, indexes))
+    })
+}
+
+/// Whether `piece` can go into one block with the rows that are in the columns.
+fn shares_block<'a>(
+    arena: &'a Bump,
+    columns: &mut Columns<'a>,
+    placed: &[Placed<'_>],
+    piece: &Range<usize>,
+) -> bool {
+    if columns.rows == 0 {
+        return true;
+    }
+    let has_values = |position: usize| {
+        columns.list[position].count() > 0 || parts(placed, piece).any(|part| part.1 == position)
+    };
+    if named_time(columns).is_some_and(has_values) && has_values(TIME) {
+        return false;
+    }
+    parts(placed, piece).all(|(series, position, kind, indexes)| {
+        let column = &mut columns.list[position];
+        if column.kind == kind || column.count() == 0 {
+            return true;
+        }
+        let start = column.values.len();
+        column.values.push(arena, series.wire_form(indexes));
+        let can_mend = Mismatch { start, kind }.can_mend(column);
+        column.values.truncate(start);
+        can_mend
+    })
+}
+
+/// The position of the column that has the designated one's name.
+fn named_time(columns: &Columns<'_>) -> Option<usize> {
+    columns.flags.meets(ColumnFlags::NAMES_THE_TIME).then(|| columns.find(DEFAULT_TIME_NAME))?
+}
+
+fn append_values<'a>(
+    arena: &'a Bump,
+    column: &mut Column<'a>,
+    symbols: &mut Interner,
+    series: &Series<'_>,
+    indexes: Range<usize>,
+) {
+    match &series.content {
+        Content::Wire { ends, .. } if ends.is_empty() => {
+            column.values.push(arena, series.wire_form(indexes));
+        }
+        Content::Wire { .. } => {
+            for bytes in indexes.map(|index| series.wire_form(index..index + 1)) {
+                column.push(arena, column.kind, bytes.len(), |to| to.copy_from_slice(bytes));
+            }
+        }
+        Content::Spelt { .. } => {
+            for text in indexes.flat_map(|index| series.symbol(index)) {
+                column.push_symbol(arena, symbols.intern(text));
+            }
+        }
+        Content::Coded { dictionary, codes } => {
+            symbols.append_coded(arena, &mut column.values, &**dictionary, &codes[indexes]);
+        }
+    }
+}

@@ -1,0 +1,394 @@
+//! A set of table buffers: where rows wait, in columns, until they are flushed.
+//!
+//! A row is written straight into the columns. Whatever else it would change (the dictionary, the
+//! unit of earlier values) waits in the draft until it commits, so a rollback only has to take the
+//! last cell off each column and drop what the row added. A row that is left open, however that
+//! came about, is rolled back by the next call that changes the set.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use qwp_protocol::{ColumnType, Kind, Timestamp, names};
+
+use super::check::{TIME_LEN, check_columns, check_size, check_time, framing};
+use super::columns::{Columns, DEFAULT_TIME_NAME, TIME};
+use super::draft::{Draft, invalid};
+use super::interner::{CurrentEpoch, Interner};
+use super::ledger::Ledger;
+use super::limits::{ColumnFlags, RowLimits};
+use super::lines;
+use super::rescale::Mismatch;
+use super::seal::Sealer;
+use super::tables::{NO_TABLE, Tables};
+use super::writer::{CellWriter, Cursor};
+use crate::config::{Settings, Transport};
+use crate::error::{Error, ErrorKind};
+use crate::frame::Frame;
+use crate::status::Pending;
+
+/// Every this many flushes, memory that they did not need is given back.
+const FLUSHES_PER_SWEEP: u32 = 16;
+/// A set of up to this many tables keeps those that have gone quiet.
+const TABLES_TO_KEEP: usize = 128;
+
+/// The table buffers of one producer. It is `Send`, and does no I/O.
+pub(crate) struct BufferSet {
+    pub(super) tables: Tables,
+    pub(super) draft: Draft,
+    pub(super) symbols: Interner,
+    pub(super) ledger: Ledger,
+    pub(super) limits: Arc<RowLimits>,
+    pub(super) max_bytes: usize,
+    is_for_datagrams: bool,
+    sealer: Sealer,
+    flushes: u32,
+}
+
+impl BufferSet {
+    pub fn new(settings: &Settings, limits: Arc<RowLimits>, epoch: CurrentEpoch) -> Self {
+        let is_for_datagrams = settings.transport == Transport::Udp;
+        Self {
+            tables: Tables::new(),
+            draft: Draft::new(settings.buffers.max_name_len),
+            symbols: Interner::new(epoch),
+            ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
+            limits,
+            max_bytes: settings.buffers.max_bytes,
+            is_for_datagrams,
+            sealer: Sealer::new(settings.buffers.initial_bytes, is_for_datagrams),
+            flushes: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn pending(&self) -> Pending {
+        self.ledger.pending
+    }
+
+    /// When the oldest pending row was committed, if there is an age trigger.
+    pub fn oldest(&self) -> Option<Instant> {
+        self.ledger.oldest()
+    }
+
+    /// Opens a row in `table`.
+    #[inline(always)]
+    pub fn begin(&mut self, table: &str) {
+        self.roll_back_if_open();
+        self.draft.is_open = true;
+        if !self.tables.current.label().is(table) {
+            self.switch_to(table);
+        }
+    }
+
+    #[inline(always)]
+    pub fn writer<'a>(&'a mut self, cursor: &'a mut Cursor) -> CellWriter<'a> {
+        CellWriter {
+            table: &mut self.tables.current,
+            draft: &mut self.draft,
+            symbols: &self.symbols,
+            cursor,
+        }
+    }
+
+    /// Dooms the open row.
+    pub fn fail(&mut self, error: Error) {
+        self.draft.fail(error);
+    }
+
+    #[inline(always)]
+    pub fn roll_back_if_open(&mut self) {
+        if self.draft.is_open {
+            self.roll_back();
+        }
+    }
+
+    /// Discards the pending rows of one table.
+    pub fn clear_table(&mut self, name: &str) {
+        self.roll_back_if_open();
+        let Some(id) = self.find(name) else { return };
+        self.tables[id].clear(id, &mut self.ledger);
+        self.remove(id);
+        self.sealer.remove_table(name);
+    }
+
+    /// Discards all pending rows.
+    pub fn clear(&mut self) {
+        self.roll_back_if_open();
+        while let Some(id) = self.ledger.newest_table() {
+            self.tables[id].clear(id, &mut self.ledger);
+        }
+        self.sealer.frames.clear();
+        self.tables = Tables::new();
+    }
+
+    #[cold]
+    pub(super) fn roll_back(&mut self) {
+        let id = self.tables.current_id();
+        self.tables.current.roll_back(self.draft.new_columns, id, &mut self.ledger);
+        if self.draft.is_in_new_table {
+            self.remove(id);
+        }
+        self.draft.close();
+    }
+
+    /// Forgets a table that has no rows.
+    fn remove(&mut self, id: usize) {
+        self.tables.remove(id);
+        if id < self.tables.len() {
+            self.ledger.renumber(self.tables.len(), id);
+        }
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, name: &str) {
+        if !self.tables.select_predicted(name) {
+            self.find_or_add(name);
+        }
+    }
+
+    #[inline(never)]
+    fn find_or_add(&mut self, name: &str) {
+        let id = self.find(name).unwrap_or_else(|| self.add(name));
+        self.tables.select(id);
+    }
+
+    fn find(&self, name: &str) -> Option<usize> {
+        (name.len() <= self.draft.max_name_len).then(|| self.tables.find(name))?
+    }
+
+    #[cold]
+    fn add(&mut self, name: &str) -> usize {
+        if let Err(cause) = names::check_table(name, self.draft.max_name_len) {
+            self.draft.fail(invalid(cause).in_table(name));
+            return NO_TABLE;
+        }
+        self.draft.note_new_table();
+        self.tables.add(name)
+    }
+}
+
+/// Ending a row: all of it is kept, or none.
+impl BufferSet {
+    /// Keeps the open row, or rolls it back and says why. `None` is the server's clock.
+    #[inline(always)]
+    pub fn commit(&mut self, cursor: Cursor, time: Option<Timestamp>) -> Result<(), Error> {
+        let added = Pending { rows: 1, bytes: cursor.bytes + time.map_or(0, |_| TIME_LEN) };
+        let (limit, watched) = self.limits.get();
+        let (id, table) = (self.tables.current_id(), &mut self.tables.current);
+        let is_plain = !self.draft.is_unusual
+            && cursor.bytes > 0
+            && added.bytes + table.columns().overhead <= limit
+            && !table.columns().flags.meets(watched)
+            && self.ledger.pending.bytes + added.bytes <= self.max_bytes;
+
+        let is_written = is_plain
+            && time.is_none_or(|time| {
+                table.edit(|arena, columns| {
+                    let (column, kind) =
+                        (&mut columns.list[TIME], Kind::of(ColumnType::of_time(time)));
+                    let fits = time.can_be_designated()
+                        && column.kind == kind
+                        && column.filled == columns.rows;
+                    if fits {
+                        column.filled += 1;
+                        column.values.push(arena, &time.ticks().to_le_bytes());
+                    }
+                    fits
+                })
+            });
+        if !is_written {
+            return self.commit_with_care(added.bytes, time);
+        }
+        table.commit(added, id, &mut self.ledger);
+        self.draft.is_open = false;
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn commit_with_care(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
+        if let Err(mut error) = self.check_row(bytes, time) {
+            if error.table().is_none() {
+                error = error.in_table(self.tables.current.label().as_str());
+            }
+            self.roll_back();
+            return Err(error);
+        }
+        // Nothing fails from here on, so earlier values and the dictionary may change.
+        self.define_new_symbols();
+        self.rescale_or_start_block();
+        let id = self.tables.current_id();
+        self.tables.current.commit(Pending { rows: 1, bytes }, id, &mut self.ledger);
+        self.draft.close();
+        self.roll_over_if_full();
+        Ok(())
+    }
+
+    fn define_new_symbols(&mut self) {
+        self.tables.current.edit(|arena, columns| {
+            for (position, text) in self.draft.new_symbols() {
+                columns.list[position].pop();
+                columns.list[position].push_symbol(arena, self.symbols.intern(text));
+            }
+        });
+    }
+
+    /// Brings each column to one unit. Where the open row cannot share a block with the earlier
+    /// ones, they are sealed and it starts the next.
+    fn rescale_or_start_block(&mut self) {
+        let shares_block = self.tables.current.edit(|_, columns| {
+            let mismatch = |columns: &Columns<'_>, position: usize, kind: Kind| Mismatch {
+                start: columns.list[position].values.len() - kind.width().unwrap_or(0),
+                kind,
+            };
+            let can_mend = |&(at, kind): &(usize, Kind)| {
+                mismatch(columns, at, kind).can_mend(&columns.list[at])
+            };
+            let shares_block =
+                self.draft.rescales.iter().all(can_mend) && !lists_the_time_twice(columns);
+            for &(position, kind) in self.draft.rescales.iter().filter(|_| shares_block) {
+                mismatch(columns, position, kind).mend(&mut columns.list[position]);
+            }
+            shares_block
+        });
+        if !shares_block {
+            self.start_block();
+        }
+    }
+
+    fn start_block(&mut self) {
+        let table = &mut self.tables.current;
+        let Columns { list, rows, .. } = table.columns();
+        let cells: Vec<_> =
+            list.iter().map(|column| column.last_value(*rows).map(<[u8]>::to_vec)).collect();
+        table.edit(|_, columns| columns.roll_back(0));
+
+        self.seal_current();
+
+        self.tables.current.edit(|arena, columns| {
+            self.draft
+                .rescales
+                .iter()
+                .for_each(|&(position, kind)| columns.list[position].kind = kind);
+            for (column, cell) in columns.list.iter_mut().zip(cells) {
+                if let Some(bytes) = cell {
+                    column.push(arena, column.kind, bytes.len(), |spare| {
+                        spare.copy_from_slice(&bytes)
+                    });
+                }
+            }
+        });
+    }
+
+    /// Adds the time to the open row, and finds the row's first fault.
+    pub(super) fn check_row(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
+        if let Some(error) = self.draft.error.take() {
+            return Err(error);
+        }
+        let (limit, watched) = self.limits.get();
+        let table = &mut self.tables.current;
+        if let Some(time) = time {
+            check_time(time)?;
+            table.edit(|arena, columns| {
+                columns.admit(&mut self.draft, TIME, Kind::of(ColumnType::of_time(time)))?;
+                let column = &mut columns.list[TIME];
+                column.fill_nulls(arena, columns.rows);
+                column.push(arena, column.kind, TIME_LEN, |spare| {
+                    spare.copy_from_slice(&time.ticks().to_le_bytes())
+                });
+                Ok::<_, Error>(())
+            })?;
+        }
+
+        let columns = table.columns();
+        if let Some(version) = self.limits.line_version() {
+            lines::check(columns, version)?;
+        }
+        if columns.flags.meets(watched) {
+            check_columns(columns)?;
+        }
+        if bytes + columns.overhead > limit {
+            let framing = framing(table.label().as_str(), columns, self.is_for_datagrams);
+            check_size(bytes + framing, limit)?;
+        }
+        self.check_room(bytes)
+    }
+
+    /// Fails if `bytes` more would pass `max_buf_size`.
+    pub(super) fn check_room(&self, bytes: usize) -> Result<(), Error> {
+        let (pending, limit) = (self.ledger.pending.bytes, self.max_bytes);
+        if pending.saturating_add(bytes) <= limit {
+            return Ok(());
+        }
+        let cause = format_args!(
+            "the buffer is full: {pending} bytes are pending, {bytes} more would pass \
+             max_buf_size ({limit}); flush first, or raise it"
+        );
+        Err(Error::new(ErrorKind::BufferFull, cause))
+    }
+}
+
+/// Flushing.
+impl BufferSet {
+    /// All the pending rows as frames, and the memory that their new symbols hold.
+    pub fn seal(&mut self) -> (&mut [Frame], u64) {
+        self.roll_back_if_open();
+        self.seal_all();
+        (&mut self.sealer.frames, self.symbols.new_bytes)
+    }
+
+    /// Lets go of what [`Self::seal`] just returned, which the queue has taken.
+    pub fn flushed(&mut self) {
+        if self.ledger.pending.rows == 0 {
+            return;
+        }
+        while let Some(id) = self.ledger.newest_table() {
+            self.tables[id].flushed(id, &mut self.ledger);
+        }
+        self.sealer.frames.clear();
+        self.symbols.new_bytes = 0;
+        self.symbols.roll_over_if_due();
+        self.flushes = (self.flushes + 1) % FLUSHES_PER_SWEEP;
+        if self.flushes == 0 {
+            self.sweep();
+        }
+    }
+
+    /// Moves to a new dictionary if this one is full. No row may be open.
+    pub(super) fn roll_over_if_full(&mut self) {
+        if self.symbols.is_full {
+            self.seal_all();
+            self.symbols.roll_over_if_due();
+        }
+    }
+
+    /// Seals the current table, so that its next row starts a block.
+    pub(super) fn seal_current(&mut self) {
+        self.sealer.add(&mut self.tables.current, &self.symbols, self.limits.get().0);
+        self.sealer.finish_frame(&self.symbols);
+    }
+
+    fn seal_all(&mut self) {
+        self.sealer.prepare(self.ledger.pending.rows, self.ledger.waiting_tables().len());
+        for id in self.ledger.waiting_tables() {
+            self.sealer.add(&mut self.tables[id], &self.symbols, self.limits.get().0);
+        }
+        self.sealer.finish_frame(&self.symbols);
+    }
+
+    fn sweep(&mut self) {
+        let is_crowded = self.tables.len() > TABLES_TO_KEEP;
+        self.tables.retain(|table| table.sweep() || !is_crowded);
+        if is_crowded {
+            self.ledger.shrink_to_fit();
+        }
+    }
+}
+
+/// A block that has the designated column both by name and unnamed can corrupt its table.
+fn lists_the_time_twice(columns: &Columns<'_>) -> bool {
+    let has_values = |position: usize| columns.list[position].count() > 0;
+    columns.flags.meets(ColumnFlags::NAMES_THE_TIME)
+        && has_values(TIME)
+        && columns.find(DEFAULT_TIME_NAME).is_some_and(has_values)
+}
