@@ -1,9 +1,12 @@
 //! What the tests in `tests/` share. It also has rustdoc check the code in the manual.
 
+use std::fmt::Debug;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use qwp_sender::{Builder, DeadLetter, Error, Sender};
+use tracing::field::Field;
+use tracing::{Event, Level, Metadata, Subscriber, span};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -29,6 +32,34 @@ pub fn eventually(mut is_reached: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "the state was never reached");
         std::thread::sleep(Duration::from_millis(1));
     }
+}
+
+/// The warnings that `work` logs on this thread, joined.
+pub fn warnings(work: impl FnOnce()) -> String {
+    let (log, warnings) = mpsc::channel();
+    tracing::subscriber::with_default(Warnings(log), work);
+    warnings.try_iter().collect()
+}
+
+struct Warnings(mpsc::Sender<String>);
+
+impl Subscriber for Warnings {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() == Level::WARN
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        event.record(&mut |_: &Field, value: &dyn Debug| _ = self.0.send(format!("{value:?}")));
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
 }
 
 macro_rules! pages {

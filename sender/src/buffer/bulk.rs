@@ -14,7 +14,6 @@ use qwp_protocol::limits::MAX_COLUMNS;
 use qwp_protocol::{ColumnType, Kind};
 
 use super::batch::{Batch, Content, Series, in_row};
-use super::check::TIME_LEN;
 use super::column::Column;
 use super::columns::{Columns, DEFAULT_TIME_NAME, TIME, too_many_columns};
 use super::interner::Interner;
@@ -32,8 +31,9 @@ const SYMBOLS_PER_PIECE: usize = 16 << 10;
 type Placed<'a> = (&'a Series<'a>, usize);
 
 impl BufferSet {
-    /// Keeps `batch` in place of the open row, which is empty and in the batch's table.
-    pub fn commit_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+    /// Keeps all the rows of `batch`, or none.
+    pub fn put_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+        self.begin(batch.table);
         let bytes = batch.series().map(|series| series.bytes).sum();
         let checked = self.open_batch(batch).and_then(|placed| {
             self.rehearse_if_in_doubt(batch)?;
@@ -106,8 +106,7 @@ impl BufferSet {
                 write_cell(self.writer(&mut cursor), series, row);
             }
             let time = batch.time.as_ref().and_then(|series| series.time(row));
-            let bytes = cursor.bytes + time.map_or(0, |_| TIME_LEN);
-            self.check_row(bytes, time).map_err(|error| in_row(error, row))?;
+            self.check_row(cursor.row_bytes(time), time).map_err(|error| in_row(error, row))?;
             self.empty_open_row();
         }
         Ok(())

@@ -41,6 +41,6 @@ pub use row::{
     Cell, ColumnHandle, ColumnName, ColumnValue, Fields, InTable, Record, Row, RowTime, RowWriter,
     StagedRow, SymbolValue,
 };
-pub(crate) use set::BufferSet;
+pub(crate) use set::{AutoFlush, BufferSet};
 pub use writer::Name;
 pub(crate) use writer::{CellWriter, Cursor};

@@ -6,6 +6,7 @@
 //! came about, is rolled back by the next call that changes the set.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use qwp_protocol::{ColumnType, Kind, Timestamp, names};
@@ -42,10 +43,29 @@ pub(crate) struct BufferSet {
     is_for_datagrams: bool,
     sealer: Sealer,
     flushes: u32,
+    auto_flush: bool,
+    /// The counts at which its owner wants to hear of a row's end.
+    pub watermark: Pending,
+    /// Set from another thread when the owner wants to hear of the next one anyway.
+    is_late: Arc<AtomicBool>,
+}
+
+/// Decides about flushing, for a set whose rows end without passing through it.
+pub(crate) trait AutoFlush: Send {
+    /// A row has ended, kept or not, with the set at its watermark.
+    fn handle_watermark(&mut self, buffers: &mut BufferSet);
+
+    /// Flushes, since the next row would pass `max_buf_size`.
+    fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error>;
 }
 
 impl BufferSet {
-    pub fn new(settings: &Settings, limits: Arc<RowLimits>, epoch: CurrentEpoch) -> Self {
+    pub fn new(
+        settings: &Settings,
+        limits: Arc<RowLimits>,
+        epoch: CurrentEpoch,
+        is_late: Arc<AtomicBool>,
+    ) -> Self {
         let is_for_datagrams = settings.transport == Transport::Udp;
         Self {
             tables: Tables::new(),
@@ -57,12 +77,28 @@ impl BufferSet {
             is_for_datagrams,
             sealer: Sealer::new(settings.buffers.initial_bytes, is_for_datagrams),
             flushes: 0,
+            auto_flush: settings.buffers.auto_flush,
+            watermark: Pending { rows: 1, bytes: usize::MAX },
+            is_late,
         }
     }
 
     #[inline(always)]
     pub fn pending(&self) -> Pending {
         self.ledger.pending
+    }
+
+    #[inline(always)]
+    pub fn is_at_watermark(&self) -> bool {
+        let pending = self.pending();
+        pending.rows >= self.watermark.rows
+            || pending.bytes >= self.watermark.bytes
+            || self.is_late.load(Ordering::Relaxed)
+    }
+
+    /// Whether the write that failed with `error` is to be tried again after an auto-flush.
+    pub fn has_room_after_flush(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::BufferFull && self.auto_flush && self.pending().rows > 0
     }
 
     /// When the oldest pending row was committed, if there is an age trigger.
@@ -172,7 +208,16 @@ impl BufferSet {
     /// Keeps the open row, or rolls it back and says why. `None` is the server's clock.
     #[inline(always)]
     pub fn commit(&mut self, cursor: Cursor, time: Option<Timestamp>) -> Result<(), Error> {
-        let added = Pending { rows: 1, bytes: cursor.bytes + time.map_or(0, |_| TIME_LEN) };
+        match self.try_commit(cursor, time) {
+            true => Ok(()),
+            false => self.commit_with_care(cursor.row_bytes(time), time),
+        }
+    }
+
+    /// Keeps the open row if it needs no close look, as most do not, and says whether it did.
+    #[inline(always)]
+    pub(super) fn try_commit(&mut self, cursor: Cursor, time: Option<Timestamp>) -> bool {
+        let added = Pending { rows: 1, bytes: cursor.row_bytes(time) };
         let (limit, watched) = self.limits.get();
         let (id, table) = (self.tables.current_id(), &mut self.tables.current);
         let is_plain = !self.draft.is_unusual
@@ -196,17 +241,20 @@ impl BufferSet {
                     fits
                 })
             });
-        if !is_written {
-            return self.commit_with_care(added.bytes, time);
+        if is_written {
+            table.commit(added, id, &mut self.ledger);
+            self.draft.is_open = false;
         }
-        table.commit(added, id, &mut self.ledger);
-        self.draft.is_open = false;
-        Ok(())
+        is_written
     }
 
     #[cold]
     #[inline(never)]
-    fn commit_with_care(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
+    pub(super) fn commit_with_care(
+        &mut self,
+        bytes: usize,
+        time: Option<Timestamp>,
+    ) -> Result<(), Error> {
         if let Err(mut error) = self.check_row(bytes, time) {
             if error.table().is_none() {
                 error = error.in_table(self.tables.current.label().as_str());

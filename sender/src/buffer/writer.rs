@@ -4,8 +4,9 @@
 use bumpalo::Bump;
 use qwp_protocol::limits::MAX_MESSAGE_LEN;
 use qwp_protocol::varint::{self, Short};
-use qwp_protocol::{ColumnType, Kind};
+use qwp_protocol::{ColumnType, Kind, Timestamp};
 
+use super::check::TIME_LEN;
 use super::column::Column;
 use super::columns::{CachedPosition, Columns, TIME};
 use super::draft::Draft;
@@ -31,6 +32,12 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     pub const START: Self = Self { next: TIME + 1, bytes: 0 };
+
+    /// The row's whole share of the pending bytes, once it ends with `time`.
+    #[inline(always)]
+    pub(super) fn row_bytes(self, time: Option<Timestamp>) -> usize {
+        self.bytes + time.map_or(0, |_| TIME_LEN)
+    }
 }
 
 pub(crate) struct CellWriter<'a> {

@@ -95,7 +95,8 @@ impl Builder {
 
     /// Gives `handler` the rows that the server will never take, so that the rest can go on.
     ///
-    /// It runs on the I/O thread and delivery waits for it, so it must not wait for this sender.
+    /// It runs on the I/O thread, and delivery waits for it. It may use this sender, but a call
+    /// that would have to wait fails at once.
     pub fn on_dead_letter(mut self, handler: impl Fn(DeadLetter) + Send + Sync + 'static) -> Self {
         self.on_dead_letter = Some(Arc::new(handler));
         self

@@ -93,7 +93,8 @@ keys! {
         pub auto_flush_interval(impl Into<Option<Duration>> => Option<Duration>) = or_off(millis);
     /// The bytes to reserve for rows at the start, held to 16 MiB. Default: 64 KiB.
     "init_buf_size" on ALL: pub init_buf_size(usize) = size;
-    /// The pending bytes at which rows are refused, held below 4 GiB. Default: 100 MiB.
+    /// The most pending bytes, held below 4 GiB. A row that would pass it causes an auto-flush or,
+    /// with that off, is refused. Default: 100 MiB.
     "max_buf_size" on ALL: pub max_buf_size(usize) = size, at_least(1024);
     /// The longest table or column name in bytes, held to the default of 127.
     "max_name_len" on ALL: pub max_name_len(usize) = number, at_least(16);
@@ -103,7 +104,8 @@ keys! {
     /// How long a flush waits for room under that cap. Default: 30 s.
     "sf_append_deadline_millis" on ALL:
         pub sf_append_deadline(Duration) = millis, at_least_millis(1);
-    /// How long closing waits for the server; zero skips the wait. Default: 5 s.
+    /// How long closing waits for the server in all; zero skips the wait. Default: for as long as
+    /// rows move, and 5 s more; with a spool, 5 s.
     "close_flush_timeout_millis" on ALL: pub close_flush_timeout(Duration) = signed_millis;
     /// The size of a spool file, and of the largest frame, held to 1 GiB. Default: 4 MiB.
     "sf_max_segment_bytes" on ACKED: pub sf_max_segment_bytes(usize) = size, at_least(1024);
@@ -134,7 +136,8 @@ keys! {
     /// The longest pause between attempts to connect. Default: 5 s.
     "reconnect_max_backoff_millis" on ACKED:
         pub reconnect_max_backoff(Duration) = millis, at_least_millis(1);
-    /// How long a blocking first connect retries; later ones never give up. Default: 5 minutes.
+    /// How long a blocking first connect retries; zero tries each host once. Later connects never
+    /// give up. Default: 5 minutes.
     "reconnect_max_duration_millis" on ACKED: pub reconnect_max_duration(Duration) = millis;
     /// The time allowed for the TCP connect to one address. Default: that of the whole attempt.
     "connect_timeout" on ACKED: pub connect_timeout(Duration) = millis, at_least_millis(1);

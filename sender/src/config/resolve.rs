@@ -169,6 +169,7 @@ impl Builder {
         let initial_bytes = given.init_buf_size.unwrap_or(64 * KIB).min(MAX_INITIAL_BYTES);
         let longest_name = qwp_protocol::limits::MAX_NAME_LEN;
         BufferSettings {
+            auto_flush: auto,
             flush_rows: given.auto_flush_rows.unwrap_or(Some(rows)).filter(|_| auto),
             flush_bytes: given.auto_flush_bytes.flatten(),
             flush_interval: interval.filter(|_| auto).map(|it| it.min(FOREVER)),
@@ -185,7 +186,11 @@ impl Builder {
             max_bytes: given.sf_max_total_bytes.unwrap_or(max_bytes),
             segment_bytes: given.sf_max_segment_bytes.unwrap_or(4 * MIB).min(GIB as usize),
             append_deadline: time(given.sf_append_deadline, 30_000),
-            close_timeout: time(given.close_flush_timeout, 5000),
+            // Rows that are left in a spool are not lost, so there the default may cut them short.
+            close_limit: match (given.close_flush_timeout, &given.sf_dir) {
+                (None, None) => CloseLimit::WithoutProgress(time(None, 5000)),
+                (limit, _) => CloseLimit::Total(time(limit, 5000)),
+            },
             transaction: given.transaction.unwrap_or(false),
         }
     }
@@ -209,7 +214,13 @@ impl Builder {
             KEYS.iter().any(|key| key.name.starts_with("reconnect_") && (key.is_given)(given));
         let implied = if tunes_reconnects { InitialConnect::Retry } else { InitialConnect::Once };
         LinkSettings {
-            initial_connect: given.initial_connect_retry.unwrap_or(implied),
+            initial_connect: match given.initial_connect_retry.unwrap_or(implied) {
+                // No time to retry in still allows one try of each host.
+                InitialConnect::Retry if given.reconnect_max_duration == Some(Duration::ZERO) => {
+                    InitialConnect::Once
+                }
+                mode => mode,
+            },
             connect_timeout: given.connect_timeout.map(|it| it.min(FOREVER)),
             handshake_timeout: if self.is_http() {
                 self.http().request_timeout

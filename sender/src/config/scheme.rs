@@ -96,7 +96,7 @@ fn list(schemes: &[Scheme]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use crate::Builder;
+    use crate::config::Builder;
 
     #[test]
     fn a_scheme_works_only_with_its_feature() {

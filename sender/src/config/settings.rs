@@ -71,6 +71,8 @@ pub(crate) enum Credentials {
 /// A trigger that is `None` is off; with `auto_flush=off` all three are.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct BufferSettings {
+    /// If so, a row that would pass `max_bytes` causes a flush, whatever the triggers are.
+    pub auto_flush: bool,
     pub flush_rows: Option<usize>,
     pub flush_bytes: Option<usize>,
     pub flush_interval: Option<Duration>,
@@ -86,9 +88,17 @@ pub(crate) struct QueueSettings {
     /// The largest frame, and the size at which the spool starts a new segment.
     pub segment_bytes: usize,
     pub append_deadline: Duration,
-    /// Zero skips the wait.
-    pub close_timeout: Duration,
+    pub close_limit: CloseLimit,
     pub transaction: bool,
+}
+
+/// When a closing sender gives up on its rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CloseLimit {
+    /// After this long in all. Zero skips the wait.
+    Total(Duration),
+    /// Once no row has moved for this long.
+    WithoutProgress(Duration),
 }
 
 #[derive(Debug, Clone)]

@@ -10,7 +10,7 @@ use super::observers::Reporter;
 use crate::config::{Handler, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::link::{CloseReason, Connector, Link, Reactor};
-use crate::queue::{Order, Progress, Queue};
+use crate::queue::{Command, Progress, Queue};
 use crate::session::{Failure, Outbox, Session};
 use crate::status::{DeadLetter, Event, EventKind};
 use crate::store::Stored;
@@ -29,12 +29,13 @@ impl Driver {
     /// Runs until the sender closes. However it ends, the waiters hear of it.
     pub fn run(self) {
         let queue = self.queue.clone();
+        queue.adopt_thread();
         let outcome = match catch_unwind(AssertUnwindSafe(|| self.deliver())) {
             Ok(Ok(())) => Ok(()),
             Ok(Err(cause)) => Err(Error::caused(ErrorKind::Closed, "the I/O thread failed", cause)),
             Err(_) => Err(Error::new(ErrorKind::Closed, "the I/O thread panicked")),
         };
-        queue.finish(outcome);
+        queue.finish_stopping(outcome);
     }
 
     fn deliver(self) -> io::Result<()> {
@@ -52,8 +53,8 @@ impl Driver {
 
         loop {
             let (tail, is_stopping) = (queue.tail(), queue.is_stopping());
-            queue.take_order(|order| {
-                if order == Order::Discard {
+            queue.take_command(|command| {
+                if command == Command::Discard {
                     session.discard(Instant::now())
                 } else {
                     session.resume(Instant::now())
@@ -82,7 +83,7 @@ impl Driver {
                 link.into_iter().for_each(|link| link.close(CloseReason::Normal));
                 return Ok(());
             }
-            // A connect may have swallowed the wake-up that came with the order.
+            // A connect may have swallowed the wake-up that came with the stop.
             if !queue.is_stopping() {
                 let deadlines = [link_deadline, session.poll_deadline(Instant::now())];
                 reactor.sleep(deadlines.into_iter().flatten().min(), tail)?;
@@ -124,6 +125,10 @@ impl Outbox for QueueOutbox {
     }
 
     fn keep(&mut self, letter: DeadLetter) -> Result<(), Error> {
+        // `close` may have returned, and counted these rows as unconfirmed.
+        if self.queue.is_stopping() {
+            return Err(Error::closed());
+        }
         self.queue.store.keep(&letter)?;
         let Some(handler) = &self.on_dead_letter else { return Ok(()) };
         let reason = letter.reason.clone();
@@ -142,6 +147,9 @@ impl Outbox for QueueOutbox {
     }
 
     fn report(&mut self, event: Event) {
-        self.reporter.report(event);
+        // Stopping turns dead letters away, and that halt is no news.
+        if event.kind != EventKind::Halted || !self.queue.is_stopping() {
+            self.reporter.report(event);
+        }
     }
 }

@@ -1,204 +1,121 @@
-//! The one core under all the fronts: a queue, its I/O thread, and the producers that feed it.
+//! A queue with the I/O thread that delivers it, and that thread's timer and observers.
 
 mod driver;
 #[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
 mod observers;
-pub(crate) mod timer;
+mod timer;
 
 use std::io;
-use std::ops::DerefMut;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use driver::Driver;
 use observers::Reporter;
-use timer::Timer;
+pub(crate) use timer::{Alarm, Timer};
 
-use crate::buffer::{BufferSet, CurrentEpoch, RowLimits};
+use crate::buffer::RowLimits;
 use crate::config::{InitialConnect, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::front::Producer;
-use crate::link::{Connector, Reactor, WAKER};
-use crate::queue::{Intent, Order, Queue};
-use crate::spool::Drainers;
+use crate::link::{Connector, Reactor};
+use crate::queue::Queue;
 use crate::status::Receipt;
 use crate::store::{Backlog, Memory, Store};
-use crate::sync::{block_on, deadline_in, lock};
+use crate::sync::{block_until, deadline_in, lock};
 
-/// How long the I/O thread gets to say goodbye and close the spool.
-const STOP_GRACE: Duration = Duration::from_secs(2);
+/// How long the I/O thread gets to end. Only a callback of the user's can hold it up for longer.
+const STOP_GRACE: Duration = Duration::from_secs(1);
 
-/// Dropping it stops delivery at once; [`Engine::close`] delivers first.
+/// Dropping it stops delivery at once.
 pub(crate) struct Engine {
     pub queue: Arc<Queue>,
     pub settings: Settings,
-    limits: Arc<RowLimits>,
-    epoch: CurrentEpoch,
-    timer: Arc<Timer>,
+    pub limits: Arc<RowLimits>,
+    pub timer: Arc<Timer>,
     thread: Mutex<Option<JoinHandle<()>>>,
-    drainers: Mutex<Option<Drainers>>,
-    /// What `close` came to. Held while it runs, so that it runs once.
-    verdict: Mutex<Option<Result<(), Error>>>,
 }
 
 impl Engine {
     /// Opens the store and starts the I/O thread, which connects in the background.
     pub fn start(settings: Settings) -> Result<Self, Error> {
-        let failed = |cause: io::Error| {
-            Error::caused(ErrorKind::Connection, "cannot start the I/O thread", cause)
-        };
         let connector = Connector::new(&settings)?;
         let (store, backlog): (Box<dyn Store>, _) = match &settings.spool {
             Some(spool) => crate::store::disk::open(spool, &settings.queue)?,
             None => (Box::new(Memory::default()), Backlog::default()),
         };
-        let poll = mio::Poll::new().map_err(failed)?;
-        let waker = mio::Waker::new(poll.registry(), WAKER).map_err(failed)?;
-        let queue = Arc::new(Queue::new(&settings, store, &backlog, waker));
-        // On a full disk the backlog must still drain, and the next flush will cut it off too.
-        if backlog.open_transaction
-            && let Err(error) = queue.cut_off_transaction()
-        {
-            tracing::warn!(%error, "a transaction that a crash cut short stays queued for now");
-        }
-        let drainers = Drainers::start(&settings, &queue).map_err(failed)?.into();
+        let (poll, waker) = Reactor::open().map_err(cannot_start)?;
+        let queue = Queue::new(&settings, store, &backlog, waker);
+        let mut engine = Self::around(queue.clone(), settings.clone(), connector.limits());
 
-        let timer = Arc::new(Timer::new(settings.buffers.flush_interval));
-        let limits = connector.limits();
-        let (their_timer, their_queue, mut next_alarm) = (timer.clone(), queue.clone(), None);
-        let timers = move |now| {
-            next_alarm = their_timer.poll(next_alarm, now);
-            next_alarm.into_iter().chain(their_queue.store.maintain(now)).min()
-        };
-        let driver = Driver {
-            settings: settings.clone(),
-            queue: queue.clone(),
-            reactor: Reactor::new(poll, queue.clone(), Box::new(timers)),
-            connector,
-            reporter: Reporter::start(&settings.observers).map_err(failed)?,
-            meter: self::metrics::Meter::new(&settings),
-            mark: backlog.mark,
-        };
-        let thread = std::thread::Builder::new()
-            .name("qwp-io".into())
-            .spawn(|| driver.run())
-            .map_err(failed)?;
-        let (epoch, verdict) = Default::default();
-        let thread = Mutex::new(Some(thread));
-        Ok(Self { queue, settings, limits, epoch, timer, thread, drainers, verdict })
+        let (timer, its_queue) = (engine.timer.clone(), queue.clone());
+        let timers =
+            move |now| timer.poll(now).into_iter().chain(its_queue.store.maintain(now)).min();
+        let thread = Reporter::start(&settings.observers).and_then(|reporter| {
+            let driver = Driver {
+                reactor: Reactor::new(poll, queue.clone(), Box::new(timers)),
+                meter: self::metrics::Meter::new(&settings),
+                mark: backlog.mark,
+                settings,
+                queue,
+                connector,
+                reporter,
+            };
+            std::thread::Builder::new().name("qwp-io".into()).spawn(|| driver.run())
+        });
+        engine.thread = Mutex::new(Some(thread.map_err(cannot_start)?));
+        Ok(engine)
     }
 
-    /// Starts, and blocks for the first connection as `initial_connect_retry` says.
-    pub fn connect(settings: Settings) -> Result<Self, Error> {
-        let engine = Self::start(settings)?;
-        let connection = engine.queue.first_connection(engine.settings.link.initial_connect);
-        block_on(engine.first_connect_deadline(), connection)
-            .ok_or_else(|| engine.queue.first_connection_timed_out())??;
-        Ok(engine)
+    /// One that has no I/O thread yet.
+    pub fn around(queue: Arc<Queue>, settings: Settings, limits: Arc<RowLimits>) -> Self {
+        let timer = Arc::new(Timer::new(settings.buffers.flush_interval));
+        Self { queue, settings, limits, timer, thread: Mutex::new(None) }
+    }
+
+    /// Blocks for the first connection, as `initial_connect_retry` says.
+    pub fn await_connection(&self) -> Result<(), Error> {
+        let connection = self.queue.first_connection(self.settings.link.initial_connect);
+        block_until(self.first_connect_deadline(), connection)
+            .ok_or_else(|| self.queue.first_connection_timed_out())?
     }
 
     /// One pass over the hosts needs no deadline: each attempt has its own.
     pub fn first_connect_deadline(&self) -> Instant {
-        let is_retried = self.settings.link.initial_connect == InitialConnect::Retry;
-        deadline_in(if is_retried {
-            self.settings.retry.first_connect_timeout
-        } else {
-            Duration::MAX
+        deadline_in(match self.settings.link.initial_connect {
+            InitialConnect::Retry => self.settings.retry.first_connect_timeout,
+            InitialConnect::Once | InitialConnect::Background => Duration::MAX,
         })
-    }
-
-    pub fn producer(&self) -> Producer {
-        let buffers = BufferSet::new(&self.settings, self.limits.clone(), self.epoch.clone());
-        Producer::new(buffers, self.settings.buffers, self.queue.clone(), self.timer.clone())
     }
 
     /// Blocks until all up to `receipt` is settled.
     pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        block_on(deadline_in(timeout), self.queue.confirmation(receipt))
+        block_until(deadline_in(timeout), self.queue.confirmation(receipt))
             .ok_or_else(|| self.queue.confirmation_timed_out())?
     }
 
-    /// Flushes the producers, waits for the acks and stops, all within the close timeout.
-    /// `producers` runs only on the first call, and must keep others from writing to them.
-    pub fn close<P: DerefMut<Target = Producer>>(
-        &self,
-        ending: Ending,
-        producers: impl FnOnce() -> Vec<P>,
-    ) -> Result<(), Error> {
-        let mut verdict = lock(&self.verdict);
-        if let Some(verdict) = &*verdict {
-            return verdict.clone();
-        }
-        let deadline = deadline_in(self.settings.queue.close_timeout);
-        self.queue.begin_closing();
-        let mut producers = producers();
-        let flushed = self.flush_last(ending, &mut producers, deadline);
-        if let Ok(receipt) = flushed {
-            // The verdict covers all that this could say.
-            let _ = block_on(deadline, self.queue.confirmation(receipt));
-        }
-        self.stop();
-
-        // From now on each row tries a flush first, and so hears that the sender is closed.
-        producers.iter_mut().for_each(|producer| producer.is_blocked = true);
-        let unflushed =
-            producers.iter().map(|producer| producer.buffers.pending().rows as u64).sum();
-        let outcome = verdict.insert(self.queue.verdict(unflushed, flushed.err())).clone();
-        if let (Ending::Dropped | Ending::Unwound, Err(error)) = (ending, &outcome) {
-            tracing::warn!("a sender was dropped without `close`: {error}");
-        }
-        outcome
-    }
-
-    fn flush_last(
-        &self,
-        ending: Ending,
-        producers: &mut [impl DerefMut<Target = Producer>],
-        deadline: Instant,
-    ) -> Result<Receipt, Error> {
-        if ending == Ending::Unwound && self.settings.queue.transaction {
-            let why = "a panic cut the transaction short, so it was not committed";
-            return Err(Error::new(ErrorKind::Closed, why));
-        }
-        for producer in producers {
-            let patience = deadline.saturating_duration_since(Instant::now());
-            producer.flush(Intent::BeforeCommit, patience)?;
-        }
-        self.queue.push(&mut [], 0, Intent::Commit)
-    }
-
-    /// Stops delivery at once.
+    /// Stops delivery at once. A spool's slot is free when this returns.
     pub fn stop(&self) {
-        let Some(thread) = lock(&self.thread).take() else { return };
-        self.queue.order(Order::Stop);
-        drop(lock(&self.drainers).take());
-        // A dead-letter handler may be stuck on that thread, or be the caller.
-        if block_on(deadline_in(STOP_GRACE), self.queue.ended()).is_some() {
-            let _ = thread.join();
+        self.queue.begin_stopping();
+        let thread = lock(&self.thread).take();
+        match block_until(deadline_in(STOP_GRACE), self.queue.stopped()) {
+            Some(Ok(())) => drop(thread.map(JoinHandle::join)),
+            // The thread ends by itself once its callback returns.
+            _ => self.queue.finish_stopping(Ok(())),
         }
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        if self.queue.is_forked() {
+            // The thread and the files are the parent's, so no destructor may run on them.
+            return std::mem::forget((self.queue.clone(), std::mem::take(&mut self.thread)));
+        }
         self.stop();
     }
 }
 
-/// How a sender comes to its end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Closed,
-    /// Nobody will see the result, so a bad one is logged.
-    Dropped,
-    /// Dropped by a panic, which must not commit half a transaction.
-    Unwound,
-}
-
-impl Ending {
-    pub fn dropped() -> Self {
-        if std::thread::panicking() { Self::Unwound } else { Self::Dropped }
-    }
+pub(crate) fn cannot_start(cause: io::Error) -> Error {
+    Error::caused(ErrorKind::Connection, "cannot start a thread of the sender", cause)
 }

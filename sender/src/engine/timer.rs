@@ -14,48 +14,54 @@ pub(crate) struct Timer {
     /// The longest pause between tries, which keeps them from delaying an alarm set later.
     longest_retry: Duration,
     alarms: Mutex<Vec<Weak<Alarm>>>,
+    schedule: Mutex<Schedule>,
     /// Whether the I/O thread will look at the alarms again unasked. All have the same interval,
     /// so one set later is never due earlier, and a busy sender wakes it just once an interval.
     is_running: AtomicBool,
+}
+
+/// What the last look at the alarms found.
+#[derive(Clone, Copy, Default)]
+struct Schedule {
+    next: Option<Instant>,
+    /// Whether an alarm's flush is still to be made. It may hold a place in the line for room, and
+    /// must then not keep those behind it waiting.
+    is_overdue: bool,
 }
 
 /// One producer's deadline.
 #[derive(Default)]
 pub(crate) struct Alarm {
     deadline: Mutex<Option<Instant>>,
-    is_due: AtomicBool,
+    /// Set once the deadline has passed. The producer's buffers read it when a row ends.
+    pub has_rung: Arc<AtomicBool>,
     /// Flushes the producer from the I/O thread, if its front allows that.
     action: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Alarm {
-    #[inline(always)]
-    pub fn is_due(&self) -> bool {
-        self.is_due.load(Ordering::Relaxed)
-    }
-
     pub fn set_action(&self, action: impl Fn() + Send + Sync + 'static) {
         self.action.get_or_init(|| Box::new(action));
     }
 
-    /// Rings it if it is due, and says when to look again: the later, the longer it is overdue.
-    fn poll(&self, now: Instant, longest_retry: Duration) -> Option<Instant> {
+    /// Rings it if it is due, and returns the deadline that the timer still has to watch.
+    fn poll(&self, now: Instant) -> Option<Instant> {
         let deadline = lock(&self.deadline);
         if (*deadline)? > now {
             return *deadline;
         }
-        self.is_due.store(true, Ordering::Relaxed);
+        self.has_rung.store(true, Ordering::Relaxed);
         drop(deadline);
         self.action.get()?();
-        let deadline = (*lock(&self.deadline))?;
-        Some(deadline.max(now + now.duration_since(deadline).clamp(FIRST_RETRY, longest_retry)))
+        *lock(&self.deadline)
     }
 }
 
 impl Timer {
     pub fn new(interval: Option<Duration>) -> Self {
         let longest_retry = FIRST_RETRY.max(interval.unwrap_or_default() / 2);
-        Self { longest_retry, alarms: Mutex::default(), is_running: false.into() }
+        let (alarms, schedule, is_running) = Default::default();
+        Self { longest_retry, alarms, schedule, is_running }
     }
 
     pub fn new_alarm(&self) -> Arc<Alarm> {
@@ -71,18 +77,28 @@ impl Timer {
             return false;
         }
         *held = deadline;
-        alarm.is_due.store(false, Ordering::Relaxed);
+        alarm.has_rung.store(false, Ordering::Relaxed);
         drop(held);
         deadline.is_some() && !self.is_running.swap(true, Ordering::SeqCst)
     }
 
-    /// Rings the alarms that are due. `next` is what the last call returned: when to call again.
-    pub fn poll(&self, next: Option<Instant>, now: Instant) -> Option<Instant> {
-        if next.is_some_and(|next| next > now) || !self.is_running.swap(false, Ordering::SeqCst) {
-            return next.filter(|&next| next > now);
+    /// Rings the alarms that are due, and says when to call again at the latest.
+    pub fn poll(&self, now: Instant) -> Option<Instant> {
+        let Schedule { next, is_overdue } = *lock(&self.schedule);
+        let next = next.filter(|&next| next > now);
+        if (next.is_some() && !is_overdue) || !self.is_running.swap(false, Ordering::SeqCst) {
+            return next;
         }
         let alarms: Vec<_> = lock(&self.alarms).iter().filter_map(Weak::upgrade).collect();
-        let next = alarms.iter().filter_map(|alarm| alarm.poll(now, self.longest_retry)).min();
+        let deadlines: Vec<_> = alarms.iter().filter_map(|alarm| alarm.poll(now)).collect();
+        // The longer an alarm is overdue, the later it is tried again.
+        let retry = |deadline: &Instant| match now.checked_duration_since(*deadline) {
+            Some(overdue) => now + overdue.clamp(FIRST_RETRY, self.longest_retry),
+            None => *deadline,
+        };
+        let next = deadlines.iter().map(retry).min();
+        *lock(&self.schedule) =
+            Schedule { next, is_overdue: deadlines.iter().any(|&it| it <= now) };
         self.is_running.fetch_or(next.is_some(), Ordering::SeqCst);
         next
     }
@@ -98,7 +114,7 @@ mod tests {
         let alarm = timer.new_alarm();
         alarm.set_action(|| {});
         timer.set(&alarm, Some(start));
-        let times = std::iter::successors(Some(start), |&now| timer.poll(Some(now), now));
+        let times = std::iter::successors(Some(start), |&now| timer.poll(now));
         let millis: Vec<_> = times.take(9).map(|time| (time - start).as_millis()).collect();
         assert_eq!(millis, [0, 2, 4, 8, 16, 32, 64, 114, 164]);
     }

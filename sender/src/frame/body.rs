@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::sync::lock;
+use crate::sync::{lock, try_lock};
 
 /// Smaller bodies are copied out at just their size.
 const WORTH_REUSING: usize = 8 << 10;
@@ -71,7 +71,8 @@ impl Pool {
 impl Drop for Body {
     fn drop(&mut self) {
         let Some(home) = self.home.upgrade() else { return };
-        let mut pool = lock(&home);
+        // A spare is not worth a wait, least of all in a forked child, where that would not end.
+        let Some(mut pool) = try_lock(&home) else { return };
         if pool.wants(&self.bytes) && pool.bytes + self.bytes.capacity() <= MOST_SPARE_BYTES {
             self.bytes.clear();
             pool.bytes += self.bytes.capacity();

@@ -1,15 +1,17 @@
-//! The senders that applications hold: thin layers on one engine.
+//! The senders that applications hold. They differ only in how a call reaches a producer, and in
+//! how it waits.
 
-mod counts;
+mod core;
+mod flush;
+#[cfg(test)]
+mod model;
 mod producer;
-mod room;
 mod sender;
 mod shard;
 mod shared;
 #[cfg(feature = "tokio")]
 mod tasks;
 
-pub(crate) use producer::Producer;
 pub use sender::Sender;
 pub use shared::SharedSender;
 #[cfg(feature = "tokio")]

@@ -1,56 +1,85 @@
-//! A set of buffers tied to a queue: when its rows are flushed, and what happens if they cannot be.
+//! A set of buffers tied to a queue: when its rows are due, and one try at flushing them. Nothing
+//! here waits.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::buffer::{Batch, BufferSet};
-use crate::config::BufferSettings;
-use crate::engine::timer::{Alarm, Timer};
+use crate::buffer::{BufferSet, CurrentEpoch};
+use crate::engine::{Alarm, Engine, Timer};
 use crate::error::{Error, ErrorKind};
-use crate::queue::{Intent, Queue, size_of_all};
+use crate::queue::{Intent, Place, Push, Queue};
 use crate::status::{Pending, Receipt};
-use crate::sync::{block_on, deadline_in};
 
-pub(crate) struct Producer {
+pub(super) struct Producer {
     pub buffers: BufferSet,
-    /// The counts at which a committed row needs more than counting: the triggers or, while
-    /// nothing is pending, one row, since the first sets the alarm.
-    check_at: Pending,
-    /// Whether an auto-flush is owed. Rows are refused until it succeeds.
-    pub is_blocked: bool,
-    pub alarm: Arc<Alarm>,
+    pub flusher: Flusher,
+}
+
+/// Decides when a producer's rows leave.
+pub(super) struct Flusher {
+    pub queue: Arc<Queue>,
+    /// Tells it from the queue's other producers.
+    id: usize,
+    pub admission: Admission,
+    /// How many of its flushes have succeeded.
+    flushes: u64,
     triggers: Pending,
     interval: Option<Duration>,
-    queue: Arc<Queue>,
     timer: Arc<Timer>,
+    alarm: Arc<Alarm>,
+    /// The place in the line for room that the timer's flush holds between its tries.
+    timer_place: Option<Place>,
+}
+
+/// Whether a producer takes rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Admission {
+    Open,
+    /// Not before an auto-flush that is due has succeeded.
+    AfterFlush,
+    Closed,
+}
+
+/// A flush of the rows that were pending after `flushes` earlier ones.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Request {
+    pub intent: Intent,
+    pub flushes: u64,
+}
+
+/// What came of one try at a [`Request`].
+pub(super) enum Attempt {
+    Done(Result<Receipt, Error>),
+    InLine(Place),
 }
 
 impl Producer {
-    pub fn new(
-        buffers: BufferSet,
-        settings: BufferSettings,
-        queue: Arc<Queue>,
-        timer: Arc<Timer>,
-    ) -> Self {
+    pub fn new(engine: &Engine, epoch: CurrentEpoch, id: usize) -> Self {
+        let settings = engine.settings.buffers;
         let interval = settings.flush_interval;
         let rows = if interval == Some(Duration::ZERO) { Some(1) } else { settings.flush_rows };
-        let triggers = Pending {
-            rows: rows.unwrap_or(usize::MAX),
-            bytes: settings.flush_bytes.unwrap_or(usize::MAX),
-        };
-        let check_at = Pending { rows: 1, ..triggers };
-        Self {
-            buffers,
-            check_at,
-            is_blocked: false,
-            alarm: timer.new_alarm(),
-            triggers,
+        let flusher = Flusher {
+            queue: engine.queue.clone(),
+            id,
+            admission: Admission::Open,
+            flushes: 0,
+            triggers: Pending {
+                rows: rows.unwrap_or(usize::MAX),
+                bytes: settings.flush_bytes.unwrap_or(usize::MAX),
+            },
             interval,
-            queue,
-            timer,
-        }
+            timer: engine.timer.clone(),
+            alarm: engine.timer.new_alarm(),
+            timer_place: None,
+        };
+        let has_rung = flusher.alarm.has_rung.clone();
+        let buffers = BufferSet::new(&engine.settings, engine.limits.clone(), epoch, has_rung);
+        Self { buffers, flusher }
     }
+}
 
+impl Flusher {
     /// Has the I/O thread call `action` to flush old rows, early enough that they also arrive
     /// within the interval.
     pub fn flush_by_timer(&mut self, action: impl Fn() + Send + Sync + 'static) {
@@ -59,119 +88,152 @@ impl Producer {
     }
 
     /// When the oldest pending row comes of age.
-    pub fn deadline(&self) -> Option<Instant> {
-        Some(self.buffers.oldest()? + self.interval?)
+    pub fn deadline(&self, buffers: &BufferSet) -> Option<Instant> {
+        Some(buffers.oldest()? + self.interval?)
     }
 
-    /// Opens a row in `table`.
     #[inline(always)]
-    pub fn begin(&mut self, table: &str) {
-        if self.is_blocked {
-            return self.begin_while_blocked(table);
+    pub fn flushes(&self) -> u64 {
+        self.flushes
+    }
+
+    /// Says why no row can be taken now, if none can. It makes a flush that is owed.
+    #[inline(always)]
+    pub fn admit(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {
+        if self.admission == Admission::Open && !self.queue.is_forked() {
+            return Ok(());
         }
-        self.buffers.begin(table);
+        self.readmit(buffers)
     }
 
     #[cold]
     #[inline(never)]
-    fn begin_while_blocked(&mut self, table: &str) {
-        let unblocked = self.try_flush(Intent::Auto);
-        self.buffers.begin(table);
-        if let Err(error) = unblocked {
-            self.buffers.fail(error);
+    fn readmit(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {
+        match self.admission {
+            Admission::Closed => Err(Error::closed()),
+            _ => self.try_flush(buffers, Intent::Auto).map(drop),
         }
     }
 
-    /// Keeps all the rows of `batch`, or none.
-    pub fn put_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
-        self.begin(batch.table);
-        self.buffers.commit_batch(batch)
-    }
-
-    /// Whether the rows just committed have tripped a trigger.
-    #[inline(always)]
-    pub fn is_due(&mut self) -> bool {
-        let pending = self.buffers.pending();
-        (pending.rows >= self.check_at.rows
-            || pending.bytes >= self.check_at.bytes
-            || self.alarm.is_due())
-            && self.look_closer()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn look_closer(&mut self) -> bool {
-        let pending = self.buffers.pending();
+    /// Whether a trigger has tripped, given that the buffers have reached their watermark.
+    pub fn is_due(&mut self, buffers: &mut BufferSet) -> bool {
+        if self.admission != Admission::Open || self.queue.is_forked() {
+            return false;
+        }
+        let pending = buffers.pending();
         let is_due = pending.rows >= self.triggers.rows
             || pending.bytes >= self.triggers.bytes
-            || self.alarm.is_due();
+            || self.alarm.has_rung.load(Ordering::Relaxed);
         if !is_due {
-            self.follow_pending();
+            self.follow(buffers);
         }
         is_due
     }
 
-    /// The auto-flush of the blocking fronts.
-    #[inline(always)]
-    pub fn flush_if_due(&mut self) {
-        if self.is_due() {
-            self.auto_flush();
+    /// Takes no more rows until a flush has succeeded.
+    pub fn owe_flush(&mut self) {
+        if self.admission == Admission::Open {
+            self.admission = Admission::AfterFlush;
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn auto_flush(&mut self) {
-        // The row that tripped it is kept either way. The next one hears why it failed.
-        self.is_blocked = self.flush(Intent::Auto, self.queue.settings.append_deadline).is_err();
+    /// Tries to flush, and takes a place in the line if only room is lacking.
+    pub fn attempt(&mut self, buffers: &mut BufferSet, request: Request) -> Attempt {
+        // Another flush has taken the rows. Only a commit may still be wanted.
+        if self.flushes != request.flushes {
+            return Attempt::Done(self.queue.end_transaction(request.intent));
+        }
+        match self.try_flush(buffers, request.intent) {
+            Err(error) if error.kind() == ErrorKind::QueueFull => {
+                let place = self.queue.join_line(&self.push(buffers, request.intent));
+                place.map_or(Attempt::Done(Err(error)), Attempt::InLine)
+            }
+            done => Attempt::Done(done),
+        }
     }
 
-    /// Hands the pending rows over, blocking up to `patience` for room.
-    pub fn flush(&mut self, intent: Intent, patience: Duration) -> Result<Receipt, Error> {
-        let mut deadline = None;
-        loop {
-            match self.try_flush(intent) {
-                Err(error) if error.kind() == ErrorKind::QueueFull => {}
-                done => return done,
-            }
-            let (deadline, bytes) =
-                (*deadline.get_or_insert_with(|| deadline_in(patience)), self.sealed_size());
-            block_on(deadline, self.queue.room(bytes))
-                .ok_or_else(|| self.queue.room_timed_out())??;
+    /// The timer's flush. After a miss the timer comes back.
+    pub fn attempt_by_timer(&mut self, buffers: &mut BufferSet) {
+        if self.timer_place.as_ref().is_none_or(Place::is_due) {
+            let request = Request { intent: Intent::Auto, flushes: self.flushes };
+            self.timer_place = match self.attempt(buffers, request) {
+                Attempt::InLine(place) => Some(place),
+                Attempt::Done(_) => None,
+            };
         }
     }
 
     /// Hands the pending rows over if there is room. After an error they are all still pending.
-    pub fn try_flush(&mut self, intent: Intent) -> Result<Receipt, Error> {
-        let (frames, symbol_bytes) = self.buffers.seal();
-        let pushed = self.queue.push(frames, symbol_bytes, intent);
+    pub fn try_flush(&mut self, buffers: &mut BufferSet, intent: Intent) -> Result<Receipt, Error> {
+        self.queue.check_process()?;
+        let pushed = self.queue.push(&mut self.push(buffers, intent));
         if pushed.is_ok() {
-            self.buffers.flushed();
-            self.is_blocked = false;
+            buffers.flushed();
+            self.flushes += 1;
+            if self.admission == Admission::AfterFlush {
+                self.admission = Admission::Open;
+            }
         }
-        self.follow_pending();
+        self.follow(buffers);
         pushed
     }
 
-    /// The room that the pending rows need in the queue.
-    pub fn sealed_size(&mut self) -> u64 {
-        let (frames, symbol_bytes) = self.buffers.seal();
-        size_of_all(frames, symbol_bytes)
-    }
-
     /// Discards the pending rows of `table`, or of all tables.
-    pub fn clear(&mut self, table: Option<&str>) {
+    pub fn clear(&mut self, buffers: &mut BufferSet, table: Option<&str>) {
         match table {
-            Some(table) => self.buffers.clear_table(table),
-            None => self.buffers.clear(),
+            Some(table) => buffers.clear_table(table),
+            None => buffers.clear(),
         }
-        self.follow_pending();
+        if !self.queue.is_forked() {
+            self.follow(buffers);
+        }
     }
 
-    fn follow_pending(&mut self) {
-        self.check_at.rows = if self.buffers.pending().rows == 0 { 1 } else { self.triggers.rows };
-        if self.timer.set(&self.alarm, self.deadline()) {
+    fn push<'a>(&self, buffers: &'a mut BufferSet, intent: Intent) -> Push<'a> {
+        let (frames, symbol_bytes) = buffers.seal();
+        let is_overdue = self.admission == Admission::AfterFlush;
+        Push { frames, symbol_bytes, intent, producer: self.id, is_overdue }
+    }
+
+    /// Sets the watermark and the alarm for the rows that are pending now.
+    fn follow(&mut self, buffers: &mut BufferSet) {
+        buffers.watermark = self.triggers;
+        if buffers.pending().rows == 0 {
+            // The first row sets the alarm.
+            buffers.watermark.rows = 1;
+            self.timer_place = None;
+        }
+        if self.timer.set(&self.alarm, self.deadline(buffers)) {
             self.queue.wake_io();
         }
+    }
+}
+
+/// A shared producer's counts, readable while another thread holds it.
+#[derive(Debug, Default)]
+pub(super) struct Counts {
+    rows: AtomicUsize,
+    bytes: AtomicUsize,
+    flushes: AtomicU64,
+}
+
+impl Counts {
+    #[inline(always)]
+    pub fn follow(&self, producer: &Producer) {
+        let Pending { rows, bytes } = producer.buffers.pending();
+        self.rows.store(rows, Ordering::Release);
+        self.bytes.store(bytes, Ordering::Release);
+        self.flushes.store(producer.flusher.flushes, Ordering::Release);
+    }
+
+    pub fn pending(&self) -> Pending {
+        Pending {
+            rows: self.rows.load(Ordering::Acquire),
+            bytes: self.bytes.load(Ordering::Acquire),
+        }
+    }
+
+    pub fn flushes(&self) -> u64 {
+        self.flushes.load(Ordering::Acquire)
     }
 }

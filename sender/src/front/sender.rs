@@ -1,14 +1,16 @@
 //! The sender for one thread.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::core::{Core, Ending};
+use super::flush::{Access, Deadline, Exclusive};
+use super::producer::Producer;
 use crate::buffer::{Batch, Record, Row};
 use crate::config::Builder;
-use crate::engine::{Ending, Engine};
 use crate::error::Error;
-use crate::front::Producer;
-use crate::queue::{Intent, Order};
+use crate::queue::{Command, Intent};
 use crate::status::{Pending, Receipt, Stats};
 
 /// Streams rows into QuestDB. This is the fastest of the three senders: most rows take no
@@ -29,18 +31,20 @@ use crate::status::{Pending, Receipt, Stats};
 /// # Ok::<(), qwp_sender::Error>(())
 /// ```
 ///
-/// Dropping a sender makes the same bounded attempt as [`close`](Self::close), and logs a warning
-/// if rows are left.
+/// Dropping a sender delivers as [`close`](Self::close) does, and logs a warning if rows are left.
+/// But it does not commit: an open transaction is abandoned, with a warning that counts its rows.
+///
+/// In a child process after `fork`, the parent's sender touches nothing and returns errors.
 pub struct Sender {
-    pub(crate) producer: Producer,
-    engine: Engine,
+    producer: Producer,
+    core: Arc<Core>,
 }
 
 impl Builder {
     /// Connects a [`Sender`].
     pub fn connect(&self) -> Result<Sender, Error> {
-        let engine = Engine::connect(self.settings()?)?;
-        Ok(Sender { producer: engine.producer(), engine })
+        let core = Core::connect(self.settings()?)?;
+        Ok(Sender { producer: core.producer(0), core })
     }
 }
 
@@ -61,15 +65,18 @@ impl Sender {
     /// Starts a row in the table `name`.
     #[inline(always)]
     pub fn table(&mut self, name: &str) -> Row<'_> {
-        Row::begin(&mut self.producer, name)
+        let Producer { buffers, flusher } = &mut self.producer;
+        let admitted = flusher.admit(buffers);
+        Row::begin(buffers, flusher, name).only_if(admitted)
     }
 
     /// Writes a record as one row, with the outcomes of [`Row::at`].
     #[inline]
     pub fn write(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        self.producer.put(record)?;
-        self.producer.flush_if_due();
-        Ok(())
+        self.access().write(
+            #[inline(always)]
+            |buffers| buffers.put(record),
+        )
     }
 
     /// Writes records in order, up to the first that fails. Those before it are kept.
@@ -81,9 +88,7 @@ impl Sender {
     ///
     /// The batch must fit `max_buf_size`, but not one message. Auto-flush looks once, at its end.
     pub fn write_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
-        self.producer.put_batch(batch)?;
-        self.producer.flush_if_due();
-        Ok(())
+        self.access().write(|buffers| buffers.put_batch(batch))
     }
 
     /// The rows that are committed and not yet flushed.
@@ -96,12 +101,12 @@ impl Sender {
     ///
     /// Their symbols stay in the dictionary, so that text may still reach the server or the spool.
     pub fn clear(&mut self) {
-        self.producer.clear(None);
+        self.producer.flusher.clear(&mut self.producer.buffers, None);
     }
 
     /// Like [`clear`](Self::clear), for the table `name` alone.
     pub fn clear_table(&mut self, name: &str) {
-        self.producer.clear(Some(name));
+        self.producer.flusher.clear(&mut self.producer.buffers, Some(name));
     }
 
     /// When the oldest pending row reaches `auto_flush_interval`.
@@ -109,7 +114,7 @@ impl Sender {
     /// This sender checks that only when a row ends, so call [`flush`](Self::flush) by this time
     /// if you go idle. [`SharedSender`](crate::SharedSender) flushes by itself.
     pub fn flush_deadline(&self) -> Option<Instant> {
-        self.producer.deadline()
+        self.producer.flusher.deadline(&self.producer.buffers)
     }
 
     /// Hands the pending rows to the queue, and commits the open transaction if there is one.
@@ -117,7 +122,8 @@ impl Sender {
     /// It does not wait for the network. If the queue is full it blocks, for up to
     /// `sf_append_deadline_millis`. After an error the rows are all still pending.
     pub fn flush(&mut self) -> Result<Receipt, Error> {
-        self.producer.flush(Intent::Commit, self.engine.settings.queue.append_deadline)
+        let mut deadline = Deadline::for_room(self.core.queue());
+        self.access().flush(Intent::Commit, &mut deadline)
     }
 
     /// Blocks until the server has every row up to `receipt`. UDP has no acks: there it only means
@@ -126,41 +132,51 @@ impl Sender {
     /// Fails at the timeout, or when delivery halts or stalls; the rows are then still queued.
     /// Rows that were set aside fail the first wait that covers them.
     pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        self.engine.wait(receipt, timeout)
+        self.core.engine.wait(receipt, timeout)
     }
 
     /// The state of delivery and its counters.
     pub fn stats(&self) -> Stats {
-        self.engine.queue.stats(self.pending())
+        self.core.queue().stats(self.pending())
     }
 
     /// Ends a halt, and tries the same rows again. Otherwise it does nothing.
     pub fn resume(&self) {
-        self.engine.queue.order(Order::Resume);
+        self.core.queue().command(Command::Resume);
     }
 
     /// Ends a halt, and drops the frame that the server refused, with all of its transaction.
     /// Otherwise it does nothing.
     pub fn discard(&self) {
-        self.engine.queue.order(Order::Discard);
+        self.core.queue().command(Command::Discard);
     }
 
-    /// Flushes, waits up to `close_flush_timeout_millis` for the server, and disconnects.
+    /// Flushes, commits the open transaction if there is one, waits for the server and disconnects.
+    ///
+    /// It waits for as long as rows move, and gives up after 5 s in which none does. With a spool
+    /// it waits 5 s in all, and with `close_flush_timeout_millis` that long in all. A halt or a
+    /// stall ends the wait at once.
     ///
     /// Fails, with their count, if any rows are unconfirmed or were ever set aside.
     pub fn close(mut self) -> Result<(), Error> {
-        self.end(Ending::Closed)
+        self.end(Ending::Close)
     }
 
     fn end(&mut self, ending: Ending) -> Result<(), Error> {
-        self.engine.close(ending, || vec![&mut self.producer])
+        let Producer { buffers, flusher } = &mut self.producer;
+        self.core.end(ending, &mut [Exclusive(buffers, flusher)])
+    }
+
+    #[inline(always)]
+    fn access(&mut self) -> Exclusive<'_> {
+        Exclusive(&mut self.producer.buffers, &mut self.producer.flusher)
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
         // It logs what it would have returned.
-        let _ = self.end(Ending::dropped());
+        let _ = self.end(Ending::Drop);
     }
 }
 

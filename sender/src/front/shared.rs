@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use qwp_protocol::Timestamp;
 
-use super::shard::Shard;
+use super::core::{Core, Ending};
+use super::flush::Access;
+use super::shard::{Shard, flush_all};
 use crate::buffer::{Batch, Record, RowTime, StagedRow};
 use crate::config::Builder;
-use crate::engine::{Ending, Engine};
 use crate::error::Error;
-use crate::front::Producer;
-use crate::queue::{Intent, Order};
+use crate::queue::Command;
 use crate::status::{Pending, Receipt, Stats};
-use crate::sync::{deadline_in, lock};
 
 /// Threads are dealt these in turn, at their first row.
 const SHARDS: usize = 16;
@@ -41,21 +40,21 @@ const SHARDS: usize = 16;
 /// ```
 ///
 /// Its methods behave as those of [`Sender`](crate::Sender) do, but it cannot clear pending rows.
-/// Dropping the last clone closes it.
+/// Dropping the last clone is like dropping a `Sender`.
 #[derive(Clone)]
 pub struct SharedSender(Arc<Inner>);
 
 struct Inner {
     shards: [Arc<Shard>; SHARDS],
-    engine: Engine,
+    core: Arc<Core>,
 }
 
 impl Builder {
     /// Connects a [`SharedSender`].
     pub fn connect_shared(&self) -> Result<SharedSender, Error> {
-        let engine = Engine::connect(self.settings()?)?;
-        let shards = std::array::from_fn(|_| Shard::new(engine.producer()));
-        Ok(SharedSender(Arc::new(Inner { shards, engine })))
+        let core = Core::connect(self.settings()?)?;
+        let shards = std::array::from_fn(|id| Shard::new(core.producer(id)));
+        Ok(SharedSender(Arc::new(Inner { shards, core })))
     }
 }
 
@@ -75,10 +74,13 @@ impl SharedSender {
         StagedRow::begin(self, name)
     }
 
-    /// Writes a record as one row. The record's own code must not use this sender.
+    /// Writes a record as one row. If the record's own code uses this sender, that call fails.
     #[inline]
     pub fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        self.write_with(|producer| producer.put(record))
+        self.shard().write(
+            #[inline(always)]
+            |buffers| buffers.put(record),
+        )
     }
 
     /// Writes records in order, up to the first that fails. Those before it are kept.
@@ -88,26 +90,23 @@ impl SharedSender {
 
     /// Writes all the rows of a batch, or none.
     pub fn write_batch(&self, batch: &Batch<'_>) -> Result<(), Error> {
-        self.write_with(|producer| producer.put_batch(batch))
+        self.shard().write(|buffers| buffers.put_batch(batch))
     }
 
-    /// Lets `put` add rows to this thread's buffers, and flushes them if that is due.
+    /// This thread's buffers.
     #[inline(always)]
-    pub(crate) fn write_with(
-        &self,
-        put: impl FnOnce(&mut Producer) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    fn shard(&self) -> &Shard {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local! {
             static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS;
         }
-        self.0.shards[SHARD.with(|&shard| shard % SHARDS)].write(&self.0.engine.queue, put)
+        &self.0.shards[SHARD.with(|&shard| shard % SHARDS)]
     }
 
     /// The rows of all threads that are committed and not yet flushed.
     pub fn pending(&self) -> Pending {
         let mut sum = Pending::default();
-        self.0.shards.iter().for_each(|shard| sum += shard.counts.read());
+        self.0.shards.iter().for_each(|shard| sum += shard.counts.pending());
         sum
     }
 
@@ -115,37 +114,32 @@ impl SharedSender {
     /// all threads share. After an error, the rows of some threads may be queued and the rest
     /// pending.
     pub fn flush(&self) -> Result<Receipt, Error> {
-        let queue = &self.0.engine.queue;
-        let deadline = deadline_in(queue.settings.append_deadline);
-        for shard in self.0.shards.iter().filter(|shard| shard.counts.read().rows > 0) {
-            shard.flush(queue, Intent::BeforeCommit, deadline)?;
-        }
-        queue.push(&mut [], 0, Intent::Commit)
+        flush_all(self.0.core.queue(), &self.0.shards)
     }
 
     /// Blocks until the server has every row up to `receipt`.
     pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        self.0.engine.wait(receipt, timeout)
+        self.0.core.engine.wait(receipt, timeout)
     }
 
     /// The state of delivery and its counters.
     pub fn stats(&self) -> Stats {
-        self.0.engine.queue.stats(self.pending())
+        self.0.core.queue().stats(self.pending())
     }
 
     /// Ends a halt, and tries the same rows again.
     pub fn resume(&self) {
-        self.0.engine.queue.order(Order::Resume);
+        self.0.core.queue().command(Command::Resume);
     }
 
     /// Ends a halt, and drops the frame that the server refused, with all of its transaction.
     pub fn discard(&self) {
-        self.0.engine.queue.order(Order::Discard);
+        self.0.core.queue().command(Command::Discard);
     }
 
     /// Closes the sender for all clones, which refuse rows from then on.
     pub fn close(self) -> Result<(), Error> {
-        self.0.end(Ending::Closed)
+        self.0.end(Ending::Close)
     }
 }
 
@@ -166,18 +160,14 @@ impl StagedRow<'_, SharedSender> {
 
 impl Inner {
     fn end(&self, ending: Ending) -> Result<(), Error> {
-        let verdict = self
-            .engine
-            .close(ending, || self.shards.iter().map(|shard| lock(&shard.producer)).collect());
-        self.shards.iter().for_each(|shard| shard.counts.follow(&lock(&shard.producer)));
-        verdict
+        self.core.end(ending, &mut self.shards.each_ref().map(|shard| &**shard))
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
         // It logs what it would have returned.
-        let _ = self.end(Ending::dropped());
+        let _ = self.end(Ending::Drop);
     }
 }
 

@@ -22,7 +22,7 @@ use crate::error::{Error, ErrorKind};
 use crate::session::{ConnectFailure, Connection, Failure, Session};
 use crate::sync::deadline_in;
 use dial::Dialer;
-pub(crate) use reactor::{BlockingTask, Reactor, WAKER};
+pub(crate) use reactor::{BlockingTask, Reactor};
 #[cfg(test)]
 pub(crate) use websocket::Protocol;
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
+use std::task::{Wake, Waker};
 use std::time::Instant;
 
 use mio::event::Source;
@@ -13,7 +14,7 @@ use crate::queue::Queue;
 /// The thread's timed work apart from its link. It does what is due, and says when to call again.
 pub(crate) type Timers = Box<dyn FnMut(Instant) -> Option<Instant> + Send>;
 
-pub(crate) const WAKER: Token = Token(0);
+const WAKER: Token = Token(0);
 const SOCKET: Token = Token(1);
 /// A task that hangs keeps its thread, and each attempt to connect would add another.
 const MAX_TASKS: usize = 32;
@@ -28,6 +29,26 @@ pub(crate) struct Reactor {
 }
 
 impl Reactor {
+    /// The poll for a reactor, and the waker for its queue.
+    pub fn open() -> io::Result<(Poll, Waker)> {
+        struct Wakeup(mio::Waker);
+
+        impl Wake for Wakeup {
+            fn wake(self: Arc<Self>) {
+                self.wake_by_ref();
+            }
+
+            fn wake_by_ref(self: &Arc<Self>) {
+                // This fails only if the descriptor is gone, and then so is the thread.
+                let _ = self.0.wake();
+            }
+        }
+
+        let poll = Poll::new()?;
+        let waker = mio::Waker::new(poll.registry(), WAKER)?;
+        Ok((poll, Arc::new(Wakeup(waker)).into()))
+    }
+
     pub fn new(poll: Poll, queue: Arc<Queue>, timers: Timers) -> Self {
         Self { poll, events: Events::with_capacity(4), queue, timers, tasks: Arc::default() }
     }
@@ -89,6 +110,7 @@ impl Reactor {
         let ticket = self.tasks.clone();
         let queue = Arc::downgrade(&self.queue);
         std::thread::Builder::new().name("qwp-blocking".into()).spawn(move || {
+            queue.upgrade().inspect(|queue| queue.adopt_thread());
             let work = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
             drop(ticket);
             // Nobody listens any more if the deadline has passed.
@@ -116,10 +138,9 @@ impl<T> BlockingTask<T> {
 impl Reactor {
     /// One with an empty queue of its own, for driving a link by hand.
     pub fn standalone(settings: &crate::config::Settings) -> io::Result<Self> {
-        let poll = Poll::new()?;
-        let waker = mio::Waker::new(poll.registry(), WAKER)?;
+        let (poll, waker) = Self::open()?;
         let store = Box::new(crate::store::Memory::default());
         let queue = Queue::new(settings, store, &Default::default(), waker);
-        Ok(Self::new(poll, queue.into(), Box::new(|_| None)))
+        Ok(Self::new(poll, queue, Box::new(|_| None)))
     }
 }

@@ -26,7 +26,7 @@ enum Sleep {
 
 impl WakeCoalescer {
     /// Notes a frame of `bytes`, and says whether to wake the thread.
-    pub fn rings_for_frame(&mut self, bytes: usize) -> bool {
+    pub fn must_wake_for_frame(&mut self, bytes: usize) -> bool {
         self.has_seen_large_frame |= bytes >= LARGE_FRAME;
         match &mut self.sleep {
             Some(Sleep::Nap { gathered }) if bytes >= LARGE_FRAME && *gathered + bytes < ENOUGH => {
@@ -38,7 +38,7 @@ impl WakeCoalescer {
     }
 
     /// Says whether to wake the thread for someone who now waits on it.
-    pub fn rings_for_waiter(&mut self) -> bool {
+    pub fn must_wake_for_waiter(&mut self) -> bool {
         self.sleep.take_if(|sleep| matches!(sleep, Sleep::Nap { gathered: 1.. })).is_some()
     }
 
@@ -60,35 +60,35 @@ mod tests {
     use super::*;
 
     fn napping(now: Instant) -> WakeCoalescer {
-        let mut bell = WakeCoalescer::default();
-        assert_eq!(bell.fall_asleep(now), None);
-        assert!(bell.rings_for_frame(LARGE_FRAME));
-        assert_eq!(bell.fall_asleep(now), Some(now + NAP));
-        bell
+        let mut coalescer = WakeCoalescer::default();
+        assert_eq!(coalescer.fall_asleep(now), None);
+        assert!(coalescer.must_wake_for_frame(LARGE_FRAME));
+        assert_eq!(coalescer.fall_asleep(now), Some(now + NAP));
+        coalescer
     }
 
     #[test]
     fn large_frames_wait_for_a_nap_until_there_are_enough() {
-        let mut bell = napping(Instant::now());
-        assert!(!bell.rings_for_frame(ENOUGH / 2));
-        assert!(bell.rings_for_frame(ENOUGH / 2));
-        assert!(!bell.rings_for_frame(ENOUGH), "it is awake already");
+        let mut coalescer = napping(Instant::now());
+        assert!(!coalescer.must_wake_for_frame(ENOUGH / 2));
+        assert!(coalescer.must_wake_for_frame(ENOUGH / 2));
+        assert!(!coalescer.must_wake_for_frame(ENOUGH), "it is awake already");
     }
 
     #[test]
     fn a_small_frame_or_a_waiter_ends_a_nap() {
-        assert!(napping(Instant::now()).rings_for_frame(100));
-        let mut bell = napping(Instant::now());
-        assert!(!bell.rings_for_waiter(), "nothing has gathered");
-        assert!(!bell.rings_for_frame(LARGE_FRAME));
-        assert!(bell.rings_for_waiter());
+        assert!(napping(Instant::now()).must_wake_for_frame(100));
+        let mut coalescer = napping(Instant::now());
+        assert!(!coalescer.must_wake_for_waiter(), "nothing has gathered");
+        assert!(!coalescer.must_wake_for_frame(LARGE_FRAME));
+        assert!(coalescer.must_wake_for_waiter());
     }
 
     #[test]
     fn an_idle_thread_sleeps_deeply_again() {
         let now = Instant::now();
-        let mut bell = napping(now);
-        assert_eq!(bell.fall_asleep(now + NAP), None);
-        assert!(bell.rings_for_frame(LARGE_FRAME));
+        let mut coalescer = napping(now);
+        assert_eq!(coalescer.fall_asleep(now + NAP), None);
+        assert!(coalescer.must_wake_for_frame(LARGE_FRAME));
     }
 }

@@ -1,9 +1,13 @@
 //! The waits on a queue, and what each says when it fails. They have no deadline of their own: the
 //! front that runs one sets it, and asks here for the error to go with it.
 
+use std::sync::Arc;
 use std::task::Poll;
 
-use super::{Board, Queue};
+use super::lifecycle::Phase;
+use super::state::QueueState;
+use super::waiters::Topic;
+use super::{Push, Queue};
 use crate::config::InitialConnect;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::status::{Receipt, State};
@@ -12,49 +16,46 @@ use crate::sync::lock;
 impl Queue {
     /// Ends once the first connection is up, or cannot be.
     pub async fn first_connection(&self, mode: InitialConnect) -> Result<(), Error> {
-        self.watch(|board, is_alarmed| {
-            if mode == InitialConnect::Background || board.progress.connections > 0 {
+        self.watch(Topic::Connection, |state, is_alarmed| {
+            if mode == InitialConnect::Background || state.progress.connections > 0 {
                 return Some(Ok(()));
             }
-            let has_failed = mode == InitialConnect::Once && board.progress.failed_rounds > 0;
-            (is_alarmed || has_failed).then(|| Err(board.cause().unwrap_or_else(no_answer)))
+            let has_failed = mode == InitialConnect::Once && state.progress.failed_rounds > 0;
+            (is_alarmed || has_failed).then(|| Err(state.cause().unwrap_or_else(no_answer)))
         })
         .await
     }
 
     pub fn first_connection_timed_out(&self) -> Error {
-        let cause = lock(&self.board).cause().unwrap_or_else(no_answer);
+        let cause = lock(&self.state).cause().unwrap_or_else(no_answer);
         cause.restated(ErrorKind::Connection, |it| {
             format!("gave up after reconnect_max_duration_millis: {it}")
         })
     }
 
-    /// Ends once a batch of `bytes` may fit, or no room will come by waiting.
-    pub async fn room(&self, bytes: u64) -> Result<(), Error> {
-        let was_closing = lock(&self.board).is_closing;
-        self.watch(|board, is_alarmed| {
-            let is_hopeless = is_alarmed
-                || board.is_closing != was_closing
-                || board.holds_only_open_transaction();
-            if self.has_room(board, bytes) {
-                Some(Ok(()))
-            } else {
-                is_hopeless.then(|| Err(self.full(board)))
-            }
-        })
-        .await
+    /// A place in the line for a push that found no room, unless waiting would bring none.
+    pub fn join_line(self: &Arc<Self>, push: &Push<'_>) -> Option<Place> {
+        let bytes = push.bytes();
+        let mut state = lock(&self.state);
+        if state.holds_only_open_transaction()
+            && !state.transaction.is_ended_by(push.intent)
+            && !self.has_room(&state, bytes)
+        {
+            return None;
+        }
+        Some(Place { ticket: state.line.join(push.producer, bytes), queue: self.clone() })
     }
 
     pub fn room_timed_out(&self) -> Error {
-        self.full(&lock(&self.board))
+        self.full(&lock(&self.state))
     }
 
-    pub(super) fn full(&self, board: &Board) -> Error {
-        let (rows, limit) = (board.unconfirmed(), self.settings.max_bytes);
+    pub(super) fn full(&self, state: &QueueState) -> Error {
+        let (rows, limit) = (state.unconfirmed(), self.settings.max_bytes);
         let place = if self.is_on_disk { "spool" } else { "queue" };
-        let why = match board.cause() {
+        let why = match state.cause() {
             Some(cause) => cause.to_string(),
-            None if board.holds_only_open_transaction() => {
+            None if state.holds_only_open_transaction() => {
                 "flush to commit the open transaction".to_owned()
             }
             None => "the server is not keeping up".to_owned(),
@@ -72,65 +73,110 @@ impl Queue {
         if receipt.queue != self.id {
             return Err(Error::new(ErrorKind::Config, "the receipt comes from another sender"));
         }
-        self.watch(|board, is_alarmed| {
-            if board.progress.mark >= receipt.position {
-                return Some(board.losses.report_before(receipt.position).map_or(Ok(()), Err));
+        self.watch(Topic::Mark(receipt.position), |state, is_alarmed| {
+            if state.progress.mark >= receipt.position {
+                return Some(state.losses.report_before(receipt.position).map_or(Ok(()), Err));
             }
-            is_alarmed.then(|| Err(board.shortfall()))
+            is_alarmed.then(|| Err(unconfirmed(state)))
         })
         .await
     }
 
     pub fn confirmation_timed_out(&self) -> Error {
-        lock(&self.board).shortfall()
+        unconfirmed(&lock(&self.state))
     }
 
-    /// Ends once the I/O thread has.
-    pub async fn ended(&self) {
-        self.watch(|board, _| board.outcome.as_ref().map(|_| ())).await;
+    /// Like [`Self::confirmation`], for the caller who closes. The verdict tells the rest.
+    pub async fn drained(&self, receipt: Receipt) {
+        let look = |state: &mut QueueState, is_alarmed: bool| {
+            (is_alarmed || state.progress.mark >= receipt.position).then_some(Ok(()))
+        };
+        let _ = self.watch(Topic::Mark(receipt.position), look).await;
     }
 
-    /// What `close` returns. `unflushed` rows never reached the queue, for the reason given.
-    pub fn verdict(&self, unflushed: u64, flush_error: Option<Error>) -> Result<(), Error> {
-        let board = lock(&self.board);
-        let (queued, set_aside) = (board.unconfirmed(), board.losses.report_all());
+    /// Ends once delivery is over and the store is closed.
+    pub async fn stopped(&self) -> Result<(), Error> {
+        self.watch(Topic::Lifecycle, |state, _| {
+            (state.lifecycle.phase() == Phase::Stopped).then_some(Ok(()))
+        })
+        .await
+    }
+
+    /// Ends with the verdict of the caller who is closing the sender.
+    pub async fn closed(&self) -> Result<(), Error> {
+        self.watch(Topic::Lifecycle, |state, _| state.lifecycle.verdict()).await
+    }
+
+    /// What `close` returns, once delivery has stopped. The rows up to `wanted` were to arrive.
+    /// `unflushed` more never reached the queue, for the reason given.
+    pub fn verdict(
+        &self,
+        wanted: Receipt,
+        unflushed: u64,
+        flush_error: Option<Error>,
+    ) -> Result<(), Error> {
+        let missing = self.store.rows_missing();
+        let state = lock(&self.state);
+        let queued = if state.progress.mark < wanted.position { state.unconfirmed() } else { 0 };
+        let set_aside = state.losses.report_all();
         if queued + unflushed == 0 {
             let set_aside = set_aside.map(|error| {
                 error.restated(ErrorKind::SetAside, |it| format!("{it}; 0 rows unconfirmed"))
             });
-            return set_aside.map_or_else(|| board.outcome.clone().unwrap_or(Ok(())), Err);
+            return set_aside.or_else(|| state.lifecycle.failure().cloned()).map_or(Ok(()), Err);
         }
         let mut notes = format!("closed with {} unconfirmed", Rows(queued + unflushed));
-        if self.is_on_disk {
-            notes += &format!(" ({queued} stay in the spool for the next sender)");
+        let cause = flush_error.unwrap_or_else(|| state.delay());
+        let mut kind = cause.kind();
+        match missing.min(queued) {
+            _ if !self.is_on_disk => {}
+            0 => notes += &format!(" ({queued} stay in the spool for the next sender)"),
+            lost => {
+                kind = ErrorKind::Spool;
+                notes += &format!(" ({lost} are lost, since the spool's files are gone");
+                if lost < queued {
+                    notes += &format!("; {} stay in the spool for the next sender", queued - lost);
+                }
+                notes += ")";
+            }
         }
-        let cause = flush_error.unwrap_or_else(|| board.hindrance());
         let also = set_aside.map(|error| format!("; also {error}")).unwrap_or_default();
-        let kind = cause.kind();
+        // A closed sender can be neither resumed nor told to discard.
         Err(cause
             .restated(kind, |cause| format!("{notes}: {cause}{also}"))
+            .advising(None)
             .counting(queued + unflushed))
     }
 
-    /// Runs `look` at each change until it gives an answer. It is told whether waiters should give
+    /// Runs `look` at each change to `topic` until it gives an answer. It is told whether to give
     /// up: delivery is halted or over, or has failed again in a stall since this wait began.
-    async fn watch<T>(&self, mut look: impl FnMut(&mut Board, bool) -> Option<T>) -> T {
-        let mut alarms = None;
+    async fn watch<T>(
+        &self,
+        topic: Topic,
+        mut look: impl FnMut(&mut QueueState, bool) -> Option<Result<T, Error>>,
+    ) -> Result<T, Error> {
+        const IN_CALLBACK: &str = "a callback cannot wait for its own sender, which waits for it";
+        self.check_process()?;
+        let (mut waiter, mut alarms) = (Waiter { queue: self, topic, number: None }, None);
         std::future::poll_fn(|context| {
-            let mut board = lock(&self.board);
-            let is_new = *alarms.get_or_insert(board.progress.alarms) != board.progress.alarms;
-            let is_alarmed = match board.state() {
+            let mut state = lock(&self.state);
+            let is_new = *alarms.get_or_insert(state.progress.alarms) != state.progress.alarms;
+            let is_alarmed = match state.delivery() {
                 State::Halted | State::Closed => true,
                 State::Stalled => is_new,
                 State::Connecting | State::Connected => false,
             };
-            if let Some(answer) = look(&mut board, is_alarmed) {
+            if let Some(answer) = look(&mut state, is_alarmed) {
+                waiter.number.take().inspect(|&number| state.waiters.remove(topic, number));
                 return Poll::Ready(answer);
             }
-            if !board.waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
-                board.waiters.push(context.waker().clone());
+            if !self.can_wait() {
+                return Poll::Ready(Err(Error::new(ErrorKind::Config, IN_CALLBACK)));
             }
-            if board.coalescer.rings_for_waiter() {
+            waiter.number = Some(state.waiters.insert(topic, waiter.number, context.waker()));
+            let must_wake = state.coalescer.must_wake_for_waiter();
+            drop(state);
+            if must_wake {
                 self.wake_io();
             }
             Poll::Pending
@@ -139,29 +185,70 @@ impl Queue {
     }
 }
 
-impl Board {
-    fn cause(&self) -> Option<Error> {
-        self.outcome.clone().and_then(Result::err).or_else(|| self.progress.cause.clone())
-    }
+/// Takes a wait off the list if it is cancelled or times out.
+struct Waiter<'a> {
+    queue: &'a Queue,
+    topic: Topic,
+    number: Option<u64>,
+}
 
-    fn holds_only_open_transaction(&self) -> bool {
-        self.transaction.is_some_and(|start| start <= self.progress.mark)
-    }
-
-    /// Why rows are still unconfirmed.
-    fn hindrance(&self) -> Error {
-        match (self.cause(), self.progress.stats.state) {
-            (Some(cause), State::Halted | State::Stalled) => cause,
-            (Some(cause), _) => cause.restated(ErrorKind::Timeout, |it| format!("timed out: {it}")),
-            (None, _) => Error::new(ErrorKind::Timeout, "timed out waiting for the server"),
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        if let Some(number) = self.number {
+            lock(&self.queue.state).waiters.remove(self.topic, number);
         }
     }
+}
 
-    fn shortfall(&self) -> Error {
-        let (rows, cause) = (self.unconfirmed(), self.hindrance());
-        let kind = if self.outcome.is_some() { ErrorKind::Closed } else { cause.kind() };
-        cause.restated(kind, |cause| format!("{} unconfirmed: {cause}", Rows(rows))).counting(rows)
+/// A call's place in the line for room, until this is dropped.
+pub(crate) struct Place {
+    queue: Arc<Queue>,
+    ticket: u64,
+}
+
+impl Place {
+    /// Ends once another try is worth making, or delivery halts or stalls.
+    pub async fn turn(&self) -> Result<(), Error> {
+        self.queue
+            .watch(Topic::Room(self.ticket), |state, is_alarmed| match self.is_due_in(state) {
+                true => Some(Ok(())),
+                false if is_alarmed || !self.queue.can_wait() => Some(Err(self.queue.full(state))),
+                false => None,
+            })
+            .await
     }
+
+    /// Whether [`Self::turn`] would end with `Ok`.
+    pub fn is_due(&self) -> bool {
+        self.is_due_in(&lock(&self.queue.state))
+    }
+
+    /// A claim that is gone was served by another flush of the same producer.
+    fn is_due_in(&self, state: &QueueState) -> bool {
+        !state.line.has(self.ticket) || self.queue.due_claim(state) == Some(self.ticket)
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if self.queue.is_forked() {
+            return;
+        }
+        let is_next_due = self.queue.update(|state| {
+            state.line.leave(self.ticket);
+            self.queue.due_claim(state).is_some_and(|ticket| ticket != self.ticket)
+        });
+        // The next in line may be the timer, which runs on the I/O thread.
+        if is_next_due {
+            self.queue.wake_io();
+        }
+    }
+}
+
+fn unconfirmed(state: &QueueState) -> Error {
+    let (rows, cause) = (state.unconfirmed(), state.delay());
+    let kind = if state.delivery() == State::Closed { ErrorKind::Closed } else { cause.kind() };
+    cause.restated(kind, |cause| format!("{} unconfirmed: {cause}", Rows(rows))).counting(rows)
 }
 
 fn no_answer() -> Error {

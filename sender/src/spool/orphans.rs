@@ -10,13 +10,13 @@ use super::Slot;
 use crate::config::{InitialConnect, Settings, SpoolSettings};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
-use crate::queue::{Intent, Order, Queue};
+use crate::queue::Queue;
 use crate::status::{Event, EventKind, Pending, State};
 use crate::store::disk::checkpoint::Checkpoint;
 use crate::store::disk::dir::Dir;
 use crate::store::disk::recovery::{self, Survey};
 use crate::store::disk::{letters, spare};
-use crate::sync::{block_on, lock};
+use crate::sync::{block_until, lock};
 
 /// The longest time between two looks at `sf_dir`.
 const SCAN_INTERVAL: Duration = Duration::from_secs(60);
@@ -34,7 +34,7 @@ struct DrainerPool {
     settings: Settings,
     spool: SpoolSettings,
     /// The queue of the sender that they work for.
-    employer: Arc<Queue>,
+    sender: Arc<Queue>,
     /// The queues that are being drained, or `None` once it is time to stop.
     working: Mutex<Option<Vec<Arc<Queue>>>>,
     stopped: Condvar,
@@ -42,7 +42,7 @@ struct DrainerPool {
 
 impl Drainers {
     /// Starts them, if the settings ask for any.
-    pub fn start(settings: &Settings, employer: &Arc<Queue>) -> io::Result<Option<Self>> {
+    pub fn start(settings: &Settings, sender: &Arc<Queue>) -> io::Result<Option<Self>> {
         let Some(mut spool) = settings.spool.clone().filter(|it| it.orphan_drainers > 0) else {
             return Ok(None);
         };
@@ -59,7 +59,7 @@ impl Drainers {
         });
         let (working, stopped) = (Mutex::new(Some(Vec::new())), Condvar::new());
         let pool =
-            Arc::new(DrainerPool { settings, spool, employer: employer.clone(), working, stopped });
+            Arc::new(DrainerPool { settings, spool, sender: sender.clone(), working, stopped });
         let theirs = pool.clone();
         let thread = named_thread().spawn(move || theirs.supervise())?;
         Ok(Some(Self { pool, thread: Some(thread) }))
@@ -68,8 +68,12 @@ impl Drainers {
 
 impl Drop for Drainers {
     fn drop(&mut self) {
+        if self.pool.sender.is_forked() {
+            // The thread is the parent's.
+            return std::mem::forget(self.thread.take());
+        }
         let working = lock(&self.pool.working).take();
-        working.into_iter().flatten().for_each(|queue| queue.order(Order::Stop));
+        working.into_iter().flatten().for_each(|queue| queue.begin_stopping());
         self.pool.stopped.notify_all();
         let _ = self.thread.take().map(JoinHandle::join);
     }
@@ -84,7 +88,7 @@ impl DrainerPool {
         let mut pause = SHORTEST_PAUSE;
         loop {
             // To hold a slot that cannot be delivered would only keep its owner from returning.
-            let longest = match self.employer.stats(Pending::default()).state {
+            let longest = match self.sender.stats(Pending::default()).state {
                 State::Connecting => Duration::from_secs(1),
                 _ if self.make_pass() => {
                     pause = SCAN_INTERVAL;
@@ -149,7 +153,7 @@ impl DrainerPool {
         let engine = Engine::start(Settings { spool, ..self.settings.clone() })?;
         match &mut *lock(&self.working) {
             Some(working) => working.push(engine.queue.clone()),
-            None => engine.queue.order(Order::Stop),
+            None => engine.queue.begin_stopping(),
         }
         let outcome = deliver(&engine);
         if let Some(working) = &mut *lock(&self.working) {
@@ -163,8 +167,8 @@ impl DrainerPool {
 fn deliver(engine: &Engine) -> Result<u64, Error> {
     let queue = &engine.queue;
     let connection = queue.first_connection(InitialConnect::Once);
-    block_on(engine.first_connect_deadline(), connection).unwrap_or(Ok(()))?;
-    let backlog = queue.push(&mut [], 0, Intent::Auto)?;
+    block_until(engine.first_connect_deadline(), connection).unwrap_or(Ok(()))?;
+    let backlog = queue.tail_receipt();
     let mut best = (queue.stats(Pending::default()).rows_queued, Instant::now());
     loop {
         let outcome = engine.wait(backlog, PATIENCE);

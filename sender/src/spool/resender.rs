@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::config::{Builder, ErrorPolicy, InitialConnect, Settings, Transport};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
-use crate::queue::Intent;
+use crate::queue::{Intent, Push};
 use crate::status::DeadLetter;
 
 /// Sends dead letters again, once the cause of their refusal is mended.
@@ -57,9 +57,10 @@ impl Resender {
     /// [`ErrorKind::Refused`] means that they were refused again. After any error they are not
     /// sent on, and the next letter gets a new connection.
     pub fn send(&mut self, letter: &DeadLetter, timeout: Duration) -> Result<(), Error> {
-        let engine =
-            self.engine.take().map_or_else(|| Engine::connect(self.settings.clone()), Ok)?;
-        let receipt = engine.queue.push(&mut [letter.frame.clone()], 0, Intent::Commit)?;
+        let engine = self.engine.take().map_or_else(|| Engine::start(self.settings.clone()), Ok)?;
+        engine.await_connection()?;
+        let receipt =
+            engine.queue.push(&mut Push::of(&mut [letter.frame.clone()], Intent::Commit))?;
         // The advice is for a caller who holds the sender.
         engine.wait(receipt, timeout).map_err(|error| error.advising(None))?;
         self.engine = Some(engine);

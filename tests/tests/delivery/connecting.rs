@@ -43,6 +43,17 @@ fn a_blocking_first_connect_gives_up_at_its_limit() {
 }
 
 #[test]
+fn no_time_for_retries_still_allows_one_try_of_each_host() {
+    let (down, up) = (Receiver::ws(), Receiver::ws());
+    down.down();
+    let connect = |servers: &[&Receiver]| {
+        Sender::connect(conf_for(servers) + "reconnect_max_duration_millis=0;")
+    };
+    assert_eq!(connect(&[&down, &up]).unwrap().stats().host, Some(up.addr().to_string()));
+    assert_eq!(connect(&[&down]).unwrap_err().kind(), ErrorKind::Connection);
+}
+
+#[test]
 fn a_background_connect_takes_rows_before_the_server_is_up() {
     let server = Receiver::ws();
     server.down();

@@ -1,10 +1,12 @@
 //! The senders for threads and for tasks, and the metrics of all senders.
 
 mod blocking;
+mod buffer_limit;
 mod cancellation;
 mod metrics;
 mod shared;
 mod tasks;
+mod waiting;
 
 use std::pin::Pin;
 use std::task::Poll;

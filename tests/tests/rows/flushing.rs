@@ -1,13 +1,10 @@
 //! When rows leave: triggers, receipts, `close` and `Drop`.
 
-use std::fmt::Debug;
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use qwp_sender::{ErrorKind, Sender};
 use qwp_testkit::{Fault, Receiver, Scheme, When};
-use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
 use crate::rig::*;
 
@@ -180,29 +177,6 @@ fn close_counts_the_unconfirmed_rows() {
 #[test]
 fn drop_gives_up_and_warns_of_the_unconfirmed_rows() {
     let (sender, _receiver) = with_two_rows_never_acked();
-    let (log, warnings) = mpsc::channel();
-    tracing::subscriber::with_default(Warnings(log), || drop(sender));
-    let warnings: String = warnings.try_iter().collect();
+    let warnings = qwp_tests::warnings(|| drop(sender));
     assert!(warnings.contains("dropped") && warnings.contains("2 rows"), "{warnings}");
-}
-
-struct Warnings(mpsc::Sender<String>);
-
-impl Subscriber for Warnings {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() == Level::WARN
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        event.record(&mut |_: &Field, value: &dyn Debug| _ = self.0.send(format!("{value:?}")));
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
 }

@@ -15,9 +15,12 @@ pub use record::{Fields, InTable, Record, RowWriter};
 pub use staged::StagedRow;
 pub use value::{ColumnValue, RowTime, SymbolValue};
 
-use crate::buffer::Cursor;
+use qwp_protocol::Timestamp;
+use staged::Stage;
+
+use super::set::{AutoFlush, BufferSet};
+use super::writer::Cursor;
 use crate::error::Error;
-use crate::front::Producer;
 
 /// A row in progress, from [`Sender::table`](crate::Sender::table).
 ///
@@ -26,28 +29,33 @@ use crate::front::Producer;
 /// is dropped or leaked.
 #[must_use = "a row is kept only if it ends with `at` or `at_now`"]
 pub struct Row<'a> {
-    producer: &'a mut Producer,
+    buffers: &'a mut BufferSet,
+    owner: &'a mut dyn AutoFlush,
     cursor: Cursor,
 }
 
 impl<'a> Row<'a> {
     #[inline(always)]
-    pub(crate) fn begin(producer: &'a mut Producer, table: &str) -> Self {
-        producer.begin(table);
-        Self { producer, cursor: Cursor::START }
+    pub(crate) fn begin(
+        buffers: &'a mut BufferSet,
+        owner: &'a mut dyn AutoFlush,
+        table: &str,
+    ) -> Self {
+        buffers.begin(table);
+        Self { buffers, owner, cursor: Cursor::START }
     }
 
     /// Sets a column to any [`ColumnValue`]. `None` is null.
     #[inline(always)]
     pub fn column(mut self, name: impl ColumnName, value: impl ColumnValue) -> Self {
-        value.write(Cell::in_buffer(self.producer.buffers.writer(&mut self.cursor), name.name()));
+        value.write(Cell::in_buffer(self.buffers.writer(&mut self.cursor), name.name()));
         self
     }
 
     /// Sets a `SYMBOL` column: text that repeats, such as a ticker or a host. `None` is null.
     #[inline(always)]
     pub fn symbol(mut self, name: impl ColumnName, value: impl SymbolValue) -> Self {
-        Cell::in_buffer(self.producer.buffers.writer(&mut self.cursor), name.name()).symbol(value);
+        Cell::in_buffer(self.buffers.writer(&mut self.cursor), name.name()).symbol(value);
         self
     }
 
@@ -59,22 +67,59 @@ impl<'a> Row<'a> {
     /// room.
     #[inline(always)]
     pub fn at(self, time: impl RowTime) -> Result<(), Error> {
-        self.producer.buffers.commit(self.cursor, time.timestamp())?;
-        self.producer.flush_if_due();
-        Ok(())
+        let time = time.timestamp();
+        let kept = match self.buffers.try_commit(self.cursor, time) {
+            true => Ok(()),
+            false => {
+                commit_or_make_room(self.buffers, self.owner, self.cursor.row_bytes(time), time)
+            }
+        };
+        if self.buffers.is_at_watermark() {
+            self.owner.handle_watermark(self.buffers);
+        }
+        kept
     }
 
     /// Like [`at`](Self::at), with the server's clock. A replayed row gets a new time, so `DEDUP`
     /// cannot remove its duplicate.
     #[inline(always)]
     pub fn at_now(self) -> Result<(), Error> {
-        self.at(None::<qwp_protocol::Timestamp>)
+        self.at(None::<Timestamp>)
+    }
+
+    /// Dooms the row, unless it is `admitted`.
+    #[inline(always)]
+    pub(crate) fn only_if(self, admitted: Result<(), Error>) -> Self {
+        if let Err(error) = admitted {
+            self.buffers.fail(error);
+        }
+        self
     }
 
     /// Discards the row.
     #[inline]
     pub fn cancel(self) {
-        self.producer.buffers.roll_back_if_open();
+        self.buffers.roll_back_if_open();
+    }
+}
+
+/// A flush needs the open row out of the way, so one that lacks only room is copied, and written
+/// again afterwards.
+#[cold]
+#[inline(never)]
+fn commit_or_make_room(
+    buffers: &mut BufferSet,
+    owner: &mut dyn AutoFlush,
+    bytes: usize,
+    time: Option<Timestamp>,
+) -> Result<(), Error> {
+    let copy = buffers.check_room(bytes).is_err().then(|| Stage::of_open_row(buffers, time));
+    match (buffers.commit_with_care(bytes, time), copy) {
+        (Err(error), Some(copy)) if buffers.has_room_after_flush(&error) => {
+            owner.make_room(buffers)?;
+            buffers.put(&copy)
+        }
+        (kept, _) => kept,
     }
 }
 

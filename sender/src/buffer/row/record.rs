@@ -6,9 +6,8 @@ use std::sync::Arc;
 use qwp_protocol::Timestamp;
 
 use super::{Cell, ColumnName, ColumnValue, RowTime, SymbolValue};
-use crate::buffer::{CellWriter, Cursor, invalid};
+use crate::buffer::{BufferSet, CellWriter, Cursor, invalid};
 use crate::error::Error;
-use crate::front::Producer;
 
 /// A value that makes the columns of a row. `#[derive(Record)]` implements it.
 #[diagnostic::on_unimplemented(
@@ -148,15 +147,15 @@ impl std::fmt::Debug for RowWriter<'_> {
     }
 }
 
-impl Producer {
+impl BufferSet {
     /// Keeps `record` as one row, or none of it. Flushing is up to the caller.
     #[inline(always)]
     pub(crate) fn put(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
         self.begin(record.table());
         let mut cursor = Cursor::START;
-        let mut row = RowWriter { writer: self.buffers.writer(&mut cursor), time: None };
+        let mut row = RowWriter { writer: self.writer(&mut cursor), time: None };
         record.write_fields(&mut row);
         let time = row.time;
-        self.buffers.commit(cursor, time)
+        self.commit(cursor, time)
     }
 }

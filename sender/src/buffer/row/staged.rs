@@ -5,9 +5,10 @@ use std::cell::Cell as LocalCell;
 use std::ops::Range;
 
 use qwp_protocol::limits::MAX_MESSAGE_LEN;
-use qwp_protocol::{Kind, Timestamp};
+use qwp_protocol::{ColumnType, Kind, Symbols, Timestamp, varint};
 
 use super::{Cell, ColumnName, ColumnValue, Fields, Record, RowTime, RowWriter, SymbolValue};
+use crate::buffer::set::BufferSet;
 use crate::error::{Error, ErrorKind};
 
 /// A row in progress on a sender that is shared. It behaves as [`Row`](crate::Row) does.
@@ -74,6 +75,28 @@ enum Content {
 }
 
 impl Stage {
+    /// A copy of the row that is open in `buffers`.
+    pub(super) fn of_open_row(buffers: &BufferSet, time: Option<Timestamp>) -> Self {
+        let (table, draft) = (&buffers.tables.current, &buffers.draft);
+        let (columns, dictionary) = (table.columns(), buffers.symbols.epoch.read());
+        let mut stage = Self { time, ..Self::default() };
+        stage.table = stage.keep(table.label().as_str());
+        for (position, column) in columns.list.iter().enumerate() {
+            let Some(bytes) = column.last_value(columns.rows) else { continue };
+            let name = column.label.as_str();
+            if column.kind.ty == ColumnType::Symbol {
+                let new = draft.new_symbols().find(|&(at, _)| at == position).map(|(_, text)| text);
+                let known = || dictionary.text(varint::iter(bytes).next()?);
+                stage.symbol(name, new.or_else(known).unwrap_or_default());
+            } else {
+                let rescale = draft.rescales.iter().find(|&&(at, _)| at == position);
+                let kind = rescale.map_or(column.kind, |&(_, kind)| kind);
+                stage.value(name, kind, bytes.len()).copy_from_slice(bytes);
+            }
+        }
+        stage
+    }
+
     pub(super) fn null(&mut self, name: &str) {
         self.push(name, Content::Null);
     }

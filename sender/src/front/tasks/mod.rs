@@ -1,22 +1,24 @@
 //! The sender for tokio tasks.
 
-mod core;
-mod owner;
-mod slot;
+mod lender;
+mod runtime;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lender::Lender;
 use qwp_protocol::Timestamp;
+use runtime::{off_thread, run_detached, until};
+use tokio::runtime::Handle as Runtime;
 
-use self::core::Core;
-use self::owner::Owner;
-use crate::buffer::{Batch, Record, RowTime, StagedRow};
+use super::core::{Core, Ending};
+use crate::buffer::{Batch, BufferSet, Record, RowTime, StagedRow};
 use crate::config::Builder;
-use crate::error::Error;
-use crate::queue::{Intent, Order};
-use crate::status::{Pending, Receipt, State, Stats};
+use crate::error::{Error, ErrorKind};
+use crate::queue::{Command, Intent};
+use crate::status::{Pending, Receipt, Stats};
+use crate::sync::deadline_in;
 
 /// A sender that tokio tasks share, over one connection. Clones are the same sender.
 ///
@@ -36,10 +38,17 @@ use crate::status::{Pending, Receipt, State, Stats};
 /// ```
 ///
 /// Its methods behave as those of [`Sender`](crate::Sender) do, but it cannot clear pending rows.
-/// Dropping the last clone closes it on a blocking thread, which a runtime waits for when it shuts
-/// down. Outside a runtime, the drop blocks.
+/// Dropping the last clone is like dropping a `Sender`, but on a blocking thread, which a runtime
+/// waits for when it shuts down. Outside a runtime, the drop blocks.
 #[derive(Clone)]
-pub struct AsyncSender(Arc<Owner>);
+pub struct AsyncSender(Arc<Inner>);
+
+struct Inner {
+    core: Arc<Core>,
+    lender: Arc<Lender>,
+    /// Whether it has reached its caller. If not, it has nothing to deliver.
+    is_connected: bool,
+}
 
 /// Why [`AsyncSender::try_write`] did not keep a record.
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +65,31 @@ pub enum TryWriteError<R> {
 impl Builder {
     /// Connects an [`AsyncSender`]. Cancelling it stops the attempt.
     pub async fn connect_async(&self) -> Result<AsyncSender, Error> {
-        Ok(AsyncSender(Arc::new(Owner::connect(self.settings()?).await?)))
+        let settings = self.settings()?;
+        let runtime = Runtime::try_current()
+            .map_err(|cause| Error::caused(ErrorKind::Config, "AsyncSender needs tokio", cause))?;
+        let theirs = runtime.clone();
+        let start = move || {
+            let core = Core::start(settings)?;
+            Ok::<_, Error>(Inner {
+                lender: Lender::new(core.producer(0), theirs),
+                core,
+                is_connected: false,
+            })
+        };
+        let mut inner = off_thread(&runtime, start).await??;
+
+        let (engine, queue) = (&inner.core.engine, inner.core.queue());
+        let connection = queue.first_connection(engine.settings.link.initial_connect);
+        let connected = until(engine.first_connect_deadline(), connection).await;
+        if let Err(error) = connected.unwrap_or_else(|| Err(queue.first_connection_timed_out())) {
+            // The caller may try again at once, and must then find the spool unlocked.
+            let core = inner.core.clone();
+            off_thread(&runtime, move || core.stop()).await?;
+            return Err(error);
+        }
+        inner.is_connected = true;
+        Ok(AsyncSender(Arc::new(inner)))
     }
 }
 
@@ -78,11 +111,11 @@ impl AsyncSender {
     }
 
     /// Writes a record as one row. If the queue is full it first waits for room, for up to
-    /// `sf_append_deadline_millis`. The record's own code must not use this sender.
+    /// `sf_append_deadline_millis`. If the record's own code uses this sender, that call fails.
     ///
     /// If it is cancelled, the row was not written.
     pub async fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        self.write_with(|producer| producer.put(record)).await
+        self.write_with(|buffers| buffers.put(record)).await
     }
 
     /// Writes records in order, up to the first that fails. Those before it are kept.
@@ -100,33 +133,30 @@ impl AsyncSender {
     ///
     /// If it is cancelled, no row was written.
     pub async fn write_batch(&self, batch: &Batch<'_>) -> Result<(), Error> {
-        self.write_with(|producer| producer.put_batch(batch)).await
+        self.write_with(|buffers| buffers.put_batch(batch)).await
     }
 
-    pub(crate) async fn write_with(
+    async fn write_with(
         &self,
-        put: impl FnMut(&mut crate::front::Producer) -> Result<(), Error>,
+        put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
     ) -> Result<(), Error> {
         // A loop of writes that never wait must still let other tasks run.
         tokio::task::coop::consume_budget().await;
-        self.core().write(put).await
+        self.0.lender.write(put).await
     }
 
     /// Writes a record, or hands it back if that would mean waiting: for room in the queue or,
     /// with a spool, for a flush to reach the disk.
     pub fn try_write<R: Record>(&self, record: R) -> Result<(), TryWriteError<R>> {
-        match self.core().try_write(|producer| producer.put(&record)) {
+        match self.0.lender.try_write(|buffers| buffers.put(&record)) {
             Some(kept) => kept.map_err(TryWriteError::Failed),
-            None if self.stats().state == State::Closed => {
-                Err(TryWriteError::Failed(Error::closed()))
-            }
             None => Err(TryWriteError::Full(record)),
         }
     }
 
     /// The rows that are committed and not yet flushed.
     pub fn pending(&self) -> Pending {
-        self.core().slot.counts.read()
+        self.0.lender.counts.pending()
     }
 
     /// Hands the pending rows to the queue, and commits the open transaction, which all tasks
@@ -135,38 +165,62 @@ impl AsyncSender {
     /// If it is cancelled, it happens in full or not at all: the rows are all queued, or all still
     /// pending. With a spool it may be a moment before that is decided.
     pub async fn flush(&self) -> Result<Receipt, Error> {
-        self.core().flush(Intent::Commit).await
+        self.0.lender.flush(Intent::Commit).await
     }
 
     /// Waits until the server has every row up to `receipt`. Cancelling it changes nothing.
     pub async fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        self.core().wait(receipt, timeout).await
+        let queue = self.0.core.queue();
+        queue.check_process()?;
+        let confirmed = until(deadline_in(timeout), queue.confirmation(receipt)).await;
+        confirmed.ok_or_else(|| queue.confirmation_timed_out())?
     }
 
     /// The state of delivery and its counters.
     pub fn stats(&self) -> Stats {
-        self.core().engine.queue.stats(self.pending())
+        self.0.core.queue().stats(self.pending())
     }
 
     /// Ends a halt, and tries the same rows again.
     pub fn resume(&self) {
-        self.core().engine.queue.order(Order::Resume);
+        self.0.core.queue().command(Command::Resume);
     }
 
     /// Ends a halt, and drops the frame that the server refused, with all of its transaction.
     pub fn discard(&self) {
-        self.core().engine.queue.order(Order::Discard);
+        self.0.core.queue().command(Command::Discard);
     }
 
     /// Closes the sender for all clones, which refuse rows from then on.
     ///
     /// If it is cancelled, the closing goes on. Another clone's `close` gives the same result.
     pub async fn close(self) -> Result<(), Error> {
-        self.core().clone().close().await
+        let (queue, close) = (self.0.core.queue(), self.0.ending(Ending::Close));
+        // These cases do not block, and another thread would not know of them.
+        if queue.is_forked() || !queue.can_wait() {
+            return close();
+        }
+        off_thread(&self.0.lender.runtime(), close).await?
     }
+}
 
-    fn core(&self) -> &Arc<Core> {
-        &self.0.core
+impl Inner {
+    /// The work of ending it, which blocks.
+    fn ending(&self, ending: Ending) -> impl FnOnce() -> Result<(), Error> + use<> {
+        let (core, lender) = (self.core.clone(), self.lender.clone());
+        move || core.end(ending, &mut [&*lender])
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let (core, end) = (self.core.clone(), self.ending(Ending::Drop));
+        match self.is_connected {
+            _ if core.queue().is_forked() => {}
+            // It logs what it would have returned.
+            true => run_detached(move || drop(end())),
+            false => run_detached(move || core.stop()),
+        }
     }
 }
 

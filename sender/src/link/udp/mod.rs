@@ -180,7 +180,7 @@ fn socket_for(address: SocketAddr, settings: UdpSettings) -> io::Result<UdpSocke
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Builder;
+    use crate::config::Builder;
 
     #[test]
     fn a_host_that_has_moved_is_followed_at_the_next_lookup() {

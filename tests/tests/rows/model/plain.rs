@@ -30,7 +30,7 @@ impl Model {
             return Err(ErrorKind::InvalidRow);
         }
         if self.counts().1 + row_size(&row) > self.max_bytes {
-            return Err(ErrorKind::BufferFull);
+            self.flush();
         }
         self.pending.push(row);
         let (rows, bytes) = self.counts();

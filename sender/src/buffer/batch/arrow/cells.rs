@@ -8,10 +8,12 @@ use arrow_schema::{DataType, TimeUnit};
 use qwp_protocol::{Date, Decimal, Kind, Timestamp, Uuid};
 
 use super::lists;
-use super::{Write, values};
 use crate::buffer::{Cell, ColumnValue};
 
 const MILLIS_PER_DAY: i64 = 86_400_000;
+
+/// Writes the value at an index, which is not null.
+pub(super) type Write<'a> = Box<dyn FnMut(usize, Cell<'_>) + 'a>;
 
 /// `None` if QWP has no counterpart of the array's type.
 pub(super) fn writer(array: &dyn Array, is_uuid: bool) -> Option<Write<'_>> {
@@ -81,8 +83,12 @@ pub(super) fn writer(array: &dyn Array, is_uuid: bool) -> Option<Write<'_>> {
             array => indirect(array.values(), is_uuid, |row| array.get_physical_index(row))?,
             _ => return None,
         },
-        _ => lists::writer(array)?,
+        _ => Box::new(lists::writer(array)?),
     })
+}
+
+pub(super) fn values<T: ArrowPrimitiveType>(array: &dyn Array) -> &[T::Native] {
+    array.as_primitive::<T>().values()
 }
 
 fn plain<'a>(array: impl ArrayAccessor<Item: ColumnValue> + 'a) -> Write<'a> {

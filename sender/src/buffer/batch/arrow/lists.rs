@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, Float64Array, GenericListArray, GenericListViewArray, OffsetSizeTrait};
 use arrow_schema::DataType;
 
-use super::Write;
+use crate::buffer::Cell;
 
 /// The lists at one depth.
 struct Level<'a> {
@@ -24,12 +24,12 @@ struct Flat<'a> {
 }
 
 /// `None` unless the array is lists, of any depth, of doubles.
-pub(super) fn writer(array: &dyn Array) -> Option<Write<'_>> {
+pub(super) fn writer(array: &dyn Array) -> Option<impl FnMut(usize, Cell<'_>)> {
     let levels: Vec<_> =
         std::iter::successors(Level::of(array), |outer| Level::of(outer.items)).collect();
     let doubles = levels.last()?.items.as_primitive_opt()?;
     let mut flat = Flat { doubles, shape: Vec::new(), data: Vec::new() };
-    Some(Box::new(move |row, cell| {
+    Some(move |row: usize, cell: Cell<'_>| {
         flat.shape.clear();
         flat.data.clear();
         if let Err(cause) = flat.add(&levels, 0, row..row + 1) {
@@ -38,7 +38,7 @@ pub(super) fn writer(array: &dyn Array) -> Option<Write<'_>> {
         // Below an empty list there is nothing to measure.
         flat.shape.resize(levels.len(), 0);
         cell.set(qwp_protocol::Array::new(&flat.shape, &flat.data));
-    }))
+    })
 }
 
 impl<'a> Level<'a> {

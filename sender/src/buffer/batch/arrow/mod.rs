@@ -10,17 +10,14 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArrayType, downcast_dictionary_array};
 use arrow_schema::{DataType, Field, TimeUnit};
+use cells::values;
 use qwp_protocol::{ColumnType, Kind};
 
 use super::dictionary::{measure, symbol_size};
 use super::series::{Series, Validity};
 use super::{Batch, Texts};
-use crate::buffer::Cell;
 use crate::buffer::invalid;
 use crate::error::Error;
-
-/// Writes the value at an index, which is not null.
-type Write<'a> = Box<dyn FnMut(usize, Cell<'_>) + 'a>;
 
 impl<'a> Batch<'a> {
     /// The rows of `records`, for the table `table`. Needs the feature `arrow`.
@@ -117,10 +114,6 @@ fn read<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Series<'a>, Error>
             }
         },
     }
-}
-
-fn values<T: ArrowPrimitiveType>(array: &dyn Array) -> &[T::Native] {
-    array.as_primitive::<T>().values()
 }
 
 fn unsupported(name: &str, data_type: &DataType) -> Error {

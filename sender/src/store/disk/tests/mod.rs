@@ -46,7 +46,7 @@ impl Setup {
             max_bytes: 1 << 30,
             segment_bytes: 300,
             append_deadline: Duration::ZERO,
-            close_timeout: Duration::ZERO,
+            close_limit: crate::config::CloseLimit::Total(Duration::ZERO),
             transaction: false,
         };
         Self { spool, queue }

@@ -1,0 +1,195 @@
+//! The one loop that flushes and waits for room, and the writes that lead to it on a thread that
+//! may block.
+
+use std::time::{Duration, Instant};
+
+use super::producer::{Attempt, Flusher, Request};
+use crate::buffer::{AutoFlush, BufferSet};
+use crate::error::Error;
+use crate::queue::{Intent, Queue};
+use crate::status::Receipt;
+use crate::sync::{block_on, block_until, deadline_in};
+
+/// How long a call may wait in all. The clock is read only once it has to wait.
+pub(super) struct Deadline {
+    timeout: Duration,
+    at: Option<Instant>,
+}
+
+impl Deadline {
+    pub fn after(timeout: Duration) -> Self {
+        Self { timeout, at: None }
+    }
+
+    pub fn for_room(queue: &Queue) -> Self {
+        Self::after(queue.settings.append_deadline)
+    }
+
+    pub fn at(&mut self) -> Instant {
+        *self.at.get_or_insert_with(|| deadline_in(self.timeout))
+    }
+
+    /// Fails as a full queue does, once it has passed.
+    pub fn check(&mut self, queue: &Queue) -> Result<(), Error> {
+        if Instant::now() < self.at() { Ok(()) } else { Err(queue.room_timed_out()) }
+    }
+}
+
+/// How a front reaches a producer to flush it, and how it waits.
+pub(super) trait Runner {
+    fn queue(&self) -> &Queue;
+    fn flushes(&self) -> u64;
+    async fn attempt(&mut self, request: Request) -> Result<Attempt, Error>;
+    async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T>;
+}
+
+/// Sees to it that the rows which are pending now get queued. The producer is free while this
+/// waits, so another call may flush them first.
+pub(super) async fn flush<R: Runner>(
+    runner: &mut R,
+    intent: Intent,
+    deadline: &mut Deadline,
+) -> Result<Receipt, Error> {
+    let request = Request { intent, flushes: runner.flushes() };
+    // The old place is given up only after the next try, so that the turn is not lost.
+    let mut held = None;
+    loop {
+        let place = match runner.attempt(request).await? {
+            Attempt::Done(done) => return done,
+            Attempt::InLine(place) => &*held.insert(place),
+        };
+        deadline.check(runner.queue())?;
+        R::until(deadline.at(), place.turn())
+            .await
+            .ok_or_else(|| runner.queue().room_timed_out())??;
+    }
+}
+
+/// A producer, as a thread that may block reaches it.
+pub(super) trait Access: Sized {
+    fn queue(&self) -> &Queue;
+    fn flushes(&self) -> u64;
+
+    /// Runs `work`, which does not wait. Fails if this thread or process cannot have the producer.
+    fn with<T>(&mut self, work: impl FnOnce(&mut BufferSet, &mut Flusher) -> T)
+    -> Result<T, Error>;
+
+    fn flush(&mut self, intent: Intent, deadline: &mut Deadline) -> Result<Receipt, Error> {
+        block_on(flush(&mut Blocking(self), intent, deadline))
+    }
+
+    /// Lets `put` add rows, and flushes before or after that as the triggers and `max_buf_size` say.
+    #[inline(always)]
+    fn write(
+        &mut self,
+        mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut deadline = None;
+        loop {
+            let (kept, next) = self.with(
+                #[inline(always)]
+                |buffers, flusher| {
+                    let kept = flusher.admit(buffers).and_then(|()| put(buffers));
+                    let next = match &kept {
+                        Err(error) if buffers.has_room_after_flush(error) => Next::MakeRoom,
+                        _ if buffers.is_at_watermark() && flusher.is_due(buffers) => Next::Flush,
+                        _ => Next::Nothing,
+                    };
+                    (kept, next)
+                },
+            )?;
+            match next {
+                Next::Nothing => {}
+                Next::Flush => self.auto_flush(),
+                Next::MakeRoom => {
+                    self.make_room(&mut deadline)?;
+                    continue;
+                }
+            }
+            return kept;
+        }
+    }
+
+    /// The row that tripped the trigger is kept even if this fails. The next one hears why.
+    #[cold]
+    #[inline(never)]
+    fn auto_flush(&mut self) {
+        let _ = self.make_room(&mut None);
+    }
+
+    /// Empties the buffers. Other threads may fill them again, so `deadline` spans all tries.
+    #[cold]
+    #[inline(never)]
+    fn make_room(&mut self, deadline: &mut Option<Deadline>) -> Result<(), Error> {
+        if let Some(deadline) = deadline {
+            deadline.check(self.queue())?;
+        }
+        let deadline = deadline.get_or_insert_with(|| Deadline::for_room(self.queue()));
+        let flushed = self.flush(Intent::Auto, deadline);
+        if flushed.is_err() {
+            self.with(|_, flusher| flusher.owe_flush())?;
+        }
+        flushed.map(drop)
+    }
+}
+
+/// What follows a write.
+enum Next {
+    Nothing,
+    Flush,
+    /// A flush, and then the same write again.
+    MakeRoom,
+}
+
+struct Blocking<'a, A>(&'a mut A);
+
+impl<A: Access> Runner for Blocking<'_, A> {
+    fn queue(&self) -> &Queue {
+        self.0.queue()
+    }
+
+    fn flushes(&self) -> u64 {
+        self.0.flushes()
+    }
+
+    async fn attempt(&mut self, request: Request) -> Result<Attempt, Error> {
+        self.0.with(|buffers, flusher| flusher.attempt(buffers, request))
+    }
+
+    async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+        block_until(deadline, future)
+    }
+}
+
+/// A producer that one thread has to itself.
+pub(super) struct Exclusive<'a>(pub &'a mut BufferSet, pub &'a mut Flusher);
+
+impl Access for Exclusive<'_> {
+    fn queue(&self) -> &Queue {
+        &self.1.queue
+    }
+
+    fn flushes(&self) -> u64 {
+        self.1.flushes()
+    }
+
+    #[inline(always)]
+    fn with<T>(
+        &mut self,
+        work: impl FnOnce(&mut BufferSet, &mut Flusher) -> T,
+    ) -> Result<T, Error> {
+        Ok(work(self.0, self.1))
+    }
+}
+
+impl AutoFlush for Flusher {
+    fn handle_watermark(&mut self, buffers: &mut BufferSet) {
+        if self.is_due(buffers) {
+            Exclusive(buffers, self).auto_flush();
+        }
+    }
+
+    fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {
+        Exclusive(buffers, self).make_room(&mut None)
+    }
+}

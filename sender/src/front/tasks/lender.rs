@@ -1,0 +1,270 @@
+//! The async sender's one producer, and how to use it so that no worker blocks and no cancellation
+//! loses a row. Tasks move between threads, so only buffers that all of them share keep each
+//! task's rows in order.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+use tokio::runtime::Handle as Runtime;
+use tokio::sync::Notify;
+
+use super::runtime::{off_thread, until};
+use crate::buffer::BufferSet;
+use crate::error::Error;
+use crate::front::flush::{Access, Deadline, Runner, flush};
+use crate::front::producer::{Admission, Attempt, Counts, Flusher, Producer, Request};
+use crate::queue::{Intent, Queue};
+use crate::status::Receipt;
+use crate::sync::{block_on, lock};
+
+/// The lock is held only to copy bytes. Work that may wait for a disk takes the producer out on
+/// loan, and tasks that then find it gone await its return.
+pub(super) struct Lender {
+    producer: Mutex<Option<Box<Producer>>>,
+    returned: Notify,
+    /// Whether a flush is on its way to a blocking thread.
+    is_booked: AtomicBool,
+    pub counts: Counts,
+    queue: Arc<Queue>,
+    /// For calls from a thread that has no runtime.
+    runtime: Runtime,
+}
+
+impl Lender {
+    pub fn new(mut producer: Producer, runtime: Runtime) -> Arc<Self> {
+        Arc::new_cyclic(|lender: &Weak<Self>| {
+            let (lender, queue) = (lender.clone(), producer.flusher.queue.clone());
+            producer.flusher.flush_by_timer(move || {
+                let flush = |buffers: &mut _, it: &mut Flusher| it.attempt_by_timer(buffers);
+                lender.upgrade().map(|lender| lender.try_borrow(flush));
+            });
+            let (returned, is_booked, counts) = Default::default();
+            Self {
+                producer: Some(producer.into()).into(),
+                returned,
+                is_booked,
+                counts,
+                queue,
+                runtime,
+            }
+        })
+    }
+
+    /// Lets `put` add rows, unless that would mean waiting.
+    #[inline]
+    pub fn try_write(
+        self: &Arc<Self>,
+        mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+    ) -> Option<Result<(), Error>> {
+        self.try_keep(&mut put, false).flatten()
+    }
+
+    /// Any waiting comes before the rows go in, never after, which makes it safe to cancel.
+    pub async fn write(
+        self: &Arc<Self>,
+        mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if let Some(kept) = self.try_write(&mut put) {
+            return kept;
+        }
+        let mut deadline = Deadline::for_room(&self.queue);
+        loop {
+            flush(&mut &*self, Intent::Auto, &mut deadline).await?;
+            if let Some(kept) = self.when_free(|| self.try_keep(&mut put, true)).await {
+                return kept;
+            }
+            // The writers who went first have filled the buffers again.
+            deadline.check(&self.queue)?;
+        }
+    }
+
+    pub async fn flush(self: &Arc<Self>, intent: Intent) -> Result<Receipt, Error> {
+        flush(&mut &*self, intent, &mut Deadline::for_room(&self.queue)).await
+    }
+
+    /// `None` if the producer is on loan, and `Some(None)` if a flush must come first.
+    ///
+    /// A write that `has_waited` for one flush goes in even if the next is owed by then. Otherwise
+    /// a busy task could keep the others out for ever.
+    #[inline]
+    fn try_keep(
+        self: &Arc<Self>,
+        put: &mut impl FnMut(&mut BufferSet) -> Result<(), Error>,
+        has_waited: bool,
+    ) -> Option<Option<Result<(), Error>>> {
+        let written = self.try_with(|buffers, flusher| {
+            let kept = loop {
+                if flusher.admission == Admission::Closed {
+                    break Some(Err(Error::closed()));
+                } else if !self.flush_if_owed(buffers, flusher) && !has_waited {
+                    break None;
+                }
+                match put(buffers) {
+                    Err(error) if buffers.has_room_after_flush(&error) => flusher.owe_flush(),
+                    kept => break Some(kept),
+                }
+                if !self.flush_if_owed(buffers, flusher) {
+                    break None;
+                }
+            };
+            if buffers.is_at_watermark() && flusher.is_due(buffers) {
+                flusher.owe_flush();
+                self.flush_if_owed(buffers, flusher);
+            }
+            (kept, flusher.admission == Admission::AfterFlush)
+        });
+        let (kept, is_owed) = written.unwrap_or_else(|error| Some((Some(Err(error)), false)))?;
+        if is_owed
+            && self.queue.is_on_disk
+            && let Some(booking) = self.try_book()
+        {
+            // If this fails the flush stays owed, and the next write waits for it and hears why.
+            let flush = |buffers: &mut _, it: &mut Flusher| it.try_flush(buffers, Intent::Auto);
+            drop(self.runtime().spawn_blocking(move || booking.run(flush)));
+        }
+        Some(kept)
+    }
+
+    /// Makes an owed flush if that needs no disk. Says whether none is owed now.
+    #[inline]
+    fn flush_if_owed(&self, buffers: &mut BufferSet, flusher: &mut Flusher) -> bool {
+        flusher.admission != Admission::AfterFlush
+            || (!self.queue.is_on_disk && flusher.try_flush(buffers, Intent::Auto).is_ok())
+    }
+
+    /// Runs `work` under the lock, unless the producer is on loan.
+    #[inline]
+    fn try_with<T>(
+        &self,
+        work: impl FnOnce(&mut BufferSet, &mut Flusher) -> T,
+    ) -> Result<Option<T>, Error> {
+        let _entered = self.queue.enter_producer()?;
+        let mut held = lock(&self.producer);
+        let Some(producer) = held.as_deref_mut() else { return Ok(None) };
+        let output = work(&mut producer.buffers, &mut producer.flusher);
+        self.counts.follow(producer);
+        Ok(Some(output))
+    }
+
+    /// Runs `work`, which may write to the spool, unless the producer is on loan already.
+    fn try_borrow<T>(
+        &self,
+        work: impl FnOnce(&mut BufferSet, &mut Flusher) -> T,
+    ) -> Result<Option<T>, Error> {
+        if !self.queue.is_on_disk {
+            return self.try_with(work);
+        }
+        let _entered = self.queue.enter_producer()?;
+        let producer = lock(&self.producer).take();
+        let mut loan = Loan { lender: self, producer };
+        Ok(loan.producer.as_deref_mut().map(|it| work(&mut it.buffers, &mut it.flusher)))
+    }
+
+    fn try_book(self: &Arc<Self>) -> Option<Booking> {
+        (!self.is_booked.swap(true, Ordering::AcqRel)).then(|| Booking(self.clone()))
+    }
+
+    /// Repeats `attempt` each time a loan or a booking ends, until it succeeds.
+    async fn when_free<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> T {
+        loop {
+            let returned = self.returned.notified();
+            match attempt() {
+                Some(output) => return output,
+                None => returned.await,
+            }
+        }
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        Runtime::try_current().unwrap_or_else(|_| self.runtime.clone())
+    }
+}
+
+/// For tasks.
+impl Runner for &Arc<Lender> {
+    fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    fn flushes(&self) -> u64 {
+        self.counts.flushes()
+    }
+
+    async fn attempt(&mut self, request: Request) -> Result<Attempt, Error> {
+        let attempt = move |buffers: &mut _, it: &mut Flusher| it.attempt(buffers, request);
+        if !self.queue.is_on_disk {
+            return (&***self).with(attempt);
+        }
+        drop(self.queue.enter_producer()?);
+        // A flush whose work another has done needs no thread.
+        let is_done = || {
+            self.counts.flushes() != request.flushes
+                && (request.intent == Intent::Auto || self.queue.uncommitted_rows() == 0)
+        };
+        match self
+            .when_free(|| if is_done() { Some(None) } else { self.try_book().map(Some) })
+            .await
+        {
+            Some(booking) => off_thread(&self.runtime(), move || booking.run(attempt)).await?,
+            None => Ok(Attempt::Done(Ok(self.queue.committed_receipt()))),
+        }
+    }
+
+    async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+        until(deadline, future).await
+    }
+}
+
+/// For blocking threads. Without a spool there are no loans, so it does not block.
+impl Access for &Lender {
+    fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    fn flushes(&self) -> u64 {
+        self.counts.flushes()
+    }
+
+    fn with<T>(
+        &mut self,
+        work: impl FnOnce(&mut BufferSet, &mut Flusher) -> T,
+    ) -> Result<T, Error> {
+        let mut work = Some(work);
+        let mut once = |buffers: &mut _, it: &mut _| work.take().map(|work| work(buffers, it));
+        block_on(self.when_free(|| self.try_borrow(&mut once).map(Option::flatten).transpose()))
+    }
+}
+
+/// Gives the producer back when it is dropped.
+struct Loan<'a> {
+    lender: &'a Lender,
+    producer: Option<Box<Producer>>,
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        let Some(producer) = self.producer.take() else { return };
+        self.lender.counts.follow(&producer);
+        *lock(&self.lender.producer) = Some(producer);
+        self.lender.returned.notify_waiters();
+    }
+}
+
+/// The right to send one flush to a blocking thread, so that waiting tasks do not take a thread
+/// each. It is not yet a loan: work that still waits for a thread must not keep `close` waiting.
+struct Booking(Arc<Lender>);
+
+impl Booking {
+    /// Blocks.
+    fn run<T>(self, work: impl FnOnce(&mut BufferSet, &mut Flusher) -> T) -> Result<T, Error> {
+        (&*self.0).with(work)
+    }
+}
+
+impl Drop for Booking {
+    fn drop(&mut self) {
+        self.0.is_booked.store(false, Ordering::Release);
+        self.0.returned.notify_waiters();
+    }
+}

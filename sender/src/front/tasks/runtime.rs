@@ -1,0 +1,38 @@
+//! What the async sender asks of tokio: deadlines, and threads that may block.
+
+use std::time::Instant;
+
+use tokio::runtime::Handle as Runtime;
+
+use crate::error::{Error, ErrorKind};
+
+pub(super) async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+    // By duration, since a test may have paused tokio's clock.
+    tokio::time::timeout(deadline.saturating_duration_since(Instant::now()), future).await.ok()
+}
+
+/// `work` runs to its end even if this future is dropped.
+pub(super) async fn off_thread<T: Send + 'static>(
+    runtime: &Runtime,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    let done = runtime.spawn_blocking(work).await;
+    done.map_err(|cause| Error::caused(ErrorKind::Closed, "the runtime is shutting down", cause))
+}
+
+/// Runs `work` on a blocking thread or, outside a runtime, on this one.
+pub(super) fn run_detached(work: impl FnOnce() + Send + 'static) {
+    /// A runtime that shuts down drops the work that it has not begun, so dropping does the work.
+    struct OnDrop<F: FnOnce()>(Option<F>);
+
+    impl<F: FnOnce()> Drop for OnDrop<F> {
+        fn drop(&mut self) {
+            self.0.take().into_iter().for_each(|work| work());
+        }
+    }
+
+    let work = OnDrop(Some(work));
+    if let Ok(runtime) = Runtime::try_current() {
+        drop(runtime.spawn_blocking(move || drop(work)));
+    }
+}

@@ -1,0 +1,53 @@
+//! The futures that wait on a queue, ordered so that a change wakes only those that it concerns.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::task::Waker;
+
+/// What a future waits for. A halt, a stall and each step of the lifecycle wake them all.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Topic {
+    Lifecycle,
+    /// A connection, or the end of a round without one.
+    Connection,
+    /// The turn of the claim with this ticket.
+    Room(u64),
+    /// The acked mark to reach this position.
+    Mark(u64),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Waiters {
+    /// By topic, and then by the number of the wait.
+    wakers: BTreeMap<(Topic, u64), Waker>,
+    waits: u64,
+    /// To be woken once the queue's lock is released.
+    due: Vec<Waker>,
+}
+
+impl Waiters {
+    /// Registers a wait, or renews the one with this `number`, and returns its number.
+    pub fn insert(&mut self, topic: Topic, number: Option<u64>, waker: &Waker) -> u64 {
+        self.waits += 1;
+        let number = number.unwrap_or(self.waits);
+        self.wakers.insert((topic, number), waker.clone());
+        number
+    }
+
+    pub fn remove(&mut self, topic: Topic, number: u64) {
+        self.wakers.remove(&(topic, number));
+    }
+
+    pub fn notify(&mut self, topics: RangeInclusive<Topic>) {
+        let keys = (*topics.start(), 0)..=(*topics.end(), u64::MAX);
+        self.due.extend(self.wakers.extract_if(keys, |_, _| true).map(|(_, waker)| waker));
+    }
+
+    pub fn notify_all(&mut self) {
+        self.due.extend(std::mem::take(&mut self.wakers).into_values());
+    }
+
+    pub fn take_due(&mut self) -> Vec<Waker> {
+        std::mem::take(&mut self.due)
+    }
+}
