@@ -57,6 +57,19 @@ fn a_write_that_finds_no_room_is_a_typed_error_and_leaves_the_rows_pending() {
 
 #[cfg(target_os = "linux")]
 #[test]
+fn a_limit_on_file_sizes_below_the_reserve_does_not_end_the_process() {
+    if let Some(builder) = as_child() {
+        let mut sender = builder.connect().unwrap();
+        write(&mut sender, 0..5).and_then(|()| sender.flush()).unwrap();
+        return abandon(sender);
+    }
+    let site = Site::for_children(Receiver::builder(Scheme::Ws));
+    run_child(&site, "ulimit -f 100");
+    assert_eq!(site.drain().0.rows_acked, 5);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
 fn two_thousand_segments_drain_with_64_descriptors_and_64_mib() {
     const SEGMENTS: usize = 2000;
     /// Two such rows fill a segment, and the backlog is larger than the memory allowed.

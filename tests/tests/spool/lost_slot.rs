@@ -134,3 +134,31 @@ fn rows_that_went_with_the_slot_are_counted_and_hold_up_no_others() {
     assert_eq!(site.received(), Vec::from_iter(200..230));
     assert_eq!(site.slot().verify().unwrap().damage, []);
 }
+
+#[test]
+fn a_busy_sender_loses_nothing_however_often_its_slot_is_deleted() {
+    for durability in [Durability::Memory, Durability::Flush] {
+        let site = Site::new();
+        site.receiver.up();
+        let builder = site.builder().sf_durability(durability).auto_flush_rows(None);
+        let mut sender = builder.connect().unwrap();
+        let (mut written, mut failures) = (0, 0);
+        while failures < 30 {
+            std::thread::scope(|scope| {
+                // This fails where the sender restores the slot before all of it is gone.
+                scope.spawn(|| fs::remove_dir_all(site.dir.path()));
+                for _ in 0..10 {
+                    write(&mut sender, written..written + 10).unwrap();
+                    written += 10;
+                    if let Err(error) = sender.flush() {
+                        assert_eq!(error.kind(), ErrorKind::Spool, "{error}");
+                        failures += 1;
+                    }
+                }
+            });
+        }
+        eventually(|| settle(&mut sender).is_ok());
+        sender.close().unwrap();
+        assert_eq!(site.received(), Vec::from_iter(0..written));
+    }
+}

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::delivery::Delivery;
 use super::lock::SlotLock;
+use super::reader::Place;
 use super::record::Header;
 use super::reserve::{self, Reserve};
 use super::segment::Segment;
@@ -19,6 +20,13 @@ pub(super) struct Appending {
     pub writer: SegmentWriter,
     pub reserve: Reserve,
     pub lock: SlotLock,
+    /// A copy of the index's tail, which saves each append a lock.
+    pub tail: Place,
+    /// A loss of the slot, until an append has failed with it.
+    pub unreported_loss: Option<Error>,
+    /// Why a lost slot is not restored yet. Until it is, nothing is appended, so nothing that is
+    /// only in the cache is evicted.
+    pub obstacle: Option<Error>,
     pub is_closing: bool,
 }
 
@@ -74,22 +82,20 @@ impl Spool {
         });
         let mut index = lock(&self.index);
         index.extend(&writer.segments, cached);
+        appending.tail = index.tail;
         self.publish_bytes(&index);
         Ok(())
     }
 
     /// Fails once after each loss of the slot, and for as long as it cannot be restored.
     fn report_loss(&self, appending: &mut Appending) -> Result<(), Error> {
-        let mut loss = lock(&self.loss);
-        if let Some(news) = loss.for_append.take() {
-            return Err(news);
+        if let Some(loss) = appending.unreported_loss.take() {
+            return Err(loss);
         }
-        if loss.obstacle.is_none() {
-            return Ok(());
+        if appending.obstacle.is_some() {
+            self.delivering(|delivery| Ok(self.check_slot(appending, delivery)))?;
         }
-        drop(loss);
-        self.delivering(|delivery| Ok(self.check_slot(appending, delivery)))?;
-        lock(&self.loss).obstacle.clone().map_or(Ok(()), Err)
+        appending.obstacle.clone().map_or(Ok(()), Err)
     }
 
     /// Writes `frames`, which take about `size` bytes.
@@ -100,14 +106,13 @@ impl Spool {
         frames: &[Frame],
         size: u64,
     ) -> Result<(), Error> {
-        let Appending { writer, reserve, lock: slot_lock, .. } = appending;
+        let Appending { writer, reserve, lock: slot_lock, tail, .. } = appending;
         if allowance == Allowance::Nothing {
             // Space that delivery has freed goes to the reserve before it goes to new rows.
             let needed = reserve.needed_for(self.queued_bytes().saturating_add(size));
             reserve.grow_to(&mut slot_lock.file, needed)?;
         }
-        let tail = lock(&self.index).tail;
-        writer.append(tail, frames, |written| self.confirm_in_slot(written))
+        writer.append(*tail, frames, |written| self.confirm_in_slot(written))
     }
 
     /// Under `sf_durability=flush`, a synced file that has left the slot is not good enough.

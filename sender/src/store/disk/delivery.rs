@@ -9,6 +9,7 @@ use super::maintenance::Maintenance;
 use super::reader::{Found, Place, SegmentReader, segment_at};
 use super::restore::CHECK_INTERVAL;
 use crate::error::{Error, ErrorKind};
+use crate::frame::Frame;
 use crate::store::Stored;
 use crate::sync::lock;
 
@@ -18,6 +19,10 @@ pub(super) struct Delivery {
     pub maintenance: Maintenance,
     /// The place behind each thing that is loaded but not released.
     pub loaded: VecDeque<Place>,
+    /// Released frames, on their way to be dropped outside the index's lock.
+    pub evicted: Vec<Frame>,
+    /// False while the slot is lost and not restored.
+    pub has_slot: bool,
     pub next_check: Instant,
 }
 
@@ -88,7 +93,7 @@ impl Spool {
         if is_time {
             delivery.next_check = now + CHECK_INTERVAL;
         }
-        if lock(&self.loss).obstacle.is_some() {
+        if !delivery.has_slot {
             return is_time;
         }
         let is_saving = is_due(delivery.maintenance.checkpoint_due(extent, now), now);
@@ -101,7 +106,8 @@ impl Spool {
         let mut has_freed_space = false;
         let outcome = self.delivering(|delivery| {
             let extent = lock(&self.index).extent();
-            if !is_due(delivery.maintenance.checkpoint_due(extent, now), now) {
+            if !delivery.has_slot || !is_due(delivery.maintenance.checkpoint_due(extent, now), now)
+            {
                 return Ok(());
             }
             has_freed_space = extent.released_bytes > 0;
@@ -122,17 +128,23 @@ impl Spool {
         outcome
     }
 
-    /// Syncs if that is due, and says when the next checkpoint or sync is.
-    pub(super) fn sync_if_due(&self, delivery: &mut Delivery, now: Instant) -> Option<Instant> {
+    pub(super) fn sync_if_due(&self, delivery: &mut Delivery, now: Instant) {
         let extent = lock(&self.index).extent();
-        if is_due(delivery.maintenance.sync_due(extent, now), now)
+        if delivery.has_slot
+            && is_due(delivery.maintenance.sync_due(extent, now), now)
             && let Err(error) = self.sync(delivery)
         {
             tracing::warn!(%error, "the spool's periodic sync failed, and will be tried again");
         }
+    }
+
+    /// When the next check of the slot, checkpoint or sync is due.
+    pub(super) fn next_due(&self, delivery: &mut Delivery, now: Instant) -> Option<Instant> {
+        let extent = lock(&self.index).extent();
         let maintenance = &mut delivery.maintenance;
-        let checkpoint = maintenance.checkpoint_due(extent, now);
-        checkpoint.into_iter().chain(maintenance.sync_due(extent, now)).min()
+        let writes = [maintenance.checkpoint_due(extent, now), maintenance.sync_due(extent, now)];
+        let check = (!extent.is_empty()).then_some(delivery.next_check);
+        writes.into_iter().flatten().filter(|_| delivery.has_slot).chain(check).min()
     }
 }
 

@@ -85,7 +85,8 @@ impl FileSystem for OsFileSystem {
         for entry in fs::read_dir(dir)? {
             let entry = entry?;
             let Ok(name) = entry.file_name().into_string() else { continue };
-            match entry.metadata() {
+            // On Windows, the entry's own length lags behind that of a file that is open.
+            match fs::symlink_metadata(entry.path()) {
                 Ok(it) if it.is_dir() => entries.push(DirEntry { name, len: None }),
                 Ok(it) if it.is_file() => entries.push(DirEntry { name, len: Some(it.len()) }),
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
@@ -173,11 +174,17 @@ impl File for OsFile {
 
     fn allocate(&mut self, end: u64, len: u64) -> io::Result<()> {
         #[cfg(target_os = "linux")]
-        match rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), end, len) {
-            Err(
-                rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOSYS | rustix::io::Errno::INTR,
-            ) => {}
-            outcome => return Ok(outcome?),
+        {
+            use rustix::io::Errno;
+            use rustix::process::{Resource, getrlimit};
+            // Passing this limit raises a signal that ends the process.
+            if getrlimit(Resource::Fsize).current.is_some_and(|limit| end + len > limit) {
+                return Err(ErrorKind::FileTooLarge.into());
+            }
+            match rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), end, len) {
+                Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INTR) => {}
+                outcome => return Ok(outcome?),
+            }
         }
         // Zeros would take no space on a file system that compresses.
         let mut noise = vec![0; 256 << 10];

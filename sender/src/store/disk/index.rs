@@ -120,10 +120,11 @@ impl SegmentIndex {
         emptied
     }
 
-    pub fn release(&mut self, mark: Place) {
+    /// Moves the mark, and the cached frames before it to `evicted`.
+    pub fn release(&mut self, mark: Place, evicted: &mut Vec<Frame>) {
         self.mark = mark;
         while self.cache.front().is_some_and(|oldest| oldest.end.mark <= mark.mark) {
-            self.evict_oldest();
+            evicted.extend(self.evict_oldest());
         }
     }
 
@@ -140,7 +141,9 @@ impl SegmentIndex {
         (self.cache, self.cache_bytes) = (VecDeque::new(), 0);
     }
 
-    fn evict_oldest(&mut self) {
-        self.cache_bytes -= self.cache.pop_front().map_or(0, |oldest| oldest.bytes);
+    fn evict_oldest(&mut self) -> Option<Frame> {
+        let oldest = self.cache.pop_front()?;
+        self.cache_bytes -= oldest.bytes;
+        Some(oldest.frame)
     }
 }

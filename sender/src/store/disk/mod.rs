@@ -69,7 +69,7 @@ use maintenance::Maintenance;
 use reader::{Place, SegmentReader};
 use recovery::Survey;
 use reserve::Reserve;
-use restore::{CHECK_INTERVAL, SlotLoss};
+use restore::CHECK_INTERVAL;
 use spare::Spare;
 use writer::SegmentWriter;
 
@@ -93,9 +93,10 @@ struct Spool {
     /// `None` once the spool is closed, and so is `delivery`.
     appending: Mutex<Option<Appending>>,
     delivery: Mutex<Option<Delivery>>,
-    /// Never held across a disk access, and neither is `loss`.
+    /// Never held across a disk access.
     index: Mutex<SegmentIndex>,
-    loss: Mutex<SlotLoss>,
+    /// A loss of the slot, until it is taken for the event handler.
+    fault: Mutex<Option<Error>>,
     /// A copy of the index's count, to be read without a lock.
     bytes: AtomicU64,
 }
@@ -134,6 +135,8 @@ impl Spool {
             reader: SegmentReader::default(),
             maintenance: Maintenance::new(dir.clone(), spare.clone(), letters, spool, queue),
             loaded: VecDeque::new(),
+            evicted: Vec::new(),
+            has_slot: true,
             next_check: now + CHECK_INTERVAL,
         };
         let (segment_bytes, sync) = (queue.segment_bytes as u64, durability == Durability::Flush);
@@ -141,13 +144,16 @@ impl Spool {
             writer: SegmentWriter::new(dir.clone(), spare.clone(), segment_bytes, sync),
             reserve: Reserve::of(&mut slot_lock.file, queue)?,
             lock: slot_lock,
+            tail,
+            unreported_loss: None,
+            obstacle: None,
             is_closing: false,
         };
         let store = Self {
             appending: Some(appending).into(),
             delivery: Some(delivery).into(),
             index: SegmentIndex::new(survey.segments, mark, tail).into(),
-            loss: Mutex::default(),
+            fault: Mutex::default(),
             bytes: bytes.into(),
             dir,
             durability,
@@ -239,13 +245,14 @@ impl Store for Spool {
     }
 
     fn release(&self, position: u64) {
-        let Some(Delivery { loaded, .. }) = &mut *lock(&self.delivery) else { return };
+        let Some(Delivery { loaded, evicted, .. }) = &mut *lock(&self.delivery) else { return };
         let count = loaded.partition_point(|end| end.mark.position <= position);
         if let Some(mark) = loaded.drain(..count).next_back() {
             let mut index = lock(&self.index);
-            index.release(mark);
+            index.release(mark, evicted);
             self.publish_bytes(&index);
         }
+        evicted.clear();
     }
 
     fn bytes(&self) -> u64 {
@@ -260,33 +267,32 @@ impl Store for Spool {
                 return Err(error);
             }
             let outcome = self.with_room(appending, delivery, keep);
-            outcome.map_err(|error| lock(&self.loss).obstacle.clone().unwrap_or(error))
+            outcome.map_err(|error| appending.obstacle.clone().unwrap_or(error))
         })
     }
 
     fn maintain(&self, now: Instant) -> Option<Instant> {
-        if self.delivering(|delivery| Ok(self.needs_check(delivery, now))).ok()? {
+        let due = self.next_due(lock(&self.delivery).as_mut()?, now)?;
+        if due > now {
+            return Some(due);
+        }
+        if self.needs_check(lock(&self.delivery).as_mut()?, now) {
             let _ =
                 self.exclusively(|appending, delivery| Ok(self.check_slot(appending, delivery)));
-            // The caller is about to sleep, and should report the news first.
-            if lock(&self.loss).for_event.is_some() {
+            // The caller is about to sleep, and should report the fault first.
+            if lock(&self.fault).is_some() {
                 return Some(now);
             }
         }
-        let is_held = lock(&self.loss).obstacle.is_none();
-        if is_held {
-            // A failure is logged, and falls due again.
-            let _ = self.checkpoint_if_due(now);
-        }
+        // A failure is logged, and falls due again.
+        let _ = self.checkpoint_if_due(now);
         let mut delivery = lock(&self.delivery);
-        let delivery = delivery.as_mut()?;
-        let next_write = is_held.then(|| self.sync_if_due(delivery, now)).flatten();
-        let next_check = (!lock(&self.index).extent().is_empty()).then_some(delivery.next_check);
-        next_write.into_iter().chain(next_check).min()
+        self.sync_if_due(delivery.as_mut()?, now);
+        self.next_due(delivery.as_mut()?, now)
     }
 
     fn take_fault(&self) -> Option<Error> {
-        lock(&self.loss).for_event.take()
+        lock(&self.fault).take()
     }
 
     fn rows_missing(&self) -> u64 {
@@ -302,8 +308,8 @@ impl Store for Spool {
         appending.is_closing = true;
         self.check_slot(&mut appending, &mut delivery);
         lock(&self.index).clear_cache();
-        let obstacle = std::mem::take(&mut *lock(&self.loss)).obstacle;
-        match obstacle {
+        *lock(&self.fault) = None;
+        match appending.obstacle.take() {
             None => self.finish(&mut appending, &mut delivery),
             // `rows_missing` tells of the queued rows, but nothing else would tell of dead letters.
             Some(_) if delivery.maintenance.letters.is_synced() => Ok(()),

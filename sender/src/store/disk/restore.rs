@@ -12,23 +12,11 @@ use super::fs::DirEntry;
 use super::reader::segment_at;
 use super::segment::Segment;
 use crate::config::Durability;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::sync::lock;
 
 /// How often the slot is checked while rows are queued.
 pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
-
-/// What is known of a loss of the slot or of its files.
-#[derive(Default)]
-pub(super) struct SlotLoss {
-    /// Why the slot is not restored yet. Until it is, nothing is appended, so nothing that is
-    /// only in the cache is evicted.
-    pub obstacle: Option<Error>,
-    /// The news, until an append has failed with it.
-    pub for_append: Option<Error>,
-    /// The news, until it is taken for the event handler.
-    pub for_event: Option<Error>,
-}
 
 impl Spool {
     /// Whether the lock file or the newest segment has left the slot. It takes two system calls.
@@ -43,36 +31,36 @@ impl Spool {
     pub(super) fn check_slot(&self, appending: &mut Appending, delivery: &mut Delivery) -> bool {
         // An error from the system says nothing about the slot.
         let Ok(cause) = self.find_loss() else { return false };
-        let is_known = lock(&self.loss).obstacle.is_some();
-        let Some(cause) = cause.or(is_known.then_some("has lost files")) else { return false };
+        let is_known = appending.obstacle.is_some();
+        let Some(cause) = cause.or(is_known.then_some("has had files deleted")) else {
+            return false;
+        };
 
         let written = appending.writer.take_file();
         let mut index = lock(&self.index);
         index.is_active = false;
         delivery.reader.hold_open(written, index.unreleased());
-        let is_needed = !index.extent().is_empty() || !delivery.maintenance.letters.is_synced();
+        let is_empty = index.extent().is_empty() && delivery.maintenance.letters.is_synced();
         drop(index);
-        let restored = match appending.is_closing && !is_needed {
-            true => Err(self.dir.error("is not needed any more")),
-            false => self.restore(appending, delivery),
-        };
 
-        let news = self.dir.error(cause).restated(ErrorKind::Spool, |cause| {
-            match (&restored, lock(&self.index).rows_missing()) {
-                (Ok(()), 0) => format!("{cause}; it is restored, with all queued rows"),
-                (Ok(()), rows) => {
-                    format!("{cause}; it is restored, but lacks {rows} of the queued rows")
-                }
-                (Err(_), _) if appending.is_closing && !is_needed => cause.into(),
-                (Err(error), _) => format!("{cause}, and cannot be restored: {error}"),
+        // A sender that closes with nothing to keep leaves a deleted slot deleted.
+        let restored =
+            (!(appending.is_closing && is_empty)).then(|| self.restore(appending, delivery));
+        let sequel = match (&restored, lock(&self.index).rows_missing()) {
+            (None, _) => String::new(),
+            (Some(Ok(())), 0) => "; it is restored, with all queued rows".into(),
+            (Some(Ok(())), rows) => {
+                format!("; it is restored, but lacks {rows} of the queued rows")
             }
-        });
-        let mut loss = lock(&self.loss);
-        loss.obstacle = restored.is_err().then(|| news.clone());
+            (Some(Err(error)), _) => format!(", and cannot be restored: {error}"),
+        };
+        let news = self.dir.error(&format!("{cause}{sequel}"));
+        delivery.has_slot = matches!(restored, Some(Ok(())));
+        appending.obstacle = (!delivery.has_slot).then(|| news.clone());
         if !is_known {
-            (loss.for_append, loss.for_event) = (Some(news.clone()), Some(news.clone()));
-            drop(loss);
             tracing::warn!("{news}");
+            appending.unreported_loss = Some(news.clone());
+            *lock(&self.fault) = Some(news);
         }
         true
     }
@@ -168,6 +156,7 @@ impl Spool {
         for end in &mut delivery.loaded {
             *end = index.cached(end.mark.position - 1).map_or(*end, |it| it.end);
         }
+        appending.tail = index.tail;
         self.publish_bytes(&index);
         drop(index);
         superseded.iter().try_for_each(|segment| self.dir.remove(&segment.name()))
