@@ -131,7 +131,13 @@ impl Queue {
     }
 
     fn append(&self, push: &Push<'_>) -> Result<Receipt, Error> {
-        self.store.append(push.frames, push.symbol_bytes)?;
+        match &*push.frames {
+            // The roles do not tell the rows before a commit from those of an auto-flush.
+            [first, ..] if first.role.continues() && push.intent == Intent::BeforeCommit => {
+                self.store.append_before_commit(push.frames, push.symbol_bytes)?;
+            }
+            _ => self.store.append(push.frames, push.symbol_bytes)?,
+        }
         let bytes = push.frames.iter().map(|frame| frame.body().len()).sum();
         let (tail, must_wake) = self.update(|state| {
             state.transaction.handle_appended(state.tail, push.frames);

@@ -14,6 +14,7 @@ use crate::queue::Queue;
 use crate::status::{Event, EventKind, Pending, State};
 use crate::store::disk::checkpoint::Checkpoint;
 use crate::store::disk::dir::Dir;
+use crate::store::disk::lock::{LOCK, has_owner, take_ownership};
 use crate::store::disk::recovery::{self, Survey};
 use crate::store::disk::{letters, spare};
 use crate::sync::{block_until, lock};
@@ -133,7 +134,7 @@ impl DrainerPool {
         let outcome = Dir::real(&path).and_then(|dir| {
             let entries = dir.list_if_present()?;
             let is_ours = recovery::is_slot(&entries) && !entries.iter().any(recovery::is_foreign);
-            if !is_ours || recovery::has_owner(&dir)? {
+            if !is_ours || has_owner(&dir)? {
                 return Ok(());
             }
             if !is_drained(&dir)? {
@@ -197,11 +198,11 @@ fn remove_if_empty(dir: &Dir) -> Result<(), Error> {
         return Ok(());
     }
     // Its owner may have come and gone in the meantime.
-    let _ownership = recovery::take_ownership(dir, Duration::ZERO)?;
+    let _ownership = take_ownership(dir, Duration::ZERO)?;
     if is_drained(dir)? && !has_letters()? {
         dir.remove(spare::NAME)?;
         Checkpoint::remove(dir)?;
-        dir.remove(recovery::LOCK)?;
+        dir.remove(LOCK)?;
         // These fail if someone has put other files there, which are not ours to delete.
         let _ = dir.child(letters::DIR).remove_itself().and_then(|()| dir.remove_itself());
     }

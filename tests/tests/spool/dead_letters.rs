@@ -1,5 +1,7 @@
 //! Rows that the server refuses stay on disk.
 
+use std::sync::{Arc, Barrier, mpsc};
+
 use qwp_sender::spool::Resender;
 
 use super::*;
@@ -50,4 +52,29 @@ fn at_the_cap_delivery_halts_and_drops_nothing() {
     assert_eq!(settle(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
     assert_eq!(site.received().len(), 28);
     assert_eq!(number_of(&letters(&site)[0].contents.rows()[0]), 25);
+}
+
+#[test]
+fn close_frees_the_slot_while_a_handler_is_still_running() {
+    let site = Site::new();
+    site.leave("default", 0..10);
+    refuse(&site.receiver, 0);
+    site.receiver.up();
+    let (post, entered) = mpsc::channel();
+    let gate = Arc::new(Barrier::new(2));
+    let its_gate = gate.clone();
+    let handler = move |_| {
+        post.send(()).unwrap();
+        its_gate.wait();
+    };
+    let sender = site.builder().on_dead_letter(handler).connect().unwrap();
+    entered.recv_timeout(PATIENCE).unwrap();
+    sender.close().unwrap_err();
+    assert!(!site.slot().summary().unwrap().in_use);
+
+    let report = site.slot().verify().unwrap();
+    gate.wait();
+    // The I/O thread drops the handler as it ends.
+    assert_eq!(entered.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
+    assert_eq!((site.slot().verify().unwrap(), report.dead_letter_rows), (report.clone(), 1));
 }

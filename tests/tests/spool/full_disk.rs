@@ -80,6 +80,23 @@ fn a_transaction_that_fills_the_disk_is_committed_or_set_aside() {
 
 #[test]
 #[ignore = "needs a small file system of its own in SPOOL_TEST_DISK"]
+fn close_commits_a_transaction_that_fills_the_disk_and_drop_abandons_it() {
+    for is_closed in [true, false] {
+        let site = site();
+        let mut sender = builder(&site).transaction(true).connect().unwrap();
+        let rows = fill(&site, &mut sender);
+        match is_closed {
+            true => abandon(sender),
+            false => drop(sender),
+        }
+        take_free_space(&site);
+        let sender = builder(&site).connect().unwrap();
+        assert_eq!(drain(&site, &sender), (if is_closed { rows } else { 0 }, 0));
+    }
+}
+
+#[test]
+#[ignore = "needs a small file system of its own in SPOOL_TEST_DISK"]
 fn a_transaction_that_a_crash_left_on_a_full_disk_is_set_aside() {
     let site = site();
     let mut sender = builder(&site).sender_id("crashed").transaction(true).connect().unwrap();

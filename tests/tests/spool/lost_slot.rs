@@ -162,3 +162,19 @@ fn a_busy_sender_loses_nothing_however_often_its_slot_is_deleted() {
         assert_eq!(site.received(), Vec::from_iter(0..written));
     }
 }
+
+#[test]
+fn close_says_which_rows_stay_and_which_are_lost() {
+    let site = Site::new();
+    site.leave("default", 0..200);
+    let mut sender = site.builder().connect().unwrap();
+    write(&mut sender, 200..230).and_then(|()| sender.flush()).unwrap();
+    remove_at_once(site.dir.path());
+    let error = sender.close().unwrap_err();
+    assert_eq!((error.kind(), error.rows()), (ErrorKind::Spool, Some(230)));
+    let says = ["200 are lost", "30 stay in the spool for the next sender"];
+    assert!(says.iter().all(|it| error.to_string().contains(it)), "{error}");
+
+    assert_eq!(site.drain().1.unwrap_err().rows(), Some(200));
+    assert_eq!(site.received(), Vec::from_iter(200..230));
+}

@@ -9,8 +9,6 @@ use super::record::{self, Header, Mark, STAMP_LEN, VERSION};
 use super::segment::{Segment, SegmentRecord};
 use crate::error::Error;
 
-pub(crate) use super::lock::{LOCK, has_owner, take_ownership};
-
 /// Whether any of these files is one that only this spool writes.
 pub(crate) fn is_slot(entries: &[DirEntry]) -> bool {
     stamped_names(entries).next().is_some()
