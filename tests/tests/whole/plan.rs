@@ -1,0 +1,425 @@
+//! What a seed decides: the settings, each writer's steps, the faults and the endings.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use qwp_testkit::{Fault, Scheme, Status};
+
+use crate::row::{Shape, TABLES};
+
+/// The largest row that a default sender is sure to take, over WebSocket and HTTP.
+const DEFAULT_ROW_LIMIT: usize = 1_800_000;
+/// Datagrams of this many rows fit a socket's receive buffer, so none is lost on a busy machine.
+const MAX_UDP_ROWS: usize = 80;
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub scheme: Scheme,
+    pub has_spool: bool,
+    pub has_transactions: bool,
+    pub has_durable_acks: bool,
+    pub handler: Option<Handler>,
+    pub triggers: Triggers,
+    pub limits: Limits,
+    pub speed: Speed,
+    /// Whether writers send rows that only the server can tell are bad.
+    pub has_poison: bool,
+    /// Each is played once, when the server has read so many rows.
+    pub faults: Vec<(usize, Fault)>,
+    /// The senders, one after the other. Only a spool has more than one.
+    pub lives: Vec<Life>,
+}
+
+/// What the dead-letter handler does, beside keeping the letter.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Handler {
+    Nothing,
+    Sleeps,
+    /// Writes a row to its own sender, if that is one that can be shared.
+    Writes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Triggers {
+    Default,
+    Off,
+    /// `None` turns a trigger off.
+    Given {
+        rows: Option<usize>,
+        bytes: Option<usize>,
+        millis: Option<usize>,
+    },
+}
+
+/// Sizes in bytes. `None` is the default.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    pub buffer: Option<usize>,
+    pub queue: Option<usize>,
+    pub segment: Option<usize>,
+    /// The server's cap on a WebSocket message, or the sender's on a datagram.
+    pub message: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Speed {
+    Fast,
+    ReadsSlowly,
+    PerRow(Duration),
+}
+
+/// One sender, from its connect to its end.
+#[derive(Debug, Clone)]
+pub struct Life {
+    pub front: Front,
+    /// `close_flush_timeout_millis`, if it is too short to count on.
+    pub close_millis: Option<u64>,
+    /// `sf_append_deadline_millis`, likewise.
+    pub append_millis: Option<u64>,
+    /// After this phase the test waits until all is settled, and checks the stats.
+    pub settled_phase: Option<Phase>,
+    /// Whether halts in that phase are ended by `discard`, not only by `resume`.
+    pub discards: bool,
+    /// This phase runs straight into the ending.
+    pub last_phase: Phase,
+    /// Whether the server is out of reach from the start of the last phase.
+    pub ends_in_outage: bool,
+    pub ending: Ending,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Front {
+    Single,
+    Shared,
+    Async,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ending {
+    Close,
+    /// The first writer closes when it is done, whatever the others are doing.
+    CloseUnderLoad,
+    Drop,
+    /// Each writer leaves by `?`, in the middle of a row.
+    EarlyReturn,
+    /// Each writer panics, in the middle of a row.
+    Panic,
+}
+
+/// Writers that run at the same time, and what the server does meanwhile.
+#[derive(Debug, Clone, Default)]
+pub struct Phase {
+    pub writers: Vec<Vec<Step>>,
+    pub disruptions: Vec<Disruption>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Step {
+    /// So many fluent rows.
+    Rows(usize, Shape),
+    Records(usize, Shape),
+    Batch(usize, Shape),
+    /// Records whose writes are cancelled if they have to wait. Only [`Front::Async`] can.
+    Hurried(usize, Shape),
+    Spoiled(Flaw, Shape),
+    Flush,
+    FlushAndWait,
+    /// Only [`Front::Single`] can clear.
+    Clear,
+    Resume,
+}
+
+/// A way for a row not to be kept.
+#[derive(Debug, Clone, Copy)]
+pub enum Flaw {
+    BadName,
+    BadBatch,
+    Cancelled,
+    Dropped,
+    Leaked,
+}
+
+/// Something that the server does for a few milliseconds.
+#[derive(Debug, Clone)]
+pub enum Disruption {
+    /// Drops its connections, and answers new ones with this fault.
+    Outage(Fault),
+    /// Plays a fault that stays on a connection.
+    Lag(Fault),
+}
+
+impl Front {
+    pub const ALL: [Self; 3] = [Self::Single, Self::Shared, Self::Async];
+}
+
+impl Ending {
+    pub fn is_close(self) -> bool {
+        matches!(self, Self::Close | Self::CloseUnderLoad)
+    }
+}
+
+impl Life {
+    /// A sender that writes nothing, and closes when it has delivered what its spool holds.
+    fn quiet(front: Front) -> Self {
+        Self {
+            front,
+            close_millis: None,
+            append_millis: None,
+            settled_phase: Some(Phase::default()),
+            discards: false,
+            last_phase: Phase::default(),
+            ends_in_outage: false,
+            ending: Ending::Close,
+        }
+    }
+
+    fn has_outage(&self) -> bool {
+        let phases = self.settled_phase.iter().chain([&self.last_phase]);
+        let mut disruptions = phases.flat_map(|phase| &phase.disruptions);
+        self.ends_in_outage || disruptions.any(|it| matches!(it, Disruption::Outage(_)))
+    }
+}
+
+/// What follows from a plan.
+impl Plan {
+    pub fn has_dead_letters(&self) -> bool {
+        self.has_spool || self.handler.is_some()
+    }
+
+    pub fn may_halt(&self) -> bool {
+        let denies = |fault: &Fault| matches!(fault, Fault::Refuse(Status::SECURITY_ERROR, _));
+        (self.has_poison && !self.has_dead_letters()) || self.faults.iter().any(|it| denies(&it.1))
+    }
+
+    pub fn may_reconnect(&self) -> bool {
+        self.has_poison || !self.faults.is_empty() || self.lives.iter().any(Life::has_outage)
+    }
+
+    /// Whether a sender may end with rows undelivered.
+    pub fn may_give_up(&self, life: &Life) -> bool {
+        life.close_millis.is_some() || self.may_halt()
+    }
+
+    /// Whether a sender may leave a frame in the spool of which it has settled some rows. The
+    /// spool keeps frames whole, so the next sender takes up those rows again.
+    pub fn may_leave_part_of_a_frame(&self) -> bool {
+        // Over HTTP any refusal names a line, at which the sender splits the frame.
+        let names_lines = self.scheme == Scheme::Http && !self.faults.is_empty();
+        let may_split = self.has_poison || self.limits.message.is_some() || names_lines;
+        self.has_spool && may_split && self.lives.iter().any(|life| self.may_give_up(life))
+    }
+
+    /// Whether a row that the server has committed may be sent again, or given up. A refusal
+    /// alone is no reason, since it hides no ack.
+    pub fn may_repeat(&self) -> bool {
+        let is_answer = |fault: &Fault| matches!(fault, Fault::Refuse(..) | Fault::Status(_));
+        self.faults.iter().any(|(_, fault)| !is_answer(fault))
+            || self.lives.iter().any(|life| life.has_outage() || life.close_millis.is_some())
+            || self.may_leave_part_of_a_frame()
+            || (self.has_durable_acks && (self.may_reconnect() || self.has_transactions))
+    }
+
+    /// Rows of about this size are the largest that fit a message.
+    pub fn row_limit(&self) -> usize {
+        let Limits { segment, message, .. } = self.limits;
+        let default = if self.scheme == Scheme::Udp { 1400 } else { DEFAULT_ROW_LIMIT };
+        segment.into_iter().chain(message).min().unwrap_or(default)
+    }
+}
+
+/// Making plans.
+impl Plan {
+    fn plain(scheme: Scheme) -> Self {
+        Self {
+            scheme,
+            has_spool: false,
+            has_transactions: false,
+            has_durable_acks: false,
+            handler: None,
+            triggers: Triggers::Default,
+            limits: Limits::default(),
+            speed: Speed::Fast,
+            has_poison: false,
+            faults: Vec::new(),
+            lives: Vec::new(),
+        }
+    }
+
+    /// A default sender that ends with six seconds of work queued, which is more than it waits
+    /// for a server that makes no progress.
+    pub fn with_backlog(front: Front, ending: Ending) -> Self {
+        let steps = [Step::Rows(1, Shape::SMALL), Step::Flush].repeat(200);
+        let last_phase = Phase { writers: vec![steps], disruptions: Vec::new() };
+        Self {
+            speed: Speed::PerRow(Duration::from_millis(30)),
+            lives: vec![Life { last_phase, ending, ..Life::quiet(front) }],
+            ..Self::plain(Scheme::Ws)
+        }
+    }
+
+    pub fn draw(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let scheme = if one_in(rng, 8) {
+            Scheme::Udp
+        } else {
+            pick(rng, [Scheme::Ws, Scheme::Ws, Scheme::Http])
+        };
+        let mut plan = Self::plain(scheme);
+        plan.triggers = match rng.u8(..6) {
+            0 | 1 => Triggers::Default,
+            2 => Triggers::Off,
+            _ => Triggers::Given {
+                rows: maybe_size(rng, 2, 1, 200),
+                bytes: maybe_size(rng, 3, 1, 50_000),
+                millis: one_in(rng, 2).then(|| rng.usize(..5)),
+            },
+        };
+        plan.limits.buffer = maybe_size(rng, 3, 1024, 100_000);
+        plan.limits.queue = maybe_size(rng, 3, 2000, 200_000);
+        if scheme == Scheme::Udp {
+            plan.limits.message = maybe_size(rng, 2, 400, 1400);
+        } else {
+            plan.draw_delivery(rng);
+        }
+
+        let mut budget = Budget {
+            rows: if scheme == Scheme::Udp { MAX_UDP_ROWS } else { 3000 },
+            bytes: if one_in(rng, 20) { 3 * DEFAULT_ROW_LIMIT } else { 400_000 },
+        };
+        for _ in 0..if plan.has_spool { rng.u8(1..=3) } else { 1 } {
+            plan.lives.push(plan.draw_life(rng, &mut budget));
+        }
+        plan.lives.extend(plan.has_spool.then(|| Life::quiet(pick(rng, Front::ALL))));
+        plan
+    }
+
+    /// Draws what only WebSocket and HTTP have.
+    fn draw_delivery(&mut self, rng: &mut Rng) {
+        let is_ws = self.scheme == Scheme::Ws;
+        self.has_spool = one_in(rng, 3);
+        self.has_transactions = one_in(rng, 3);
+        self.has_durable_acks = is_ws && one_in(rng, 8);
+        self.has_poison = one_in(rng, 3);
+        self.handler = pick(
+            rng,
+            [None, None, Some(Handler::Nothing), Some(Handler::Sleeps), Some(Handler::Writes)],
+        );
+        self.limits.segment = maybe_size(rng, 3, 1024, 100_000);
+        self.limits.message = maybe_size(rng, 3, 1024, 100_000).filter(|_| is_ws);
+        self.speed = if one_in(rng, 4) { Speed::ReadsSlowly } else { Speed::Fast };
+
+        let refusal = |status| Fault::Refuse(status, "as planned".into());
+        let mut faults = vec![
+            refusal(Status::WRITE_ERROR),
+            refusal(Status::INTERNAL_ERROR),
+            refusal(Status::SECURITY_ERROR),
+            Fault::Disconnect,
+            Fault::DisconnectAfterCommit,
+            Fault::Raw(b"\xff\xffnonsense\r\n\r\n".to_vec()),
+        ];
+        faults.extend(match is_ws {
+            true => [Fault::Close(1011), Fault::Reply(vec![0])],
+            false => [Fault::Status(503), Fault::Status(421)],
+        });
+        let count = pick(rng, [0, 0, 0, 1, 1, 3, 20]);
+        self.faults = (0..count).map(|_| (size(rng, 1, 2000), pick(rng, faults.clone()))).collect();
+    }
+
+    fn draw_life(&self, rng: &mut Rng, budget: &mut Budget) -> Life {
+        use Ending::*;
+        let front = pick(rng, Front::ALL);
+        let has_acks = self.scheme != Scheme::Udp;
+        let ends_in_outage = has_acks && one_in(rng, if self.has_spool { 3 } else { 12 });
+        let close_millis = (ends_in_outage || (has_acks && one_in(rng, 10))).then(|| rng.u64(..10));
+        let append_millis = (ends_in_outage || one_in(rng, 6)).then(|| rng.u64(1..4));
+        let settled_phase = one_in(rng, 2).then(|| self.draw_phase(rng, front, budget));
+        let mut last_phase = self.draw_phase(rng, front, budget);
+        last_phase.disruptions.retain(|_| !ends_in_outage);
+        Life {
+            front,
+            close_millis,
+            append_millis,
+            // The stats do not say whose rows were discarded, so they must be this sender's own.
+            discards: self.lives.is_empty() && (!self.has_dead_letters() || rng.bool()),
+            settled_phase,
+            last_phase,
+            ends_in_outage,
+            ending: pick(rng, [Close, Close, CloseUnderLoad, Drop, EarlyReturn, Panic]),
+        }
+    }
+
+    fn draw_phase(&self, rng: &mut Rng, front: Front, budget: &mut Budget) -> Phase {
+        let mut phase = Phase::default();
+        for _ in 0..if front == Front::Single { 1 } else { rng.u8(1..=5) } {
+            let steps = (0..size(rng, 1, 24)).filter_map(|_| self.draw_step(rng, front, budget));
+            phase.writers.push(steps.collect());
+        }
+        if self.scheme != Scheme::Udp && one_in(rng, 4) {
+            let outages = [Fault::Disconnect, Fault::Status(503), Fault::Role("REPLICA".into())];
+            let lags = [Fault::HoldAcks, Fault::StopReading, Fault::Trickle];
+            for _ in 0..rng.u8(1..4) {
+                phase.disruptions.push(match rng.bool() {
+                    true => Disruption::Outage(pick(rng, outages.clone())),
+                    false => Disruption::Lag(pick(rng, lags.clone())),
+                });
+            }
+        }
+        phase
+    }
+
+    fn draw_step(&self, rng: &mut Rng, front: Front, budget: &mut Budget) -> Option<Step> {
+        use Flaw::*;
+        let small = Shape { table: pick(rng, TABLES), len: size(rng, 1, 300), is_poison: false };
+        let (count, shape) = match rng.u8(..20) {
+            0..3 => return Some(Step::Flush),
+            3 => return Some(Step::FlushAndWait),
+            4 if front == Front::Single && rng.bool() => return Some(Step::Clear),
+            4 => return Some(Step::Resume),
+            5 | 6 => {
+                let flaw = pick(rng, [BadName, BadBatch, Cancelled, Dropped, Leaked]);
+                return Some(Step::Spoiled(flaw, small));
+            }
+            7 | 8 if self.has_poison => (1, Shape { is_poison: true, ..small }),
+            9 | 10 => {
+                let limit = pick(rng, [self.limits.buffer, self.limits.queue, None]);
+                let limit = limit.unwrap_or(self.row_limit());
+                let len = match rng.bool() {
+                    true => rng.usize(limit - 200..limit + 20),
+                    false => rng.usize(limit / 4..limit * 3 / 2),
+                };
+                (rng.usize(1..4), Shape { len, ..small })
+            }
+            11 if one_in(rng, 6) => (rng.usize(500..1500), small),
+            _ => (size(rng, 1, 40), small),
+        };
+        *budget = Budget {
+            rows: budget.rows.checked_sub(count)?,
+            bytes: budget.bytes.checked_sub(count * shape.len)?,
+        };
+        let fluent_or_hurried = if front == Front::Async { Step::Hurried } else { Step::Rows };
+        Some(pick(rng, [Step::Rows, fluent_or_hurried, Step::Records, Step::Batch])(count, shape))
+    }
+}
+
+/// What a plan may still write. It keeps the test quick.
+struct Budget {
+    rows: usize,
+    bytes: usize,
+}
+
+fn one_in(rng: &mut Rng, n: u32) -> bool {
+    rng.u32(..n) == 0
+}
+
+fn pick<T>(rng: &mut Rng, choices: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>) -> T {
+    rng.choice(choices).unwrap()
+}
+
+/// A number from `min` to `max`, with each order of magnitude as likely as the next.
+fn size(rng: &mut Rng, min: usize, max: usize) -> usize {
+    (min as f64 * (max as f64 / min as f64).powf(rng.f64())).round() as usize
+}
+
+fn maybe_size(rng: &mut Rng, odds: u32, min: usize, max: usize) -> Option<usize> {
+    one_in(rng, odds).then(|| size(rng, min, max))
+}

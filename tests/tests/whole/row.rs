@@ -1,0 +1,83 @@
+//! The rows that writers send. A row's values follow from its id and its shape.
+
+use std::fmt;
+
+use qwp_sender::{DecodedRow, Fields, Record, RowWriter, Timestamp, Value};
+
+pub const TABLES: [&str; 3] = ["orders", "fills", "quotes"];
+/// The server has this column as a number, so it refuses a row that has a word in it.
+pub const POISON_COLUMN: &str = "amount";
+/// No row counts for more pending bytes than this and the length of its text.
+pub const MAX_OTHER_BYTES: usize = 50;
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub table: &'static str,
+    /// The length of the text.
+    pub len: usize,
+    pub is_poison: bool,
+}
+
+impl Shape {
+    pub const SMALL: Self = Self { table: TABLES[0], len: 10, is_poison: false };
+}
+
+/// Short, since a plan has hundreds.
+impl fmt::Debug for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.table, self.len, if self.is_poison { " poison" } else { "" })
+    }
+}
+
+pub struct TestRow {
+    pub table: &'static str,
+    pub id: i64,
+    pub tag: String,
+    pub text: String,
+    pub poison: Option<&'static str>,
+    pub time: Timestamp,
+}
+
+impl TestRow {
+    pub fn new(id: usize, Shape { table, len, is_poison }: Shape) -> Self {
+        let mut text = format!("{id:07}-").repeat(len.div_ceil(8));
+        text.truncate(len);
+        Self {
+            table,
+            id: id as i64,
+            // Some symbols repeat and some are new, so the dictionary keeps growing.
+            tag: format!("t{}", if id.is_multiple_of(5) { id } else { id % 5 }),
+            text,
+            poison: is_poison.then_some("many"),
+            time: Timestamp::from_micros(id as i64),
+        }
+    }
+
+    pub fn matches(&self, row: &DecodedRow) -> bool {
+        row.table == self.table
+            && row.at == Some(self.time)
+            && row.cells.len() == 3 + usize::from(self.poison.is_some())
+            && matches!(row.get("tag"), Some(Value::Symbol(tag)) if *tag == self.tag)
+            && matches!(row.get("text"), Some(Value::Text(text)) if *text == self.text)
+    }
+}
+
+pub fn id_of(row: &DecodedRow) -> usize {
+    match row.get("id") {
+        Some(&Value::I64(id)) => id as usize,
+        _ => panic!("a row has no id: {row:?}"),
+    }
+}
+
+impl Fields for TestRow {
+    fn write_fields(&self, row: &mut RowWriter<'_>) {
+        row.column("id", self.id).symbol("tag", &self.tag).column("text", &self.text);
+        row.column(POISON_COLUMN, self.poison).at(self.time);
+    }
+}
+
+impl Record for TestRow {
+    fn table(&self) -> &str {
+        self.table
+    }
+}
