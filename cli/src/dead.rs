@@ -103,8 +103,8 @@ fn delete(output: Output, choice: &Choice) -> Outcome {
     }
 }
 
-/// Hands over the letters with these ids, or all if there are none. A file that cannot be read
-/// hides no other.
+/// Hands over the letters with these ids, or all if there are none. It goes on after a file that
+/// cannot be read.
 fn visit(
     output: Output,
     slot: &Slot,

@@ -17,7 +17,7 @@ use crate::output::{Output, json_path};
 use crate::text::count;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
-/// `qwp dead list` has the rest.
+/// How many causes of set-aside rows are shown. `qwp dead list` shows them all.
 const MAX_CAUSES: usize = 20;
 const BAR: &str = "{wide_bar} {human_pos}/{human_len} rows, {eta} left";
 

@@ -51,7 +51,7 @@ pub fn open_slot(path: &Path) -> Result<Slot, Failure> {
     })
 }
 
-/// Visits the slot at `path`, or else each one under it. One that fails hides no other.
+/// Visits the slot at `path`, or else each one under it. It goes on after one that fails.
 fn for_each_slot(
     output: Output,
     path: &Path,

@@ -10,7 +10,7 @@ use crate::args::{Listen, Scheme};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::output::Output;
 
-/// Rows are printed as they arrive, and broken rules this often.
+/// How often violations of the protocol are printed. Rows are printed as they arrive.
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn run(output: Output, options: &Listen) -> Outcome {

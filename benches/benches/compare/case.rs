@@ -33,7 +33,7 @@ pub enum Pace {
     Auto,
 }
 
-/// The batches of a run: those of a pool, round and round.
+/// The batches of a run: a pool of rows, cut up and repeated.
 pub struct Batches<R: 'static> {
     pub pool: &'static [R],
     pub size: usize,

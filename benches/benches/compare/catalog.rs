@@ -20,7 +20,7 @@ pub struct Entry {
     pub target: Option<f64>,
     /// Its label in the chart, if it belongs there.
     pub caption: Option<&'static str>,
-    /// Another case, whose time a row this one's should stay near.
+    /// Another case. This one should take about as long a row as that one.
     pub base: Option<String>,
     pub make: Box<dyn Fn() -> Case>,
 }
@@ -64,7 +64,7 @@ fn typical() -> Vec<Entry> {
     ]
 }
 
-/// Each shape must stay ahead, and take about as long a row at ten times the rows.
+/// Each shape must beat questdb-rs, and take about as long a row at ten times the rows.
 fn shapes() -> Vec<Entry> {
     let mut all = Vec::new();
     let mut shape = |name: &str, narrower: Option<&str>, make: fn(usize) -> Case| {

@@ -13,7 +13,7 @@ use crate::link::Link;
 pub fn run(case: &Case, ours: Received) -> Result<Timing> {
     let message = vec![1; (ours.bytes / ours.messages) as usize];
     match (&case.link, case.pace) {
-        // Those that were lost had to be sent too.
+        // Datagrams that the sink missed were sent too, so they count.
         (Link::Udp, _) => datagrams(&message, ours.messages * case.rows as u64 / ours.rows),
         (_, Pace::RoundTrip) => stream(&message, 1, ours.messages),
         _ => stream(&message, ours.messages, 1),

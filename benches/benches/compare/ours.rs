@@ -1,4 +1,4 @@
-//! This client, through its public API and as its guide would have it.
+//! This client, through its public API and as its guide advises.
 
 use std::time::Duration;
 

@@ -17,7 +17,7 @@ pub fn rows<R: Official>(batches: Batches<R>) -> Client {
     Box::new(move |conf, pace| send(&mut Sender::from_conf(conf)?, conf, batches, pace))
 }
 
-/// Its quickest way to an ack: no I/O thread, and a caller that spins on the socket.
+/// questdb-rs gets an ack soonest with no I/O thread, and a caller that spins on the socket.
 pub fn spinning<R: Official>(batches: Batches<R>) -> Client {
     Box::new(move |conf, _| {
         let mut sender = Sender::from_conf(format!("{conf}qwp_ws_progress=manual;"))?;

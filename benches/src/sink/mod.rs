@@ -36,7 +36,7 @@ pub struct Sink {
 pub struct Received {
     /// Bytes of datagrams, or of WebSocket frames with their headers and before TLS.
     pub bytes: u64,
-    /// How many of those.
+    /// How many datagrams or frames.
     pub messages: u64,
     /// The rows in them. Counted on UDP alone, where no ack vouches for them.
     pub rows: u64,
@@ -92,7 +92,7 @@ fn serve_tcp(serve: impl Fn(TcpStream) -> Result<()> + Clone + Send + 'static) -
     thread::spawn(move || {
         for stream in listener.incoming().map_while(Result::ok) {
             let serve = serve.clone();
-            // Clients leave as they please. A fault before that shows in theirs as a missing ack.
+            // An error is ignored: the client has left, or it will report a missing ack.
             thread::spawn(move || {
                 stream.set_nodelay(true)?;
                 serve(stream)
