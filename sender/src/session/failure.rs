@@ -23,6 +23,9 @@ pub(crate) enum ConnectFailure {
 pub(crate) enum Failure {
     /// The link broke, or the server left in good order. No frame is to blame.
     Broken(Error),
+    /// The frames could not be sent, or got no answer in time. That says nothing about their rows,
+    /// but delivery is stalled if it goes on.
+    Undelivered(Error),
     /// The server hung up with a complaint, which the oldest frame in flight may have caused.
     HungUp(Error),
     /// A reply made no sense, so nothing later on this connection counts.
@@ -32,44 +35,93 @@ pub(crate) enum Failure {
 
 #[derive(Debug)]
 pub(crate) struct Refusal {
-    pub status: Status,
-    /// The server's words.
+    pub cause: Cause,
+    /// The server's words, or the link's.
     pub error: Error,
-    /// The frame to blame, by its place among those in flight.
-    pub frame: Option<usize>,
-    /// The row to blame, by its place in that frame.
+    /// The unit to blame, by its place among those in flight.
+    pub unit: Option<usize>,
+    /// The row to blame, by its place in that unit.
     pub row: Option<u64>,
 }
 
-/// What to do about a refused frame.
+/// Why rows were refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "some arise only over HTTP"))]
+pub(crate) enum Cause {
+    /// The server looked at them, and gave this status.
+    Server(Status),
+    /// A request that cannot be made smaller got a 413.
+    RequestTooLarge,
+    /// A row is above the largest message that the host takes.
+    RowTooLarge,
+    /// ILP has no way to write a row.
+    NotCarriedByIlp,
+    /// A row cannot be packed into a datagram.
+    NotPackable,
+}
+
+impl Cause {
+    pub(super) fn is_data_at_fault(self) -> bool {
+        match self {
+            Self::Server(status) => matches!(status, Status::SCHEMA_MISMATCH | Status::PARSE_ERROR),
+            _ => true,
+        }
+    }
+
+    /// Whether the rows reached the host.
+    pub(super) fn is_from_host(self) -> bool {
+        matches!(self, Self::Server(_) | Self::RequestTooLarge)
+    }
+
+    fn policy(self, policies: &Policies) -> ErrorPolicy {
+        match self {
+            Self::Server(Status::SCHEMA_MISMATCH)
+            | Self::RequestTooLarge
+            | Self::NotCarriedByIlp => policies.schema,
+            Self::Server(Status::PARSE_ERROR) | Self::NotPackable => policies.parse,
+            Self::Server(Status::SECURITY_ERROR) => policies.security,
+            Self::Server(Status::INTERNAL_ERROR) => policies.internal,
+            Self::Server(Status::WRITE_ERROR) => policies.write,
+            Self::Server(_) | Self::RowTooLarge => ErrorPolicy::Auto,
+        }
+    }
+}
+
+/// What a failure says about the rows that met it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Blame {
+    /// Some of them are bad.
+    Data,
+    /// They are bad if they go on failing while others pass.
+    Unclear,
+    /// They are never set aside for it.
+    Server,
+    /// Likewise, and it takes a second such failure to stall delivery.
+    Link,
+}
+
+/// What to do about refused rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Remedy {
     Halt,
-    SetAside,
-    /// With `may_convict`, rows that go on failing while others pass are set aside after all.
+    /// Send them again, apart from any that turn out to be bad.
     Retry {
+        blame: Blame,
         elsewhere: bool,
-        may_convict: bool,
     },
 }
 
 impl Remedy {
-    pub fn of(status: Status, policies: &Policies, has_dead_letters: bool) -> Self {
-        let retry = Self::Retry { elsewhere: false, may_convict: has_dead_letters };
-        let set_aside = if has_dead_letters { Self::SetAside } else { Self::Halt };
-        let (policy, by_class) = match status {
-            Status::SCHEMA_MISMATCH => (policies.schema, set_aside),
-            Status::PARSE_ERROR => (policies.parse, set_aside),
-            Status::SECURITY_ERROR => (policies.security, Self::Halt),
-            Status::INTERNAL_ERROR => (policies.internal, retry),
-            Status::WRITE_ERROR => (policies.write, retry),
-            _ => (ErrorPolicy::Auto, retry),
-        };
-        match policy {
-            ErrorPolicy::Auto => by_class,
+    pub fn of(cause: Cause, policies: &Policies, has_dead_letters: bool) -> Self {
+        let retry = |blame| Self::Retry { blame, elsewhere: false };
+        let set_aside = if has_dead_letters { retry(Blame::Data) } else { Self::Halt };
+        match cause.policy(policies) {
+            ErrorPolicy::Auto if cause.is_data_at_fault() => set_aside,
+            ErrorPolicy::Auto if cause == Cause::Server(Status::SECURITY_ERROR) => Self::Halt,
+            ErrorPolicy::Auto if has_dead_letters => retry(Blame::Unclear),
+            ErrorPolicy::Auto | ErrorPolicy::Retriable => retry(Blame::Server),
+            ErrorPolicy::RetriableOther => Self::Retry { blame: Blame::Server, elsewhere: true },
             ErrorPolicy::Terminal => Self::Halt,
-            ErrorPolicy::Retriable => Self::Retry { elsewhere: false, may_convict: false },
-            ErrorPolicy::RetriableOther => Self::Retry { elsewhere: true, may_convict: false },
             ErrorPolicy::DeadLetter => set_aside,
         }
     }

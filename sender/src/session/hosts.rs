@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::config::RetrySettings;
+
 /// What was last learnt of a host, most promising first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Health {
@@ -65,6 +67,11 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
+    /// The one between attempts to connect.
+    pub fn of(retry: &RetrySettings) -> Self {
+        Self { initial: retry.initial_backoff, max: retry.max_backoff }
+    }
+
     /// The pause after `earlier` others. The jitter keeps a fleet from reconnecting in step.
     pub fn pause(self, earlier: u32, random: &mut fastrand::Rng) -> Duration {
         let pause = self.initial.saturating_mul(1 << earlier.min(31)).min(self.max);

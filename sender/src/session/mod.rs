@@ -2,75 +2,52 @@
 //!
 //! It owns no socket and reads no clock. A link calls `poll_*` for work and `handle_*` with news,
 //! and the queue is behind the [`Outbox`] trait, so all of it runs under simulation.
+//!
+//! [`Session`] decides about connections, and [`Feed`] about rows. A link is given frames, but
+//! confirms and refuses *units*: a frame that commits, with the deferred frames before it.
 
-mod dead_letters;
 mod failure;
+mod feed;
 mod hosts;
-mod intake;
-mod quarantine;
-mod refusal;
-mod stall;
+mod piece;
+mod suspects;
+#[cfg(test)]
+pub(crate) mod tests;
+mod transaction;
+mod unit;
 mod window;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use failure::{ConnectFailure, Failure, Refusal};
+use failure::{Blame, Remedy};
+pub(crate) use failure::{Cause, ConnectFailure, Failure, Refusal};
+pub(crate) use feed::{Connection, Outbox};
+use feed::{Feed, Next};
 use hosts::{Backoff, Health, Hosts};
-use quarantine::Quarantine;
-use stall::Stall;
-use window::{Fate, Window};
+use qwp_protocol::Status;
+use suspects::{Suspects, Verdict};
+use unit::Place;
 
-use crate::config::{Host, RetrySettings, Settings, Transport};
-use crate::error::Error;
+use crate::config::{Host, RetrySettings, Settings};
+use crate::error::{Error, ErrorKind};
+use crate::frame::Frame;
 use crate::queue::Progress;
-use crate::status::{DeadLetter, Event, EventKind, State, Stats};
-use crate::store::Stored;
-
-/// The session's view of the queue and of those who watch it.
-pub(crate) trait Outbox {
-    /// What is at `position`, or `None` past the tail.
-    fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error>;
-    /// Hands over a dead letter. After an error the rows are still the session's.
-    fn keep(&mut self, letter: DeadLetter) -> Result<(), Error>;
-    /// Rows at `position` will never arrive. `cause` counts them.
-    fn lose(&mut self, position: u64, cause: Error);
-    fn report(&mut self, event: Event);
-}
-
-/// What a new connection allows.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Connection {
-    /// The largest message.
-    pub cap: usize,
-    /// Whether it can go on after a refusal.
-    pub survives_refusal: bool,
-}
+use crate::status::{EventKind, State, Stats};
 
 #[derive(Debug)]
 enum Phase {
-    Pausing {
-        until: Instant,
-    },
+    Pausing { until: Instant },
     Connecting,
-    Connected {
-        connection: Connection,
-        since: Instant,
-    },
-    /// `culprit` is a waiting part.
-    Halted {
-        culprit: Option<usize>,
-        cause: Error,
-    },
+    Connected { connection: Connection, since: Instant },
+    Halted { culprit: Option<Place>, cause: Error },
 }
 
 pub(crate) struct Session {
-    outbox: Box<dyn Outbox>,
     addresses: Vec<Host>,
     retry: RetrySettings,
     has_dead_letters: bool,
-    reconnect_backoff: Backoff,
-    refusal_backoff: Backoff,
     random: fastrand::Rng,
+    feed: Feed,
 
     phase: Phase,
     hosts: Hosts,
@@ -80,13 +57,16 @@ pub(crate) struct Session {
     is_renewing: bool,
     /// Why each host of this round has failed.
     round_errors: Vec<Error>,
-    window: Window,
-    intake: intake::Intake,
-    stall: Option<Stall>,
-    holds: Quarantine,
-    progress: Progress,
+
+    /// The last failure. This and the counts below are as in [`Progress`].
+    cause: Option<Error>,
+    alarms: u64,
+    first_sent_bytes: u64,
+    connections: u64,
+    failed_rounds: u64,
 }
 
+/// What the I/O thread calls.
 impl Session {
     pub fn new(
         settings: &Settings,
@@ -95,50 +75,44 @@ impl Session {
         seed: u64,
         now: Instant,
     ) -> Self {
-        const FIRST_HTTP_RETRY: Duration = Duration::from_millis(10);
-        let retry = settings.retry;
-        let reconnect_backoff = Backoff { initial: retry.initial_backoff, max: retry.max_backoff };
-        let refusal_backoff = match settings.transport {
-            Transport::Http => {
-                Backoff { initial: FIRST_HTTP_RETRY, max: settings.http.retry_max_backoff }
-            }
-            Transport::WebSocket | Transport::Udp => reconnect_backoff,
-        };
+        let has_dead_letters =
+            settings.observers.on_dead_letter.is_some() || settings.spool.is_some();
+        let mut random = fastrand::Rng::with_seed(seed);
         Self {
-            outbox,
             addresses: settings.hosts.clone(),
-            retry,
-            has_dead_letters: settings.observers.on_dead_letter.is_some()
-                || settings.spool.is_some(),
-            reconnect_backoff,
-            refusal_backoff,
-            random: fastrand::Rng::with_seed(seed),
+            retry: settings.retry,
+            has_dead_letters,
+            feed: Feed::new(settings, has_dead_letters, outbox, mark, random.fork()),
+            random,
             phase: Phase::Pausing { until: now },
             hosts: Hosts::new(settings.hosts.len()),
             pauses: 0,
             is_renewing: false,
             round_errors: Vec::new(),
-            window: Window::new(mark),
-            intake: intake::Intake::default(),
-            stall: None,
-            holds: Quarantine::default(),
-            progress: Progress::default(),
+            cause: None,
+            alarms: 0,
+            first_sent_bytes: 0,
+            connections: 0,
+            failed_rounds: 0,
         }
     }
 
     pub fn progress(&self) -> Progress {
-        let (state, cause) = match (&self.phase, &self.stall) {
+        let (state, cause) = match (&self.phase, self.feed.suspects.stall()) {
             (Phase::Halted { cause, .. }, _) => (State::Halted, Some(cause)),
-            (_, Some(stall)) => (State::Stalled, Some(&stall.cause)),
-            (Phase::Connected { .. }, _) => (State::Connected, self.intake.fault.as_ref()),
-            _ => (State::Connecting, self.progress.cause.as_ref()),
+            (_, Some(cause)) => (State::Stalled, Some(cause)),
+            (Phase::Connected { .. }, _) => (State::Connected, self.feed.read_fault.as_ref()),
+            _ => (State::Connecting, self.cause.as_ref()),
         };
         Progress {
-            mark: self.window.mark(),
-            stats: Stats { state, ..self.progress.stats.clone() },
+            mark: self.feed.window.mark(),
+            stats: Stats { state, ..self.feed.stats.clone() },
             host: self.is_connected().then_some(self.hosts.current),
             cause: cause.cloned(),
-            ..self.progress
+            alarms: self.alarms,
+            first_sent_bytes: self.first_sent_bytes,
+            connections: self.connections,
+            failed_rounds: self.failed_rounds,
         }
     }
 
@@ -149,21 +123,19 @@ impl Session {
 
     /// When to poll again if nothing else happens.
     pub fn poll_deadline(&mut self, now: Instant) -> Option<Instant> {
-        match self.phase {
-            Phase::Pausing { until } => Some(until),
-            // A link that is too busy to take frames must be woken for them only once.
-            Phase::Connected { .. } => {
-                self.intake.resume_at.take_if(|at| *at <= now).or(self.intake.resume_at)
-            }
-            Phase::Connecting | Phase::Halted { .. } => None,
-        }
+        let connect_at = if let Phase::Pausing { until } = self.phase { Some(until) } else { None };
+        self.feed.poll_deadline(now).into_iter().chain(connect_at).min()
     }
 
-    /// The host to connect to now, if it is time.
+    /// The host to connect to now, if it is time. Without a connection, this also does the work
+    /// that needs none, so call it whenever the queue has grown.
     pub fn poll_connect(&mut self, now: Instant) -> Option<usize> {
+        self.work_offline(now);
         matches!(self.phase, Phase::Pausing { until } if until <= now).then(|| {
             self.phase = Phase::Connecting;
-            self.hosts.next()
+            let host = self.hosts.next();
+            self.feed.host = self.addresses[host].to_string();
+            host
         })
     }
 
@@ -174,17 +146,9 @@ impl Session {
         if std::mem::take(&mut self.is_renewing) {
             return;
         }
-        self.progress.stats.reconnects = self.progress.connections;
-        self.progress.connections += 1;
+        self.feed.stats.reconnects = self.connections;
+        self.connections += 1;
         self.report(EventKind::Connected, None);
-    }
-
-    /// Replaces a connection that the server ended in the ordinary way: at once, and as no failure.
-    /// It counts as a reconnect only if frames were in flight.
-    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP ends that way"))]
-    pub fn renew_connection(&mut self, now: Instant) {
-        self.is_renewing = self.window.in_flight() == 0;
-        self.start_over(now);
     }
 
     pub fn handle_connect_failure(&mut self, failure: ConnectFailure, now: Instant) {
@@ -196,22 +160,22 @@ impl Session {
             }
             ConnectFailure::WrongRole { error, .. } => (Health::WrongRole, error),
             ConnectFailure::Terminal(error) => {
-                self.progress.stats.failures.not_allowed += 1;
+                self.feed.stats.failures.not_allowed += 1;
                 return self.halt(self.about_host("cannot connect to", error), None);
             }
         };
         let error = self.about_host("cannot connect to", error);
-        self.progress.stats.failures.transient += 1;
+        self.feed.stats.failures.transient += 1;
         self.report(EventKind::ConnectFailed, Some(error.clone()));
         self.hosts.rate_current(health);
 
         let earlier: String = self.round_errors.iter().map(|error| format!("{error}; ")).collect();
-        self.progress.cause = Some(error.clone().restated(error.kind(), |last| earlier + last));
+        self.cause = Some(error.clone().restated(error.kind(), |last| earlier + last));
         self.round_errors.push(error);
         let mut pause = Duration::ZERO;
         if self.hosts.is_round_over() {
             self.round_errors.clear();
-            self.progress.failed_rounds += 1;
+            self.failed_rounds += 1;
             // A new writer is usually moments away.
             self.pauses *= u32::from(!self.hosts.all_turned_away_by_role());
             pause = self.next_pause();
@@ -219,68 +183,226 @@ impl Session {
         self.phase = Phase::Pausing { until: now + pause };
     }
 
-    /// The link has put `bytes` on the wire.
-    pub fn count_sent(&mut self, bytes: usize) {
-        self.progress.stats.bytes_sent += bytes as u64;
-    }
-
-    /// The oldest `frames` frames in flight have arrived.
-    pub fn handle_confirmed(&mut self, frames: usize, now: Instant) {
-        for _ in 0..frames {
-            let Some(part) = self.window.confirm() else { return };
-            self.progress.stats.rows_acked += part.frame.rows();
-            self.progress.stats.bytes_acked += part.frame.body().len() as u64;
-            self.holds.note_accepted(&part.frame, now);
-            self.note_passed(&part);
-            self.intake.oversized_since = None;
-            self.pauses = 0;
-            self.hosts.start_round(false);
-        }
-    }
-
     pub fn handle_failure(&mut self, failure: Failure, now: Instant) {
         if !self.is_connected() {
             return;
         }
-        let is_blamed = self.window.in_flight() > 0 && !matches!(failure, Failure::Broken(_));
-        let (count, error) = match failure {
-            Failure::Refused(refusal) => return self.handle_refusal(refusal, now),
-            Failure::Broken(error) | Failure::HungUp(error) => {
-                (&mut self.progress.stats.failures.transient, error)
+        match failure {
+            Failure::Refused(refusal) => self.handle_refusal(refusal, now),
+            Failure::Broken(error) => self.handle_break(error, None, now),
+            Failure::Undelivered(error) => self.handle_break(error, Some(Blame::Link), now),
+            Failure::HungUp(error) => self.handle_break(error, Some(self.blame_for_hang_up()), now),
+            Failure::Unreadable(error) => {
+                self.feed.stats.failures.unreadable += 1;
+                self.lose_connection(error, Some(self.blame_for_hang_up()), now);
             }
-            Failure::Unreadable(error) => (&mut self.progress.stats.failures.unreadable, error),
-        };
-        *count += 1;
-        let error = self.about_host("lost the connection to", error);
-        self.report(EventKind::Disconnected, Some(error.clone()));
-        if is_blamed { self.blame_oldest(error, now) } else { self.move_on(error, now) }
+        }
+        self.work_offline(now);
     }
 
     /// Ends a halt, and tries the same rows again.
     pub fn resume(&mut self, now: Instant) {
         if matches!(self.phase, Phase::Halted { .. }) {
-            self.hosts.start_round(true);
-            self.phase = Phase::Pausing { until: now };
-            self.bury();
+            self.reconnect(now);
+            self.work_offline(now);
         }
     }
 
     /// Ends a halt, and drops the rows that caused it.
     pub fn discard(&mut self, now: Instant) {
-        if let Phase::Halted { culprit: Some(index), .. } = self.phase {
-            self.condemn(index, Fate::Discarded);
+        if let Phase::Halted { culprit: Some(place), .. } = self.phase {
+            self.feed.window.discard(place);
         }
         self.resume(now);
     }
 
     /// Tells the watchers of something that changes nothing here.
     pub fn report(&mut self, kind: EventKind, error: Option<Error>) {
-        let host = self.addresses[self.hosts.current].to_string();
-        self.outbox.report(Event { kind, host, error });
+        self.feed.report(kind, error);
+    }
+}
+
+/// What a link calls.
+impl Session {
+    /// The next frame to send, which is then in flight.
+    pub fn poll_frame(&mut self, now: Instant) -> Option<Frame> {
+        self.peek_frame(now, u64::MAX).inspect(|frame| self.send_peeked(frame.rows()))
+    }
+
+    /// The next frame, without putting it in flight. Outside a transaction it has at most
+    /// `max_rows` rows.
+    pub fn peek_frame(&mut self, now: Instant, max_rows: u64) -> Option<Frame> {
+        let Phase::Connected { connection, .. } = self.phase else { return None };
+        match self.feed.poll(connection, max_rows, now) {
+            Next::Send(frame) => return Some(frame),
+            Next::Wait => return None,
+            Next::Reconnect => self.reconnect(now),
+            Next::FailOver(error) => self.handle_break(error, None, now),
+            Next::Halt { cause, culprit } => self.halt(cause, Some(culprit)),
+        }
+        self.work_offline(now);
+        None
+    }
+
+    /// Puts the first `rows` rows of the frame just peeked at in flight, as a frame of their own.
+    pub fn send_peeked(&mut self, rows: u64) {
+        self.feed.send(rows);
+    }
+
+    /// Whether the frames in flight end with the start of a transaction, and not yet its commit.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP joins frames"))]
+    pub fn is_in_transaction(&self) -> bool {
+        self.feed.window.is_in_transaction()
+    }
+
+    /// The link has made a message, a datagram or a request body of `bytes`.
+    pub fn count_sent(&mut self, bytes: usize) {
+        self.feed.stats.bytes_sent += bytes as u64;
+    }
+
+    /// The socket has taken `bytes` more, and the link holds `left` of the frames in flight.
+    pub fn handle_written(&mut self, bytes: usize, left: usize) {
+        self.first_sent_bytes += self.feed.window.note_written(bytes as u64, left as u64);
+    }
+
+    /// The oldest `units` units in flight have arrived.
+    pub fn handle_confirmed(&mut self, units: usize, now: Instant) {
+        if (0..units).take_while(|_| self.feed.confirm(now)).count() > 0 {
+            self.pauses = 0;
+            self.hosts.start_round(false);
+        }
+    }
+
+    /// Takes back the frames in flight, to be sent again, with none to blame.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP survives a refusal"))]
+    pub fn handle_withdrawn(&mut self) {
+        self.feed.window.rewind();
+    }
+
+    /// Replaces a connection that the server ended in the ordinary way: at once, and as no failure.
+    /// It counts as a reconnect only if frames were in flight.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP ends that way"))]
+    pub fn renew_connection(&mut self, now: Instant) {
+        self.is_renewing = self.feed.window.in_flight() == 0;
+        self.reconnect(now);
+    }
+}
+
+impl Session {
+    fn work_offline(&mut self, now: Instant) {
+        if let Phase::Halted { culprit, .. } = self.phase {
+            self.feed.poll_offline(false, now);
+            // The transaction that caused the halt has been aborted.
+            if culprit.is_some_and(|place| !self.feed.window.holds(place)) {
+                self.reconnect(now);
+            }
+        }
+        // A halt before the first connection would fail `connect`, and nobody could resume.
+        if matches!(self.phase, Phase::Pausing { .. })
+            && let Next::Halt { cause, culprit } = self.feed.poll_offline(self.connections > 0, now)
+        {
+            self.halt(cause, Some(culprit));
+        }
+    }
+
+    fn handle_refusal(&mut self, Refusal { cause, error, unit, row }: Refusal, now: Instant) {
+        let is_not_allowed = cause == Cause::Server(Status::SECURITY_ERROR);
+        let window = &self.feed.window;
+        // The refused rows have been given up already.
+        if window.has_abandoned_transaction() && unit == Some(window.in_flight()) {
+            return self.reconnect(now);
+        }
+        let culprit = unit.filter(|&index| index < window.in_flight());
+        if (culprit.is_none() && !is_not_allowed) || cause == Cause::Server(Status::NOT_WRITABLE) {
+            return self.handle_break(error, None, now);
+        }
+
+        let failures = &mut self.feed.stats.failures;
+        let (count, kind) = match cause {
+            _ if is_not_allowed => (&mut failures.not_allowed, ErrorKind::NotAllowed),
+            _ if cause.is_data_at_fault() => (&mut failures.data, ErrorKind::Refused),
+            _ => (&mut failures.transient, ErrorKind::Refused),
+        };
+        *count += 1;
+        let what = if cause.is_from_host() { "refused by" } else { "cannot be sent to" };
+        let error = self.about_host(what, error.restated(kind, str::to_owned));
+        let Some(index) = culprit else { return self.halt(error, None) };
+
+        let window = &mut self.feed.window;
+        window.rewind();
+        let index = Suspects::isolate(window, index, row);
+        let unit = &window.waiting[index];
+        let (error, place) = (unit.name_table_in(error), unit.place);
+        self.report(EventKind::Refused, Some(error.clone()));
+        self.cause = Some(error.clone());
+        let Remedy::Retry { blame, elsewhere } = self.remedy(cause) else {
+            return self.halt(error, Some(place));
+        };
+        let survives = matches!(self.phase, Phase::Connected { connection, .. } if connection.survives_refusal);
+        if !self.retry_unless_narrowed(index, blame, elsewhere, error, now) && !survives {
+            self.reconnect(now);
+        }
+    }
+
+    fn handle_break(&mut self, error: Error, blame: Option<Blame>, now: Instant) {
+        self.feed.stats.failures.transient += 1;
+        self.lose_connection(error, blame, now);
+    }
+
+    /// Such a failure names no unit, so any `blame` goes to the oldest in flight. That one is then
+    /// sent alone, so that the next failure leaves no doubt.
+    fn lose_connection(&mut self, error: Error, blame: Option<Blame>, now: Instant) {
+        let error = self.about_host("lost the connection to", error);
+        self.report(EventKind::Disconnected, Some(error.clone()));
+        let Some(blame) = blame.filter(|_| self.feed.window.in_flight() > 0) else {
+            return self.fail_over(error, now);
+        };
+        self.feed.window.rewind();
+        self.feed.window.waiting[0].is_barrier = true;
+        if !self.retry_unless_narrowed(0, blame, true, error, now) {
+            self.reconnect(now);
+        }
+    }
+
+    /// Holds a failure against a waiting unit. If the same rows are to go again, this gives up the
+    /// connection for a pause, and says so.
+    fn retry_unless_narrowed(
+        &mut self,
+        index: usize,
+        blame: Blame,
+        elsewhere: bool,
+        error: Error,
+        now: Instant,
+    ) -> bool {
+        let Feed { suspects, window, .. } = &mut self.feed;
+        let verdict = suspects.handle_failure(window, index, blame, error.clone(), now);
+        let Verdict::Retry { pause, new_stall } = verdict else { return false };
+        self.alarms += u64::from(suspects.stall().is_some());
+        if new_stall.is_some() {
+            self.report(EventKind::Stalled, new_stall);
+        }
+        match elsewhere {
+            true => self.fail_over(error, now),
+            false => self.reconnect(now),
+        }
+        self.phase = Phase::Pausing { until: now + pause };
+        true
+    }
+
+    fn remedy(&self, cause: Cause) -> Remedy {
+        Remedy::of(cause, &self.retry.policies, self.has_dead_letters)
+    }
+
+    /// A hang-up or an unreadable reply may set rows aside only if an internal error may.
+    fn blame_for_hang_up(&self) -> Blame {
+        match self.remedy(Cause::Server(Status::INTERNAL_ERROR)) {
+            Remedy::Retry { blame: Blame::Data | Blame::Unclear, .. } => Blame::Unclear,
+            _ => Blame::Server,
+        }
     }
 
     /// Gives up the connection, and looks for the next after a pause, other hosts first.
-    fn move_on(&mut self, cause: Error, now: Instant) {
+    fn fail_over(&mut self, cause: Error, now: Instant) {
         // A connection that lasted was no failed attempt, even if it carried nothing.
         if let Phase::Connected { since, .. } = self.phase
             && now >= since + self.retry.max_backoff
@@ -288,46 +410,43 @@ impl Session {
             self.pauses = 0;
         }
         self.hosts.rate_current(Health::Unreachable);
-        self.progress.cause = Some(cause);
+        self.cause = Some(cause);
         let pause = self.next_pause();
-        self.disconnect(now + pause);
+        self.disconnect(Phase::Pausing { until: now + pause });
     }
 
     /// Gives up the connection, and makes a new one to the same host without a pause.
-    fn start_over(&mut self, now: Instant) {
+    fn reconnect(&mut self, now: Instant) {
         self.hosts.start_round(true);
-        self.disconnect(now);
+        self.disconnect(Phase::Pausing { until: now });
     }
 
-    fn disconnect(&mut self, until: Instant) {
-        self.window.rewind();
-        self.phase = Phase::Pausing { until };
-        if let Some(stall) = &mut self.stall {
-            stall.has_witness = false;
-        }
-    }
-
-    fn halt(&mut self, cause: Error, culprit: Option<usize>) {
-        self.window.rewind();
+    fn halt(&mut self, cause: Error, culprit: Option<Place>) {
         let advised = cause.clone().advising(Some(match culprit {
             Some(_) => "delivery is halted until `resume` or `discard`",
             None => "delivery is halted until `resume`",
         }));
         self.report(EventKind::Halted, Some(advised.clone()));
-        self.progress.alarms += 1;
+        self.alarms += 1;
         // A sender that never connected is not handed to the caller, who then cannot resume it.
-        let cause = if self.progress.connections == 0 { cause } else { advised };
-        self.phase = Phase::Halted { culprit, cause };
+        let cause = if self.connections == 0 { cause } else { advised };
+        self.disconnect(Phase::Halted { culprit, cause });
+    }
+
+    fn disconnect(&mut self, next: Phase) {
+        self.feed.window.rewind();
+        self.feed.suspects.note_disconnected();
+        self.phase = next;
     }
 
     fn next_pause(&mut self) -> Duration {
         self.pauses = self.pauses.saturating_add(1);
-        let earlier = if self.stall.is_some() { u32::MAX } else { self.pauses - 1 };
-        self.reconnect_backoff.pause(earlier, &mut self.random)
+        let earlier = if self.feed.suspects.stall().is_some() { u32::MAX } else { self.pauses - 1 };
+        Backoff::of(&self.retry).pause(earlier, &mut self.random)
     }
 
     fn about_host(&self, what: &str, error: Error) -> Error {
-        let (kind, host) = (error.kind(), &self.addresses[self.hosts.current]);
-        error.restated(kind, |cause| format!("{what} {host}: {cause}"))
+        let kind = error.kind();
+        error.restated(kind, |cause| format!("{what} {}: {cause}", self.feed.host))
     }
 }

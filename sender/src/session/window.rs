@@ -1,229 +1,333 @@
-//! The frames that the session has taken from the queue and not yet settled.
+//! The rows that the session has taken from the queue and not yet settled.
 
 use std::collections::VecDeque;
-use std::ops::Range;
-use std::time::Instant;
 
-use crate::error::Error;
-use crate::frame::Frame;
+use super::piece::Piece;
+use super::transaction::Fate;
+use super::unit::{Place, Sent, Unit};
+use crate::frame::{Epoch, Frame, Role};
+use crate::store::Stored;
 
 /// Enough to fill a long, fast link, and a bound on what a spool's backlog takes in memory.
-const MAX_BYTES_IN_FLIGHT: u64 = 16 << 20;
+pub(super) const MAX_BYTES_IN_FLIGHT: u64 = 16 << 20;
 
-/// A queued frame, or a piece of one.
-#[derive(Debug, Clone)]
-pub(super) struct Part {
-    pub position: u64,
-    /// The rows of its frame that come before it.
-    pub offset: u64,
-    pub frame: Frame,
-    pub was_sent: bool,
-    /// Nothing may follow it on the link until it is settled, since it is likely to be refused.
-    pub is_gate: bool,
-    pub standing: Standing,
-    /// How often it has been refused for a cause that may pass, and since when.
-    pub strikes: Option<(u32, Instant)>,
-    /// Set once it is never to be sent again.
-    pub fate: Option<Fate>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
-    Ordinary,
-    /// It has used up its retries.
-    Stalling,
-    /// It overtakes a stalling part, to show whether the server takes any rows.
-    Witness,
-    /// It went on failing while other rows passed, so any refusal now counts against its data.
-    Convicted,
-    /// It shows whether a table that is held off is still refused.
-    Probe,
-}
-
-#[derive(Debug, Clone)]
-pub(super) enum Fate {
-    DeadLetter { cause: Error, tried: bool },
-    Discarded,
-}
-
-/// A position that has unsettled parts.
-#[derive(Debug)]
-pub(super) struct Open {
-    position: u64,
-    pub parts: u32,
-    /// How often its parts have been refused in the search for the guilty rows.
-    pub refusals: u32,
-}
-
-#[derive(Debug)]
+/// Each unit is waiting, in flight or rejected. The last in flight may be a transaction of which
+/// the link has only the start.
+#[derive(Debug, Default)]
 pub(super) struct Window {
     /// The next position to take from the queue.
-    pub next: u64,
+    next: u64,
     /// To be sent, in this order.
-    pub waiting: VecDeque<Part>,
-    /// Sent on this connection, each with its weight.
-    in_flight: VecDeque<(Part, u64)>,
+    pub waiting: VecDeque<Unit>,
+    /// Given to the link on this connection.
+    in_flight: VecDeque<Unit>,
+    /// To be set aside or discarded. An open transaction stays here, so that its later frames
+    /// share its fate.
+    pub rejected: Vec<Unit>,
+    /// Each position at which units start, with how many do.
+    starts: VecDeque<(u64, u32)>,
     weight: u64,
-    open: VecDeque<Open>,
+    weight_in_flight: u64,
+    /// That of the last frame taken. The frames that share an epoch pay for it once.
+    epoch: Option<Epoch>,
+    /// The bytes in flight that the socket has yet to take, and the first unit that may have any.
+    bytes_unwritten: u64,
+    first_unwritten: usize,
 }
 
+/// Taking from the queue.
 impl Window {
     pub fn new(mark: u64) -> Self {
-        Self {
-            next: mark,
-            waiting: VecDeque::new(),
-            in_flight: VecDeque::new(),
-            weight: 0,
-            open: VecDeque::new(),
-        }
+        Self { next: mark, ..Self::default() }
     }
 
     /// Everything before this position is settled. It is derived, so it cannot pass a hole.
     pub fn mark(&self) -> u64 {
-        self.open.front().map_or(self.next, |open| open.position)
+        self.starts.front().map_or(self.next, |&(position, _)| position)
     }
 
-    pub fn in_flight(&self) -> usize {
-        self.in_flight.len()
+    pub fn next_position(&self) -> u64 {
+        self.next
     }
 
-    /// Whether any part in flight commits, and so will be answered.
-    pub fn awaits_ack(&self) -> bool {
-        self.in_flight.iter().any(|(part, _)| !part.frame.role.defers())
+    /// Whether it holds less than `bytes` behind the unit that is to be sent next, or else ends in
+    /// an open transaction, which can grow without taking memory.
+    pub fn may_read_ahead(&self, bytes: u64) -> bool {
+        /// A unit, the spare capacity beside it, and the epoch that a spooled frame has to itself.
+        const UNIT_OVERHEAD: u64 = 2 * size_of::<Unit>() as u64 + 256;
+        let behind = self.weight - self.waiting.front().map_or(0, |unit| unit.weight);
+        behind + self.waiting.len() as u64 * UNIT_OVERHEAD < bytes
+            || self.waiting.back().is_some_and(Unit::is_open)
     }
 
-    /// Takes in the frame at the next position.
-    pub fn admit(&mut self, frame: Frame, fate: Option<Fate>) {
+    /// Takes in what is at the next position.
+    pub fn admit(&mut self, stored: Stored) {
         let position = self.next;
-        self.next += 1;
-        self.open.push_back(Open { position, parts: 1, refusals: 0 });
-        let standing = Standing::Ordinary;
-        self.waiting.push_back(Part {
-            position,
-            offset: 0,
-            frame,
-            was_sent: false,
-            is_gate: false,
-            standing,
-            strikes: None,
-            fate,
-        });
+        if let Some(unit) = self.open_transaction()
+            && let Some(fate) =
+                unit.transaction_mut().and_then(|it| it.end_unless_continued_by(&stored))
+        {
+            let place = unit.place;
+            self.reject(place, fate);
+        }
+        self.remove_settled();
+        self.next += match stored {
+            Stored::Lost { positions, .. } => positions.max(1),
+            Stored::Frame(frame) if frame.role == Role::Abort => 1,
+            Stored::Frame(frame) => {
+                self.admit_frame(position, frame);
+                1
+            }
+        };
     }
 
-    /// A deferred frame gets no ack, so the rest of its transaction must always be let through.
+    fn admit_frame(&mut self, position: u64, frame: Frame) {
+        let (weight, waiting) = (self.weigh(&frame), self.waiting.len());
+        self.weight += weight;
+        if self.in_flight.back().is_some_and(Unit::is_open) {
+            self.weight_in_flight += weight;
+        }
+        if let Some(unit) = self.open_transaction() {
+            unit.weight += weight;
+            if let Some(transaction) = unit.transaction_mut() {
+                transaction.push(frame, (waiting <= 1).then_some(weight));
+            }
+            return;
+        }
+        self.starts.push_back((position, 1));
+        match Unit::new(position, frame, weight, waiting == 0) {
+            unit if unit.fate.is_some() => self.rejected.push(unit),
+            unit => self.waiting.push_back(unit),
+        }
+    }
+
+    fn weigh(&mut self, frame: &Frame) -> u64 {
+        if self.epoch.as_ref().is_some_and(|epoch| epoch.is(frame.epoch())) {
+            return frame.footprint();
+        }
+        let earlier = self.epoch.replace(frame.epoch().clone());
+        frame.footprint() + earlier.map_or(0, |_| frame.epoch().read().text_len() as u64)
+    }
+
+    fn open_transaction(&mut self) -> Option<&mut Unit> {
+        let newest = self.waiting.back_mut().or(self.in_flight.back_mut());
+        newest.into_iter().chain(&mut self.rejected).find(|unit| unit.is_open())
+    }
+}
+
+/// Sending.
+impl Window {
+    /// The units in flight, apart from a transaction that has been abandoned.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len() - usize::from(self.has_abandoned_transaction())
+    }
+
+    /// Whether the server owes an answer, which would be lost with the connection.
+    pub fn awaits_ack(&self) -> bool {
+        self.in_flight.front().is_some_and(Unit::awaits_ack)
+    }
+
+    /// Whether the server holds rows that must never be committed.
+    pub fn has_abandoned_transaction(&self) -> bool {
+        self.in_flight.back().is_some_and(|unit| unit.fate.is_some())
+    }
+
+    /// Whether the link has the start of a transaction, and not yet its end.
+    pub fn is_in_transaction(&self) -> bool {
+        self.in_flight.back().is_some_and(|unit| !unit.awaits_ack())
+    }
+
+    /// A transaction gets no ack before its end, so the rest of one is always let through.
     pub fn has_room(&self) -> bool {
-        self.in_flight.back().is_none_or(|(last, _)| {
-            last.frame.role.defers() || (!last.is_gate && self.weight < MAX_BYTES_IN_FLIGHT)
+        self.in_flight.back().is_none_or(|last| {
+            !last.awaits_ack() || (!last.is_barrier && self.weight_in_flight < MAX_BYTES_IN_FLIGHT)
         })
     }
 
-    /// Moves the first waiting part into flight, and returns it as it was.
-    pub fn send(&mut self) -> Option<Part> {
-        let part = self.waiting.pop_front()?;
-        let epoch = part.frame.epoch();
-        let shares_epoch =
-            self.in_flight.back().is_none_or(|(last, _)| last.frame.epoch().is(epoch));
-        let weight =
-            part.frame.footprint() + if shares_epoch { 0 } else { epoch.read().text_len() as u64 };
-        self.weight += weight;
-        // Only the rest of its transaction gets past a gate, and then is the gate.
-        let is_gate = part.is_gate || self.in_flight.back().is_some_and(|(last, _)| last.is_gate);
-        self.in_flight.push_back((Part { was_sent: true, is_gate, ..part.clone() }, weight));
-        Some(part)
+    /// The unit that the next frame comes from.
+    pub fn current(&mut self) -> Option<&mut Unit> {
+        if self.is_in_transaction() { self.in_flight.back_mut() } else { self.waiting.front_mut() }
     }
 
-    /// Settles the oldest part in flight.
-    pub fn confirm(&mut self) -> Option<Part> {
-        let (part, weight) = self.in_flight.pop_front()?;
-        self.weight -= weight;
-        self.settle(part.position);
-        Some(part)
-    }
-
-    /// Settles a waiting part without sending it.
-    pub fn remove(&mut self, index: usize) {
-        if let Some(part) = self.waiting.remove(index) {
-            self.settle(part.position);
+    /// Cuts the next frame behind its first `rows` rows, and says whether it could.
+    pub fn cut(&mut self, rows: u64) -> bool {
+        match self.current() {
+            Some(unit) if unit.divisible().is_none() => unit.cut(rows),
+            Some(_) => self.split_at(0, rows),
+            None => false,
         }
     }
 
-    /// Puts the parts in flight back in front of those that wait.
-    pub fn rewind(&mut self) {
-        self.weight = 0;
-        self.in_flight.drain(..).rev().for_each(|(part, _)| self.waiting.push_front(part));
+    /// Puts the next frame in flight.
+    pub fn send(&mut self) -> Option<Sent> {
+        if !self.is_in_transaction() {
+            let unit = self.waiting.pop_front()?;
+            self.weight_in_flight += unit.weight;
+            self.in_flight.push_back(unit);
+        }
+        self.in_flight.back_mut()?.send().inspect(|sent| self.bytes_unwritten += sent.size)
     }
 
-    /// Replaces a waiting part by its two halves, which inherit all that is known of it.
-    pub fn split(&mut self, index: usize, (front, back): (Frame, Frame)) {
-        let part = &mut self.waiting[index];
-        part.frame = front;
-        let back = Part { frame: back, offset: part.offset + part.frame.rows(), ..part.clone() };
-        if let Some(open) = self.open_mut(back.position) {
-            open.parts += 1;
+    /// Notes that the socket has taken `written` bytes of the link's encoding of the frames in
+    /// flight, with `left` to go. Returns how many of the frames' bytes left for the first time.
+    pub fn note_written(&mut self, written: u64, left: u64) -> u64 {
+        let share = u128::from(self.bytes_unwritten) * u128::from(written);
+        let mut bytes = share.checked_div((written + left).into()).unwrap_or(0) as u64;
+        self.bytes_unwritten -= bytes;
+        let mut new = 0;
+        while let Some(unit) = self.in_flight.get_mut(self.first_unwritten) {
+            let taken = bytes.min(unit.bytes_unwritten());
+            new += unit.note_written(taken);
+            bytes -= taken;
+            if bytes == 0 {
+                break;
+            }
+            self.first_unwritten += 1;
+        }
+        new
+    }
+
+    /// Settles the oldest unit in flight.
+    pub fn confirm(&mut self) -> Option<Unit> {
+        let unit = self.awaits_ack().then(|| self.in_flight.pop_front())??;
+        self.weight_in_flight -= unit.weight;
+        self.bytes_unwritten -= unit.bytes_unwritten();
+        self.first_unwritten = self.first_unwritten.saturating_sub(1);
+        self.forget(&unit);
+        Some(unit)
+    }
+
+    /// Puts the units in flight back in front of those that wait.
+    pub fn rewind(&mut self) {
+        (self.weight_in_flight, self.bytes_unwritten, self.first_unwritten) = (0, 0, 0);
+        for mut unit in self.in_flight.drain(..).rev() {
+            unit.rewind();
+            match unit.fate {
+                Some(_) => self.rejected.push(unit),
+                None => self.waiting.push_front(unit),
+            }
+        }
+    }
+}
+
+/// Splitting and rejecting.
+impl Window {
+    /// Makes two units of a waiting one, behind its first `rows` rows. Says whether it could.
+    pub fn split_at(&mut self, index: usize, rows: u64) -> bool {
+        self.split(index, |piece| piece.split_at(rows))
+    }
+
+    /// Makes two units of a waiting one, with the `wanted` tables in front. Says whether it could.
+    pub fn split_tables(&mut self, index: usize, wanted: impl Fn(&str) -> bool) -> bool {
+        self.split(index, |piece| piece.split_tables(wanted))
+    }
+
+    fn split(&mut self, index: usize, cut: impl FnOnce(&Piece) -> Option<(Piece, Piece)>) -> bool {
+        let Some(halves) = self.waiting[index].divisible().and_then(cut) else { return false };
+        let back = self.waiting[index].split_off(halves);
+        if let Some((_, units)) = self.start_mut(back.place.position) {
+            *units += 1;
         }
         self.waiting.insert(index + 1, back);
+        true
     }
 
-    /// Cuts a waiting part behind its first `rows` rows, unless that leaves one side empty.
-    pub fn split_at(&mut self, index: usize, rows: u64) -> bool {
-        let frame = &self.waiting[index].frame;
-        let halves = (0 < rows && rows < frame.rows()).then(|| frame.split_at(rows).ok()).flatten();
-        halves.map(|halves| self.split(index, halves)).is_some()
+    /// How many unsettled units the frame at `position` has been split into.
+    pub fn units_at(&mut self, position: u64) -> u32 {
+        self.start_mut(position).map_or(0, |(_, units)| *units)
     }
 
-    /// Cuts the tables that are `wanted` off the front of a waiting part, if it has others too.
-    pub fn split_tables(&mut self, index: usize, wanted: impl Fn(&str) -> bool) -> bool {
-        let frame = &self.waiting[index].frame;
-        let has = |side| frame.tables().any(|(table, _)| wanted(table) == side);
-        let halves = (has(true) && has(false)).then(|| frame.partition(&wanted));
-        halves.map(|halves| self.split(index, halves)).is_some()
-    }
-
-    /// The waiting parts that stand or fall with the one at `index`: those of its transaction.
-    pub fn unit_of(&self, index: usize) -> Range<usize> {
-        let role = |index: usize| self.waiting[index].frame.role;
-        let is_joined = |&later: &usize| role(later - 1).defers() && role(later).continues();
-        let start = (1..=index).rev().take_while(is_joined).count();
-        let end = (index + 1..self.waiting.len()).take_while(is_joined).count();
-        index - start..index + 1 + end
-    }
-
-    /// All the waiting parts, by transaction.
-    pub fn units(&self) -> impl Iterator<Item = Range<usize>> {
-        let unit_at = |index| (index < self.waiting.len()).then(|| self.unit_of(index));
-        std::iter::successors(unit_at(0), move |unit| unit_at(unit.end))
-    }
-
-    pub fn open_mut(&mut self, position: u64) -> Option<&mut Open> {
-        let index = self.open.binary_search_by_key(&position, |open| open.position).ok()?;
-        self.open.get_mut(index)
-    }
-
-    fn settle(&mut self, position: u64) {
-        if let Some(open) = self.open_mut(position) {
-            open.parts -= 1;
+    /// Marks a unit as never to be sent again, unless it has a fate already. A transaction that is
+    /// under way stays in flight until the connection ends.
+    pub fn reject(&mut self, place: Place, fate: Fate) {
+        if let Some(unit) = self.in_flight.back_mut().filter(|unit| unit.place == place) {
+            unit.fate.get_or_insert(fate);
+        } else if let Some(index) = self.waiting.iter().position(|unit| unit.place == place)
+            && let Some(mut unit) = self.waiting.remove(index)
+        {
+            unit.rewind();
+            unit.fate = Some(fate);
+            self.rejected.push(unit);
         }
-        while self.open.front().is_some_and(|open| open.parts == 0) {
-            self.open.pop_front();
+    }
+
+    /// Whether the unit at `place` is waiting or rejected.
+    pub fn holds(&self, place: Place) -> bool {
+        self.rejected.iter().chain(&self.waiting).any(|unit| unit.place == place)
+    }
+
+    /// Has a unit discarded, even if it was to be set aside.
+    pub fn discard(&mut self, place: Place) {
+        match self.rejected.iter_mut().find(|unit| unit.place == place) {
+            Some(unit) => unit.fate = Some(Fate::Discarded),
+            None => self.reject(place, Fate::Discarded),
         }
+    }
+
+    /// Settles up to `positions` frames, with `rows` rows, at the start of a rejected unit. Returns
+    /// how many rows that really was.
+    pub fn settle_rejected(&mut self, index: usize, positions: u64, rows: u64) -> u64 {
+        let unit = &mut self.rejected[index];
+        let (before, rows) = (unit.place.position, unit.settle(positions, rows));
+        if unit.transaction().is_none() {
+            let unit = self.rejected.remove(index);
+            self.forget(&unit);
+            return rows;
+        }
+        let after = unit.place.position;
+        if let Some((position, _)) = self.start_mut(before) {
+            *position = after;
+        }
+        self.remove_settled();
+        rows
+    }
+
+    /// Drops the rejected transactions that have ended and have no frames left.
+    fn remove_settled(&mut self) {
+        let is_settled =
+            |unit: &Unit| unit.transaction().is_some_and(|it| !it.is_open() && it.is_caught_up());
+        while let Some(index) = self.rejected.iter().position(is_settled) {
+            let unit = self.rejected.remove(index);
+            // Its start has moved up to its end, where the next unit may start too.
+            let start = self.starts.partition_point(|&(it, _)| it < unit.place.position);
+            self.starts.remove(start);
+            self.release(&unit);
+        }
+    }
+
+    fn forget(&mut self, unit: &Unit) {
+        if let Some((_, units)) = self.start_mut(unit.place.position) {
+            *units -= 1;
+        }
+        self.release(unit);
+    }
+
+    fn release(&mut self, unit: &Unit) {
+        self.weight -= unit.weight;
+        while self.starts.front().is_some_and(|&(_, units)| units == 0) {
+            self.starts.pop_front();
+        }
+        self.epoch.take_if(|_| self.starts.is_empty());
+    }
+
+    fn start_mut(&mut self, position: u64) -> Option<&mut (u64, u32)> {
+        let index = self.starts.binary_search_by_key(&position, |&(it, _)| it).ok()?;
+        self.starts.get_mut(index)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frame::Role;
 
     #[test]
-    fn a_gate_lets_the_rest_of_its_transaction_through_and_nothing_else() {
+    fn a_barrier_lets_the_rest_of_its_transaction_through_and_nothing_else() {
         let mut window = Window::new(0);
         for role in [Role::First, Role::Middle, Role::Last, Role::Whole] {
-            let mut frame = Frame::default();
-            frame.role = role;
-            window.admit(frame, None);
+            window.admit(Stored::Frame(Frame::empty(role)));
         }
-        window.waiting[0].is_gate = true;
-        while window.has_room() && window.send().is_some() {}
-        assert_eq!(window.in_flight(), 3);
+        window.waiting[0].is_barrier = true;
+        let sent = std::iter::from_fn(|| window.has_room().then(|| window.send())?);
+        assert_eq!(sent.count(), 3);
     }
 }

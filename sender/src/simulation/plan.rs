@@ -21,6 +21,8 @@ pub enum Theme {
     FewBadRows,
     BadTable,
     ManyBadRows,
+    /// Transactions, of which the producer abandons some.
+    Aborts,
     /// All that, with refusals of chance, garbage, policies, halts and a failing disk.
     Anything,
 }
@@ -46,8 +48,9 @@ pub struct Plan {
     /// One message in this many meets a fault of chance.
     pub fault_odds: u32,
     pub outage: std::ops::Range<Duration>,
-    /// What the outage meets, and what bad rows do.
+    /// How the server meets all rows during the outage.
     pub outage_reaction: Reaction,
+    /// How it meets a bad row.
     pub poison: Reaction,
     pub has_bad_table: bool,
     /// One row in this many is bad, until there are `bad_rows` of them.
@@ -82,7 +85,7 @@ impl Plan {
             _ => (random.usize(1..10), pick(&mut random, [1, 4, 12])),
         };
         let (bad_row_odds, bad_rows) = match theme {
-            Theme::Outage | Theme::BadTable => (1, 0),
+            Theme::Outage | Theme::BadTable | Theme::Aborts => (1, 0),
             Theme::FewBadRows => (3, 2),
             Theme::ManyBadRows => (random.u32(1..8), usize::MAX),
             Theme::Anything => (5, random.usize(..4)),
@@ -105,7 +108,8 @@ impl Plan {
         }
     }
 
-    /// Whether the sender is allowed to get past bad rows by itself. If not, they mend in the calm.
+    /// Whether the sender is allowed to get past bad rows by itself. If not, the server takes them
+    /// from [`CALM`] on.
     pub fn can_set_aside(&self) -> bool {
         let Policies { schema, write, .. } = self.settings.retry.policies;
         self.settings.observers.on_dead_letter.is_some()
@@ -132,7 +136,8 @@ fn draw_settings(theme: Theme, random: &mut Rng) -> Settings {
     let mut settings = DEFAULTS.clone();
     settings.hosts.truncate(random.usize(1..=3));
     settings.link.durable_ack = random.u8(..4) == 0;
-    settings.queue.transaction = theme != Theme::ManyBadRows && random.u8(..3) == 0;
+    settings.queue.transaction =
+        theme == Theme::Aborts || (theme != Theme::ManyBadRows && random.u8(..3) == 0);
     settings.retry.max_rejections = random.u32(1..=4);
     settings.retry.rejection_window = Duration::from_millis(pick(random, [0, 200, 5000]));
     settings.retry.oversized_symbol_window = Duration::from_secs(2);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use qwp_protocol::{Message, Response, Status};
 
-use super::books::{Account, Books, cells};
+use super::model::{Account, Model, cells};
 use super::plan::{Reaction, TABLES, pick};
 
 /// What reaches the client.
@@ -35,6 +35,7 @@ pub struct Server {
     undurable: Vec<usize>,
     /// It serves as the transaction number of every table.
     commits: i64,
+    /// Whether it drops all messages, and whether it sends nothing.
     is_deaf: bool,
     is_silent: bool,
 }
@@ -44,64 +45,71 @@ impl Server {
         Self { cap, ..Self::default() }
     }
 
-    pub fn handle_message(&mut self, bytes: &[u8], books: &mut Books, now: Duration) {
-        let (ids, is_deferred) = self.decode(bytes, books);
+    pub fn handle_message(&mut self, bytes: &[u8], model: &mut Model, now: Duration) {
+        let (ids, is_deferred) = self.decode(bytes, model);
         let sequence = self.received;
         self.received += 1;
         if self.is_deaf {
             return;
         }
-        self.report_durable(books, now);
-        if let Some(reaction) = Self::reaction_to(&ids, books, now) {
-            let position = ids.first().map_or(0, |&id| books.rows[id].position);
-            return self.react(reaction, sequence, position, books, now);
+        self.report_durable(model, now);
+        if let Some(reaction) = Self::reaction_to(&ids, model, now) {
+            let position = ids.first().map_or(0, |&id| model.rows[id].position);
+            return self.react(reaction, sequence, position, model, now);
         }
         self.deferred.extend(ids);
         if !is_deferred {
-            books.commit(&self.deferred);
+            model.commit(&self.deferred);
             self.unacked.append(&mut self.deferred);
             self.owed = Some(sequence);
-            if books.plan.random.bool() {
-                self.send_ok(books, now);
+            if model.plan.random.bool() {
+                self.send_ok(model, now);
             }
         }
     }
 
-    pub fn handle_ping(&mut self, books: &mut Books, now: Duration) {
-        self.report_durable(books, now);
-        self.send(Reply::Pong, books, now);
+    pub fn handle_ping(&mut self, model: &mut Model, now: Duration) {
+        self.report_durable(model, now);
+        self.send(Reply::Pong, model, now);
+    }
+
+    /// Whether it has committed rows that the client has not heard of.
+    pub fn owes_confirmation(&self) -> bool {
+        let confirms =
+            |(_, reply): &(_, Reply)| matches!(reply, Reply::Response(_, ids) if !ids.is_empty());
+        !self.unacked.is_empty() || !self.undurable.is_empty() || self.replies.iter().any(confirms)
     }
 
     /// Sends the OK that is owed, if one is.
-    pub fn send_ok(&mut self, books: &mut Books, now: Duration) {
+    pub fn send_ok(&mut self, model: &mut Model, now: Duration) {
         let Some(sequence) = self.owed.take() else { return };
         (self.last_ok, self.commits) = (sequence, self.commits + 1);
-        let tables = self.transactions(&self.unacked, books);
-        if books.plan.settings.link.durable_ack {
+        let tables = self.transactions(&self.unacked, model);
+        if model.plan.settings.link.durable_ack {
             self.undurable.append(&mut self.unacked);
         }
         let reply =
             Reply::Response(encoded(Response::Ok { sequence, tables }), take(&mut self.unacked));
-        self.send(reply, books, now);
+        self.send(reply, model, now);
     }
 
-    fn report_durable(&mut self, books: &mut Books, now: Duration) {
-        if !self.undurable.is_empty() && (books.is_calm || books.plan.random.bool()) {
-            let tables = self.transactions(&self.undurable, books);
+    fn report_durable(&mut self, model: &mut Model, now: Duration) {
+        if !self.undurable.is_empty() && (model.is_calm || model.plan.random.bool()) {
+            let tables = self.transactions(&self.undurable, model);
             let reply =
                 Reply::Response(encoded(Response::Durable { tables }), take(&mut self.undurable));
-            self.send(reply, books, now);
+            self.send(reply, model, now);
         }
     }
 
-    fn transactions(&self, ids: &[usize], books: &Books) -> Vec<(&'static str, i64)> {
+    fn transactions(&self, ids: &[usize], model: &Model) -> Vec<(&'static str, i64)> {
         let tables =
-            (0..TABLES.len()).filter(|&it| ids.iter().any(|&id| books.rows[id].table == it));
+            (0..TABLES.len()).filter(|&it| ids.iter().any(|&id| model.rows[id].table == it));
         tables.map(|table| (TABLES[table], self.commits)).collect()
     }
 
     /// The ids of a message's rows, and whether it defers its commit.
-    fn decode(&mut self, bytes: &[u8], books: &Books) -> (Vec<usize>, bool) {
+    fn decode(&mut self, bytes: &[u8], model: &Model) -> (Vec<usize>, bool) {
         assert!(bytes.len() <= self.cap, "{} bytes against a cap of {}", bytes.len(), self.cap);
         let message = Message::decode(bytes, self.symbols.len() as u32).expect("a valid message");
         for (id, &symbol) in (message.delta.start as usize..).zip(&message.delta.symbols) {
@@ -112,7 +120,7 @@ impl Server {
         let mut ids = Vec::new();
         for block in &message.blocks {
             for (id, symbol) in cells(block) {
-                let row = &books.rows[id];
+                let row = &model.rows[id];
                 assert_eq!(row.account, Account::Open, "row {id} is sent again");
                 assert_eq!(self.symbols[symbol as usize], row.symbol, "the symbol of row {id}");
                 assert_eq!(block.table, TABLES[row.table]);
@@ -122,9 +130,9 @@ impl Server {
         (ids, message.flags.defer_commit)
     }
 
-    fn reaction_to(ids: &[usize], books: &mut Books, now: Duration) -> Option<Reaction> {
-        let plan = &mut books.plan;
-        if !books.is_calm && plan.one_in(plan.fault_odds) {
+    fn reaction_to(ids: &[usize], model: &mut Model, now: Duration) -> Option<Reaction> {
+        let plan = &mut model.plan;
+        if !model.is_calm && plan.one_in(plan.fault_odds) {
             let status = Status(pick(&mut plan.random, [0x03, 0x06, 0x08, 0x09, 0x0C, 0x0D, 0x7F]));
             return Some(match plan.mishap(2) {
                 true => pick(
@@ -138,8 +146,8 @@ impl Server {
         if plan.outage.contains(&now) && !ids.is_empty() {
             return Some(plan.outage_reaction);
         }
-        let is_poisoned = ids.iter().any(|&id| books.rows[id].is_bad);
-        (is_poisoned && (!books.is_calm || plan.can_set_aside())).then_some(plan.poison)
+        let is_poisoned = ids.iter().any(|&id| model.rows[id].is_bad);
+        (is_poisoned && (!model.is_calm || plan.can_set_aside())).then_some(plan.poison)
     }
 
     fn react(
@@ -147,24 +155,24 @@ impl Server {
         reaction: Reaction,
         sequence: i64,
         position: usize,
-        books: &mut Books,
+        model: &mut Model,
         now: Duration,
     ) {
         // Only an error is sure to come behind the OKs that are owed.
-        if matches!(reaction, Reaction::Refuse(_)) || books.plan.random.bool() {
-            self.send_ok(books, now);
+        if matches!(reaction, Reaction::Refuse(_)) || model.plan.random.bool() {
+            self.send_ok(model, now);
         }
         (self.is_deaf, self.owed) = (true, None);
         let ok = |sequence| encoded(Response::Ok { sequence, tables: Vec::new() });
         let error =
             |status, sequence| encoded(Response::Error { status, sequence, text: "no".into() });
         let reply = match reaction {
-            Reaction::Refuse(status) if !books.is_calm && books.plan.mishap(10) => {
+            Reaction::Refuse(status) if !model.is_calm && model.plan.mishap(10) => {
                 Reply::Response(error(status, -1), Vec::new())
             }
             Reaction::Refuse(status) => Reply::Refusal(error(status, sequence), position),
             Reaction::Garbage => {
-                let garbage = match books.plan.random.u8(..4) {
+                let garbage = match model.plan.random.u8(..4) {
                     0 if self.last_ok > 0 => ok(self.last_ok - 1),
                     1 => ok(1 << 40),
                     2 => error(Status::SCHEMA_MISMATCH, 1 << 40),
@@ -176,13 +184,13 @@ impl Server {
             Reaction::Drop => Reply::Reset,
             Reaction::Silence => return self.is_silent = true,
         };
-        self.send(reply, books, now);
-        // A lie, which must not count: nothing does behind a hole.
-        self.send(Reply::Response(ok(sequence), Vec::new()), books, now);
+        self.send(reply, model, now);
+        // The client must ignore this OK, as it comes behind a failure.
+        self.send(Reply::Response(ok(sequence), Vec::new()), model, now);
     }
 
-    fn send(&mut self, reply: Reply, books: &mut Books, now: Duration) {
-        let delay = Duration::from_millis(pick(&mut books.plan.random, [0, 0, 1, 1, 5, 20, 300]));
+    fn send(&mut self, reply: Reply, model: &mut Model, now: Duration) {
+        let delay = Duration::from_millis(pick(&mut model.plan.random, [0, 0, 1, 1, 5, 20, 300]));
         let earliest = self.replies.back().map_or(now, |(at, _)| *at);
         if !self.is_silent {
             self.replies.push_back((earliest.max(now + delay), reply));

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::books::{Account, Books};
+use super::model::{Account, Model};
 use super::plan::{CALM, Plan, pick};
 use super::server::{Reply, Server};
 use crate::config::Settings;
@@ -19,7 +19,7 @@ use crate::status::State;
 const MAX_STEPS: usize = 20_000;
 
 pub struct World {
-    books: Rc<RefCell<Books>>,
+    model: Rc<RefCell<Model>>,
     settings: Settings,
     session: Session,
     link: Option<(Protocol, Server)>,
@@ -32,16 +32,18 @@ pub struct World {
     busy_since: (Duration, u64),
     connects: u128,
     alarms: u64,
+    /// The earliest that a stall may be retried.
+    not_before: Duration,
 }
 
 impl World {
     pub fn new(mut plan: Plan) -> Self {
         let (settings, frames_left, seed) =
             (plan.settings.clone(), plan.frames, plan.random.u64(..));
-        let (books, start) = (Rc::new(RefCell::new(Books::new(plan))), Instant::now());
+        let (model, start) = (Rc::new(RefCell::new(Model::new(plan))), Instant::now());
         Self {
-            session: Session::new(&settings, Box::new(books.clone()), 0, seed, start),
-            books,
+            session: Session::new(&settings, Box::new(model.clone()), 0, seed, start),
+            model,
             settings,
             link: None,
             start,
@@ -52,24 +54,25 @@ impl World {
             busy_since: (Duration::ZERO, 0),
             connects: 0,
             alarms: 0,
+            not_before: Duration::ZERO,
         }
     }
 
-    pub fn run(mut self) -> Rc<RefCell<Books>> {
+    pub fn run(mut self) -> Rc<RefCell<Model>> {
         for _ in 0..MAX_STEPS {
-            self.books.borrow_mut().is_calm = self.now >= CALM;
+            self.model.borrow_mut().is_calm = self.now >= CALM;
             self.produce();
             self.connect();
-            if let Err(failure) = self.converse() {
+            if let Err(failure) = self.drive_link() {
                 self.session.handle_failure(failure, self.instant());
             }
             self.link.take_if(|_| !self.session.is_connected());
             let progress = self.session.progress();
             self.audit(&progress);
-            if self.frames_left == 0 && self.books.borrow().is_drained() {
+            if self.frames_left == 0 && self.model.borrow().is_drained() {
                 assert_ne!(progress.stats.state, State::Stalled, "stalled on nothing");
-                self.books.borrow_mut().close();
-                return self.books;
+                self.model.borrow_mut().close();
+                return self.model;
             }
             self.operate(progress.stats.state);
             self.now = self.next_deadline().max(self.now);
@@ -82,12 +85,12 @@ impl World {
     }
 
     fn produce(&mut self) {
-        let books = &mut *self.books.borrow_mut();
+        let model = &mut *self.model.borrow_mut();
         while self.frames_left > 0 && self.next_write <= self.now {
             self.frames_left -= 1;
-            books.write_planned(self.frames_left == 0);
+            model.write_planned(self.frames_left == 0);
             self.next_write +=
-                Duration::from_millis(pick(&mut books.plan.random, [0, 0, 0, 2, 150]));
+                Duration::from_millis(pick(&mut model.plan.random, [0, 0, 0, 2, 150]));
         }
     }
 
@@ -96,9 +99,10 @@ impl World {
         if self.session.poll_connect(now).is_none() {
             return;
         }
+        assert!(self.now >= self.not_before, "a stall is retried too soon");
         self.connects += 1;
-        let mut books = self.books.borrow_mut();
-        let (is_calm, plan) = (books.is_calm, &mut books.plan);
+        let mut model = self.model.borrow_mut();
+        let (is_calm, plan) = (model.is_calm, &mut model.plan);
         let failure =
             (!is_calm && plan.one_in(plan.fault_odds)).then(|| match plan.random.bool() {
                 _ if plan.mishap(4) => ConnectFailure::Terminal(fault()),
@@ -109,26 +113,29 @@ impl World {
             });
         let cap =
             if plan.has_small_caps { pick(&mut plan.random, [64, 100, 200, 4096]) } else { 4096 };
-        drop(books);
+        drop(model);
         if let Some(failure) = failure {
             return self.session.handle_connect_failure(failure, now);
         }
-        self.session.handle_connected(Connection { cap, survives_refusal: false }, now);
+        self.session.handle_connected(
+            Connection { cap, survives_refusal: false, takes_open_transactions: true },
+            now,
+        );
         self.link = Some((Protocol::new(cap, &self.settings.link, now), Server::new(cap)));
     }
 
-    fn converse(&mut self) -> Result<(), Failure> {
+    fn drive_link(&mut self) -> Result<(), Failure> {
         let (now, session) = (self.start + self.now, &mut self.session);
         let Some((protocol, server)) = &mut self.link else { return Ok(()) };
         while server.replies.front().is_some_and(|(at, _)| *at <= self.now) {
             match server.replies.pop_front().unwrap().1 {
                 Reply::Response(bytes, ids) => {
-                    ids.iter().for_each(|&id| self.books.borrow_mut().settle(id, Account::Acked));
+                    ids.iter().for_each(|&id| self.model.borrow_mut().settle(id, Account::Acked));
                     protocol.handle_reply(&bytes, session, now)?;
                 }
                 Reply::Refusal(bytes, position) => {
                     let handled = protocol.handle_reply(&bytes, session, now);
-                    *self.books.borrow_mut().refusals.entry(position).or_default() +=
+                    *self.model.borrow_mut().refusals.entry(position).or_default() +=
                         u32::from(handled.is_err());
                     handled?;
                 }
@@ -140,51 +147,56 @@ impl World {
         let (ping, mut message) = (protocol.poll_ping(now)?, Vec::new());
         while let Some(frame) = protocol.poll_message(session, now, &mut message) {
             message.extend_from_slice(frame.body());
-            server.handle_message(&message, &mut self.books.borrow_mut(), self.now);
+            session.handle_written(message.len(), 0);
+            server.handle_message(&message, &mut self.model.borrow_mut(), self.now);
         }
-        let books = &mut *self.books.borrow_mut();
-        server.send_ok(books, self.now);
+        assert!(
+            session.is_connected() || !server.owes_confirmation(),
+            "the session gave up a connection while acks were on their way"
+        );
+        let model = &mut *self.model.borrow_mut();
+        server.send_ok(model, self.now);
         if ping {
-            server.handle_ping(books, self.now);
+            server.handle_ping(model, self.now);
         }
         Ok(())
     }
 
     fn audit(&mut self, progress: &Progress) {
-        self.books.borrow_mut().audit(progress);
+        self.model.borrow_mut().audit(progress);
         let (stats, retry) = (&progress.stats, self.settings.retry);
         let settled =
             stats.rows_acked + stats.rows_set_aside + stats.rows_discarded + progress.mark;
         if settled != self.busy_since.1 || stats.state == State::Halted {
             (self.busy_since, self.connects) = ((self.now, settled), 0);
         }
-        // Only the search for a guilty row may reconnect without a pause, once for each halving.
+        // Only the search for a bad row may reconnect without a pause, once for each halving.
         let rounds = (self.now - self.busy_since.0).as_millis() / retry.initial_backoff.as_millis();
         assert!(
             self.connects <= 10 + (rounds + 1) * self.settings.hosts.len() as u128,
             "a hot loop"
         );
 
+        if stats.state != State::Stalled {
+            self.not_before = Duration::ZERO;
+        }
         if std::mem::replace(&mut self.alarms, progress.alarms) != progress.alarms
             && stats.state == State::Stalled
         {
-            let earliest = self.instant() + retry.max_backoff;
-            assert!(
-                self.session.poll_deadline(self.instant()) >= Some(earliest),
-                "a stall is retried too soon"
-            );
-            // Rows that fail are convicted only beside others that pass.
+            self.not_before = self.now + retry.max_backoff;
+            // Rows that fail are set aside only once others pass.
             if self.frames_left == 0 && self.now >= CALM {
-                self.books.borrow_mut().write_good_row();
+                self.model.borrow_mut().write_good_row();
             }
         }
     }
 
     fn operate(&mut self, state: State) {
         if state != State::Halted {
+            self.next_order = None;
             return;
         }
-        let roll = self.books.borrow_mut().plan.random.u64(..3000);
+        let roll = self.model.borrow_mut().plan.random.u64(..3000);
         if *self.next_order.get_or_insert(self.now + Duration::from_millis(roll)) <= self.now {
             match roll % 2 {
                 0 => self.session.resume(self.instant()),

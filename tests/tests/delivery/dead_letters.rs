@@ -1,4 +1,4 @@
-//! Finding the guilty rows, and holding off a table that is always refused.
+//! Finding the bad rows, and the quarantine of a table that is always refused.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

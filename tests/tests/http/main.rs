@@ -4,6 +4,7 @@ mod connections;
 mod idle;
 mod lines;
 mod replies;
+mod transactions;
 
 use std::ops::Range;
 

@@ -117,6 +117,24 @@ fn a_reply_that_is_cut_short_or_never_comes_is_a_broken_link() {
 }
 
 #[test]
+fn requests_that_keep_timing_out_stall_and_lose_none() {
+    let receiver = Receiver::http();
+    // Other rows would pass, so a canary would get this one set aside.
+    receiver.always(When::row(|row| row.get("n") == Some(&Value::I64(0))), Fault::Silence);
+    let keys = "request_timeout=200;retry_timeout=0;retry_max_backoff_millis=10;";
+    let (mut sender, _letters) = with_letters(builder(&receiver, keys).protocol_version(2));
+    write(&mut sender, 0..3);
+    for _ in 0..4 {
+        let error = settle(&mut sender).unwrap_err();
+        let is_timeout = error.to_string().contains("did not answer");
+        assert!(error.kind() == ErrorKind::Stalled && is_timeout, "{error}");
+    }
+    assert_eq!((sender.stats().state, sender.stats().rows_queued), (State::Stalled, 3));
+    receiver.heal();
+    qwp_tests::eventually(|| sender.stats().rows_acked == 3);
+}
+
+#[test]
 fn rows_behind_a_large_request_keep_their_order_whatever_its_answer() {
     for bad in [None, Some(0), Some(2)] {
         let receiver = Receiver::http();

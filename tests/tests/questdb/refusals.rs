@@ -103,3 +103,21 @@ fn a_table_dropped_midway_is_created_again() {
     let stored = SHARED.select("min(n), max(n), count()", "dropped");
     assert!([json!([[300, 499, 200]]), json!([[400, 499, 100]])].contains(&stored), "{stored}");
 }
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn a_transaction_of_many_chunks_is_all_or_nothing() {
+    SHARED.create("chunked", "n short, note varchar", "");
+    let (mut sender, _letters) = with_letters(SHARED.builder().transaction(true));
+    let note = "x".repeat(10_000);
+    let mut transact = |last: i64| {
+        for n in (0..2000).chain([last]) {
+            let row = sender.table("chunked").column("note", note.as_str()).column("n", n);
+            row.at(micros(n)).unwrap();
+        }
+        deliver(&mut sender)
+    };
+    assert_eq!(transact(1 << 20).unwrap_err().rows(), Some(2001));
+    transact(2000).unwrap();
+    assert_numbers(&SHARED, "chunked", 0..2001);
+}

@@ -49,10 +49,8 @@ fn datagrams_stand_alone_hold_one_table_and_are_well_filled() -> Outcome {
 
 #[test]
 fn rows_arrive_over_ipv6() -> Outcome {
-    let Ok(receiver) = Receiver::builder(Scheme::Udp).bind((Ipv6Addr::LOCALHOST, 0)).start() else {
-        eprintln!("skipped: this machine has no IPv6 loopback");
-        return Ok(());
-    };
+    let receiver = Receiver::builder(Scheme::Udp).bind((Ipv6Addr::LOCALHOST, 0)).start();
+    let receiver = receiver.expect("this test needs an IPv6 loopback address");
     send_row(&mut Sender::connect(receiver.conf())?, 1)?;
     assert_eq!(line(&receiver.wait_for_rows(1)[0]), r#"t n=I32(1) s=Symbol("x")"#);
     Ok(())
@@ -94,10 +92,8 @@ fn multicast_leaves_by_the_given_interface_with_the_given_ttl() -> Outcome {
     const GROUP: Ipv4Addr = Ipv4Addr::new(239, 255, 90, 7);
     const INTERFACE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
     for (keys, ttl) in [("", 1), ("multicast_ttl=7;", 7)] {
-        let Ok(member) = member_hearing_only(GROUP, ttl) else {
-            eprintln!("skipped: this machine cannot join and filter a group on loopback");
-            return Ok(());
-        };
+        let member =
+            member_hearing_only(GROUP, ttl).expect("this test needs multicast on loopback");
         let address = member.local_addr().unwrap();
         let conf = format!("udp::addr={address};bind_interface={INTERFACE};{keys}");
         send_row(&mut Sender::connect(conf)?, 1)?;

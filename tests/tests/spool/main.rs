@@ -5,9 +5,12 @@ mod dead_letters;
 mod fixture;
 mod full_disk;
 mod kill;
+#[cfg(target_os = "linux")]
+mod large;
 mod limits;
 mod lost_slot;
 mod orphans;
+mod replays;
 mod restart;
 
 use std::fmt::Debug;

@@ -16,8 +16,8 @@ const MAX_REPLY_LEN: usize = 1 << 20;
 /// A body up to this size shares its head's packet.
 const SMALL_BODY_LEN: usize = 16 << 10;
 
-/// Who is asked, and in whose name.
-pub(super) struct Caller {
+/// The host that requests go to, and the credentials for it.
+pub(super) struct Endpoint {
     pub host: Host,
     pub authorization: Option<SecretString>,
 }
@@ -29,13 +29,27 @@ pub(super) struct Reply {
     pub keeps_alive: bool,
 }
 
+/// What a request carries.
+#[derive(Clone, Copy)]
+pub(super) enum Body<'a> {
+    None,
+    Whole(&'a [u8]),
+    /// The first chunk of a body whose length is not known yet.
+    Chunked(&'a [u8]),
+}
+
 pub(super) struct Exchange {
-    /// The head, and the start of the body.
-    opening: Vec<u8>,
-    /// How much of the opening, and then of the body, the stream has taken.
-    opening_sent: usize,
-    body_sent: usize,
+    /// What goes before and behind the body, or the present chunk of it.
+    prefix: Vec<u8>,
+    suffix: &'static [u8],
+    /// How much of the prefix, the body and the suffix the stream has taken.
+    sent: [usize; 3],
+    /// Whether the prefix holds a copy of the body.
+    is_body_in_prefix: bool,
+    /// Whether the stream has taken all three.
     pub is_sent: bool,
+    /// Whether more chunks will follow.
+    pub is_unfinished: bool,
     /// What has come and is not parsed yet, and the count of all that has come.
     input: Vec<u8>,
     received: usize,
@@ -49,25 +63,56 @@ enum Stage {
 
 impl Exchange {
     /// A POST of `body` or, without one, a GET.
-    pub fn new(caller: &Caller, target: &str, body: Option<&[u8]>) -> io::Result<Self> {
-        let (mut opening, call) =
-            write_head(&caller.host, target, body.map(<[u8]>::len)).map_err(io::Error::other)?;
-        // Added behind ureq-proto's back, since it logs all that it writes.
-        if let Some(authorization) = &caller.authorization {
-            opening.truncate(opening.len() - "\r\n".len());
-            write!(opening, "authorization: {}\r\n\r\n", authorization.expose_secret())?;
+    pub fn new(endpoint: &Endpoint, target: &str, body: Body<'_>) -> io::Result<Self> {
+        let (mut head, call) =
+            write_head(&endpoint.host, target, body).map_err(io::Error::other)?;
+        // This header is not given to ureq-proto, which logs all that it writes.
+        if let Some(authorization) = &endpoint.authorization {
+            head.truncate(head.len() - "\r\n".len());
+            write!(head, "authorization: {}\r\n\r\n", authorization.expose_secret())?;
         }
-        let small_body = body.filter(|body| body.len() <= SMALL_BODY_LEN).unwrap_or_default();
-        opening.extend_from_slice(small_body);
-        Ok(Self {
-            opening,
-            opening_sent: 0,
-            body_sent: small_body.len(),
+        let mut exchange = Self {
+            prefix: head,
+            suffix: b"",
+            sent: [0; 3],
+            is_body_in_prefix: false,
             is_sent: false,
+            is_unfinished: false,
             input: Vec::new(),
             received: 0,
             stage: Some(Stage::Head(call)),
-        })
+        };
+        match body {
+            Body::Whole(body) if body.len() <= SMALL_BODY_LEN => {
+                exchange.prefix.extend_from_slice(body);
+                exchange.is_body_in_prefix = true;
+            }
+            Body::Chunked(chunk) => exchange.frame_chunk(chunk.len(), false),
+            Body::Whole(_) | Body::None => {}
+        }
+        Ok(exchange)
+    }
+
+    /// Goes on to a chunk of `len` bytes, once the one before is sent. Only the last may be empty.
+    pub fn next_chunk(&mut self, len: usize, is_last: bool) {
+        self.prefix.clear();
+        (self.sent, self.is_sent) = ([0; 3], false);
+        self.frame_chunk(len, is_last);
+    }
+
+    fn frame_chunk(&mut self, len: usize, is_last: bool) {
+        self.prefix.extend_from_slice(format!("{len:x}\r\n").as_bytes());
+        // An empty chunk ends the body.
+        self.suffix = if is_last && len > 0 { b"\r\n0\r\n\r\n" } else { b"\r\n" };
+        self.is_unfinished = !is_last;
+    }
+
+    /// How much of `body` the stream has yet to take.
+    pub fn unsent(&self, body: &[u8]) -> usize {
+        match self.is_body_in_prefix {
+            true => body.len().min(self.prefix.len() - self.sent[0]),
+            false => body.len() - self.sent[1],
+        }
     }
 
     /// Whether any of the reply has come.
@@ -76,7 +121,7 @@ impl Exchange {
     }
 
     /// Sends and receives what it can. `WouldBlock` until the reply is whole, and `InvalidData` if
-    /// it is not HTTP. `body` is the one that the exchange was made with.
+    /// it is not HTTP. `body` is the body, or the present chunk of it.
     pub fn poll(&mut self, stream: &mut Stream, body: &[u8]) -> io::Result<Reply> {
         let sent = self.send(stream, body);
         // A server may refuse a request, and hang up, before it has read all of it.
@@ -89,8 +134,8 @@ impl Exchange {
     fn send(&mut self, stream: &mut Stream, body: &[u8]) -> io::Result<()> {
         /// TLS copies all that it is given.
         const WRITE_LEN: usize = 256 << 10;
-        let parts = [(&self.opening[..], &mut self.opening_sent), (body, &mut self.body_sent)];
-        for (bytes, sent) in parts {
+        let body = if self.is_body_in_prefix { &[] } else { body };
+        for (bytes, sent) in [&self.prefix, body, self.suffix].into_iter().zip(&mut self.sent) {
             while *sent < bytes.len() {
                 *sent += stream.write(&bytes[*sent..bytes.len().min(*sent + WRITE_LEN)])?;
             }
@@ -111,7 +156,8 @@ impl Exchange {
             let parsed = self.parse(len == 0);
             match parsed.map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))? {
                 Some(reply) => {
-                    let keeps_alive = reply.keeps_alive && self.is_sent && self.input.is_empty();
+                    let is_clean = self.is_sent && !self.is_unfinished && self.input.is_empty();
+                    let keeps_alive = reply.keeps_alive && is_clean;
                     return Ok(Reply { keeps_alive, ..reply });
                 }
                 None if self.received > MAX_REPLY_LEN => {
@@ -180,14 +226,14 @@ impl Exchange {
 fn write_head(
     host: &Host,
     target: &str,
-    body_len: Option<usize>,
+    body: Body<'_>,
 ) -> Result<(Vec<u8>, Call<RecvResponse>), Box<dyn std::error::Error + Send + Sync>> {
     const UNFINISHED: &str = "cannot write the request's head";
-    let request = match body_len {
-        None => Request::get(target),
-        Some(len) => Request::post(target)
-            .header(header::CONTENT_TYPE, "text/plain; charset=utf-8")
-            .header(header::CONTENT_LENGTH, len),
+    let post = || Request::post(target).header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
+    let request = match body {
+        Body::None => Request::get(target),
+        Body::Whole(body) => post().header(header::CONTENT_LENGTH, body.len()),
+        Body::Chunked(_) => post().header(header::TRANSFER_ENCODING, "chunked"),
     };
     let request = request
         .header(header::HOST, host.to_string())
@@ -199,7 +245,10 @@ fn write_head(
     match call.proceed()? {
         Some(SendRequestResult::RecvResponse(call)) => Ok((head, call)),
         Some(SendRequestResult::SendBody(mut call)) => {
-            call.consume_direct_write(body_len.unwrap_or(0))?;
+            match body {
+                Body::Whole(body) => call.consume_direct_write(body.len())?,
+                Body::None | Body::Chunked(_) => _ = call.write(&[], &mut [0; 16])?,
+            }
             Ok((head, call.proceed().ok_or(UNFINISHED)?))
         }
         _ => Err(UNFINISHED.into()),

@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 use qwp_protocol::Status;
 
 use super::dial::Dialer;
+use super::reactor::Reactor;
 use super::stream::{Stream, would_block};
 use super::{Link, network, peer};
 use crate::config::{Credentials, HttpSettings};
-use crate::link::Reactor;
-use crate::session::{ConnectFailure, Connection, Failure, Session};
+use crate::session::{Cause, ConnectFailure, Connection, Failure, Session};
 use crate::sync::lock;
-use exchange::{Caller, Exchange, Reply};
+use exchange::{Body, Endpoint, Exchange, Reply};
 use pace::Pace;
 use reply::Verdict;
 use request::Request;
@@ -41,11 +41,12 @@ pub(super) struct Client {
 impl Client {
     /// A link, and the version of ILP that it writes.
     pub fn connect(&self, dialer: &mut Dialer<'_>) -> Result<(Box<dyn Link>, u8), ConnectFailure> {
-        let caller = Caller { host: dialer.host.clone(), authorization: dialer.authorization()? };
-        let (stream, version) = negotiate::negotiate(dialer, &caller)?;
+        let endpoint =
+            Endpoint { host: dialer.host.clone(), authorization: dialer.authorization()? };
+        let (stream, version) = negotiate::negotiate(dialer, &endpoint)?;
         let link = HttpLink {
             stream: Some(stream),
-            caller,
+            endpoint,
             version,
             settings: dialer.settings.http,
             has_rotating_token: matches!(
@@ -55,7 +56,7 @@ impl Client {
             pace: self.pace.clone(),
             request: Request::default(),
             next: Request::default(),
-            flight: None,
+            attempt: None,
             is_fresh: true,
             retires_at: None,
         };
@@ -66,7 +67,7 @@ impl Client {
 struct HttpLink {
     /// `None` once the server has closed it, or said that it will.
     stream: Option<Stream>,
-    caller: Caller,
+    endpoint: Endpoint,
     version: u8,
     settings: HttpSettings,
     has_rotating_token: bool,
@@ -74,18 +75,19 @@ struct HttpLink {
     request: Request,
     /// Gathered while `request` is under way. To the session, its frames are in flight too.
     next: Request,
-    flight: Option<Flight>,
-    /// Whether it has neither served a write nor sat idle. Once it has, the server may close it at
-    /// any moment, and a token may have expired, so a failure is worth one quiet second try.
+    attempt: Option<Attempt>,
+    /// Whether the connection has neither served a write nor sat idle. Once it has, the server may
+    /// close it at any moment, and a token may have expired, so a failure gets a quiet second try.
     is_fresh: bool,
     /// See [`MAX_PAUSE`]. Unset behind a proxy, which chooses its own connections.
     retires_at: Option<Instant>,
 }
 
-struct Flight {
+/// The request that is under way.
+struct Attempt {
     exchange: Exchange,
+    /// Moved on by the time that later chunks take to write, which is not the server's.
     started: Instant,
-    timeout: Duration,
 }
 
 impl HttpLink {
@@ -93,9 +95,9 @@ impl HttpLink {
     fn start(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
         let pace = &mut lock(&self.pace);
         self.stream.take_if(|_| self.retires_at.is_some_and(|at| at <= now));
-        // Between requests a server has nothing to say but goodbye.
+        // Between requests, anything to read means that the server is closing the connection.
         self.stream.take_if(|stream| !stream.read(&mut [0]).is_err_and(|it| would_block(&it)));
-        let has_work = match (&self.stream, self.request.frames()) {
+        let has_work = match (&self.stream, self.request.units()) {
             (None, 0) => session.peek_frame(now, pace.max_rows).is_some(),
             _ => self.request.gather(session, self.version, pace, true, now)?,
         };
@@ -111,27 +113,41 @@ impl HttpLink {
 
         let body = &self.request.body;
         if body.is_empty() {
-            session.handle_confirmed(self.request.frames(), now);
+            session.handle_confirmed(self.request.units(), now);
             self.request.clear();
             return Ok(Some(now));
         }
-        let exchange = Exchange::new(&self.caller, "/write?precision=n", Some(body));
-        let exchange = exchange.map_err(broken)?;
-        let millis = (1000 * body.len() as u64).checked_div(self.settings.min_throughput);
-        let timeout = self.settings.request_timeout + Duration::from_millis(millis.unwrap_or(0));
-        // Not `now`: the time that the lines took is not the server's.
-        self.flight = Some(Flight { exchange, started: Instant::now(), timeout });
         session.count_sent(body.len());
+        let body = if self.request.is_open { Body::Chunked(body) } else { Body::Whole(body) };
+        let exchange = Exchange::new(&self.endpoint, "/write?precision=n", body).map_err(broken)?;
+        // Not `now`: the time that the lines took to write is not the server's.
+        self.attempt = Some(Attempt { exchange, started: Instant::now() });
         Ok(Some(now))
     }
 
-    /// Carries on with the request in flight, or else starts one.
+    /// Carries on with the request that is under way, or else starts one.
     fn proceed(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
-        let (Some(flight), Some(stream)) = (&mut self.flight, &mut self.stream) else {
+        let (Some(Attempt { exchange, started }), Some(stream)) =
+            (&mut self.attempt, &mut self.stream)
+        else {
             return self.start(session, now);
         };
-        let Flight { exchange, started, timeout } = flight;
-        match exchange.poll(stream, &self.request.body) {
+        let request = &mut self.request;
+        let millis = (1000 * request.len() as u64).checked_div(self.settings.min_throughput);
+        let timeout = self.settings.request_timeout + Duration::from_millis(millis.unwrap_or(0));
+        let polled = if exchange.is_sent {
+            exchange.poll(stream, &[])
+        } else {
+            let before = exchange.unsent(&request.body);
+            let polled = exchange.poll(stream, &request.body);
+            let left = exchange.unsent(&request.body);
+            session.handle_written(before - left, left);
+            if exchange.is_sent && exchange.is_unfinished {
+                request.clear_chunk();
+            }
+            polled
+        };
+        match polled {
             Ok(reply) => {
                 self.handle_reply(&reply, session, now)?;
                 if reply.is_acceptance() {
@@ -140,15 +156,25 @@ impl HttpLink {
                     return Ok(Some(now));
                 }
             }
-            Err(error) if would_block(&error) && now < *started + *timeout => {
-                if exchange.is_sent && self.request.body.len() >= OVERLAP_LEN {
+            Err(error) if would_block(&error) && exchange.is_sent && exchange.is_unfinished => {
+                let is_ready =
+                    request.gather(session, self.version, &mut lock(&self.pace), true, now)?;
+                *started += now.elapsed();
+                if is_ready {
+                    session.count_sent(request.body.len());
+                    exchange.next_chunk(request.body.len(), !request.is_open);
+                }
+                return Ok(is_ready.then_some(now));
+            }
+            Err(error) if would_block(&error) && now < *started + timeout => {
+                if exchange.is_sent && request.len() >= OVERLAP_LEN {
                     self.next.gather(session, self.version, &mut lock(&self.pace), false, now)?;
                 }
-                return Ok(Some(*started + *timeout));
+                return Ok(Some(*started + timeout));
             }
             Err(error) if would_block(&error) => {
                 let cause = format_args!("it did not answer a request within {timeout:?}");
-                return Err(Failure::Broken(peer(cause)));
+                return Err(Failure::Undelivered(peer(cause)));
             }
             Err(_) if !self.is_fresh && !exchange.is_answered() => session.renew_connection(now),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
@@ -168,7 +194,7 @@ impl HttpLink {
         now: Instant,
     ) -> Result<(), Failure> {
         let (request, pace) = (&self.request, &mut lock(&self.pace));
-        self.flight = None;
+        self.attempt = None;
         self.stream.take_if(|_| !reply.keeps_alive);
         self.retires_at = reply.is_from_questdb().then(|| now + MAX_PAUSE);
         let was_fresh = std::mem::take(&mut self.is_fresh);
@@ -178,21 +204,24 @@ impl HttpLink {
             return Ok(());
         }
 
-        match reply.verdict(&self.caller) {
+        match reply.verdict(&self.endpoint) {
+            Verdict::Accepted if request.is_open => {
+                return Err(Failure::Unreadable(peer("it accepted a request before its end")));
+            }
             Verdict::Accepted => {
                 pace.note_accepted(request.rows);
-                session.handle_confirmed(request.frames(), now);
+                session.handle_confirmed(request.units(), now);
             }
             Verdict::TooLarge(_) if request.can_shrink => {
                 pace.note_too_large(request.body.len(), now);
                 session.handle_withdrawn();
             }
             Verdict::TooLarge(error) => {
-                let (kind, len) = (error.kind(), request.body.len());
+                let (kind, len) = (error.kind(), request.len());
                 let error = error.restated(kind, |it| {
                     format!("a row or transaction of {len} bytes is too large for it: {it}")
                 });
-                return Err(request.blame(Status::SCHEMA_MISMATCH, error, None));
+                return Err(request.blame(Cause::RequestTooLarge, error, None));
             }
             Verdict::Refused { status, error, line } => {
                 let line = line.filter(|&line| line < request.rows);
@@ -203,11 +232,11 @@ impl HttpLink {
                         session.handle_withdrawn();
                         return Ok(());
                     }
-                    // The first frame takes the blame, so it should soon travel alone.
-                    (None, _) if request.frames() > 1 => pace.note_refused(request.rows),
+                    // The first unit takes the blame, so it should soon travel alone.
+                    (None, _) if request.units() > 1 => pace.note_refused(request.rows),
                     (None, _) => {}
                 }
-                return Err(request.blame(status, error, line));
+                return Err(request.blame(Cause::Server(status), error, line));
             }
             Verdict::Failed(failure) => return Err(failure),
         }
@@ -217,7 +246,7 @@ impl HttpLink {
 
 impl Link for HttpLink {
     fn connection(&self) -> Connection {
-        Connection { cap: usize::MAX, survives_refusal: true }
+        Connection { cap: usize::MAX, survives_refusal: true, takes_open_transactions: false }
     }
 
     fn drive(
@@ -228,6 +257,10 @@ impl Link for HttpLink {
     ) -> Result<Option<Instant>, Failure> {
         // After a refusal the session takes its frames back, and this link may go on.
         self.proceed(session, now).inspect_err(|_| {
+            // Cutting off a request that is under way makes the server drop its rows.
+            if self.attempt.take().is_some() {
+                (self.stream, self.is_fresh) = (None, false);
+            }
             self.request.clear();
             self.next.clear();
         })

@@ -3,7 +3,7 @@
 use qwp_protocol::ilp::MAX_VERSION;
 use serde_json::Value as Json;
 
-use super::exchange::{Caller, Exchange};
+use super::exchange::{Body, Endpoint, Exchange};
 use crate::link::dial::Dialer;
 use crate::link::stream::Stream;
 use crate::link::{network, peer};
@@ -12,7 +12,7 @@ use crate::session::ConnectFailure;
 /// A stream that is ready for a write, and the version to write in.
 pub(super) fn negotiate(
     dialer: &mut Dialer<'_>,
-    caller: &Caller,
+    endpoint: &Endpoint,
 ) -> Result<(Stream, u8), ConnectFailure> {
     let mut stream = dialer.stream()?;
     let configured = dialer.settings.http.protocol_version;
@@ -20,15 +20,15 @@ pub(super) fn negotiate(
         return Ok((stream, version));
     }
 
-    let reply = Exchange::new(caller, "/settings", None)
+    let reply = Exchange::new(endpoint, "/settings", Body::None)
         .and_then(|mut exchange| dialer.retry(|| exchange.poll(&mut stream, &[])))
         .map_err(|cause| network("GET /settings failed", cause))?;
     let settings = match (reply.status(), reply.json()) {
         (200, Some(settings)) => settings,
         (404, _) => Json::Null,
-        (401 | 403, _) => return Err(ConnectFailure::Terminal(reply.complaint(caller))),
+        (401 | 403, _) => return Err(ConnectFailure::Terminal(reply.error(endpoint))),
         (421, _) => return Err(not_the_writer()),
-        _ => return Err(reply.complaint(caller).into()),
+        _ => return Err(reply.error(endpoint).into()),
     };
     let config = &settings["config"];
     if config["accepting.writes"].as_array().is_some_and(|ways| !ways.contains(&"http".into())) {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Large enough that the server's cost for each request does not show.
-const MAX_BODY_LEN: usize = 8 << 20;
+pub(super) const MAX_BODY_LEN: usize = 8 << 20;
 /// How long a 413 is remembered. The proxy may be mended, or the host may be another.
 const MEMORY: Duration = Duration::from_secs(300);
 

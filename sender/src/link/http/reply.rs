@@ -5,7 +5,7 @@ use secrecy::ExposeSecret;
 use serde_json::Value as Json;
 use ureq_proto::http::header::{CONTENT_TYPE, HeaderName, LOCATION, SERVER};
 
-use super::exchange::{Caller, Reply};
+use super::exchange::{Endpoint, Reply};
 use crate::error::Error;
 use crate::link::{not_allowed, peer};
 use crate::session::Failure;
@@ -42,12 +42,12 @@ impl Reply {
         self.header(SERVER).starts_with("questDB")
     }
 
-    pub fn verdict(&self, caller: &Caller) -> Verdict {
+    pub fn verdict(&self, endpoint: &Endpoint) -> Verdict {
         let status = self.status();
         if self.is_acceptance() {
             return Verdict::Accepted;
         }
-        let (error, json) = (self.complaint(caller), self.json());
+        let (error, json) = (self.error(endpoint), self.json());
         let line = json.as_ref().and_then(|json| json["line"].as_u64()?.checked_sub(1));
         let says = |words| self.message().is_some_and(|message| message.contains(words));
         let status = match status {
@@ -62,15 +62,14 @@ impl Reply {
             }
             500 if !self.is_page() => Status::INTERNAL_ERROR,
             501.. if line.is_some() => Status::INTERNAL_ERROR,
-            // A proxy's word, or an overloaded server's. It convicts no row, and other hosts may
-            // do.
+            // This comes from a proxy or an overloaded server, so another host may do better.
             _ => return Verdict::Failed(Failure::HungUp(error)),
         };
         Verdict::Refused { status, error, line }
     }
 
     /// The status and the server's reason, with advice where there is any.
-    pub fn complaint(&self, caller: &Caller) -> Error {
+    pub fn error(&self, endpoint: &Endpoint) -> Error {
         let status = self.status();
         let reason = match status {
             ..300 => "that is not QuestDB's answer; is a proxy in the way?".to_owned(),
@@ -83,7 +82,7 @@ impl Reply {
         };
         // A proxy may quote the request back.
         let secret =
-            caller.authorization.as_ref().and_then(|it| it.expose_secret().split_once(' '));
+            endpoint.authorization.as_ref().and_then(|it| it.expose_secret().split_once(' '));
         let reason = secret.map_or(reason.clone(), |(_, secret)| reason.replace(secret, "***"));
         let reason: String = reason.trim().chars().take(MAX_REASON_CHARS).collect();
 

@@ -5,28 +5,31 @@ use std::time::Instant;
 use qwp_protocol::Status;
 use qwp_protocol::ilp::Lines;
 
-use super::pace::Pace;
+use super::pace::{MAX_BODY_LEN, Pace};
 use crate::buffer::uncarried;
 use crate::error::Error;
 use crate::frame::{Frame, Role};
 use crate::link::peer;
-use crate::session::{Failure, Refusal, Session};
+use crate::session::{Cause, Failure, Refusal, Session};
 
-/// A refusal costs time for each frame that was in flight.
-const MAX_FRAMES: usize = 1024;
-/// A transaction cannot be cut, so all its lines are in memory at once.
-const MAX_TRANSACTION_LEN: usize = 1 << 30;
+/// A refusal costs time for each unit that was in flight.
+const MAX_UNITS: usize = 1024;
 const LEN_TO_KEEP: usize = 16 << 20;
 
-/// The lines of the frames in flight.
+/// The lines of the units in flight. A transaction that outgrows a body has the request to itself,
+/// and `body` is then one chunk of it at a time.
 #[derive(Debug, Default)]
 pub(super) struct Request {
     pub body: Vec<u8>,
+    /// The bytes of the chunks before `body`.
+    earlier_len: usize,
     pub rows: u64,
-    /// For each frame, the lines up to its end.
+    /// For each unit, the lines up to its end.
     ends: Vec<u64>,
     /// Whether it holds the start of a transaction, and not yet the end.
-    is_open: bool,
+    pub is_open: bool,
+    /// Whether `body` can take no more of that transaction.
+    is_chunk_full: bool,
     /// Whether a shorter request could be made of its first rows.
     pub can_shrink: bool,
 }
@@ -38,19 +41,31 @@ enum Stop {
 }
 
 impl Request {
-    pub fn frames(&self) -> usize {
+    pub fn units(&self) -> usize {
         self.ends.len()
     }
 
-    pub fn clear(&mut self) {
-        self.body.clear();
-        self.body.shrink_to(LEN_TO_KEEP);
-        self.ends.clear();
-        (self.rows, self.is_open, self.can_shrink) = (0, false, false);
+    /// The bytes of all its lines so far.
+    pub fn len(&self) -> usize {
+        self.earlier_len + self.body.len()
     }
 
-    /// Takes in the frames that wait, and says whether there is now a request to send. Until it
-    /// `is_due`, an earlier request is unanswered, and a row that has no line is left waiting.
+    pub fn clear(&mut self) {
+        self.clear_chunk();
+        self.body.shrink_to(LEN_TO_KEEP);
+        self.ends.clear();
+        (self.earlier_len, self.rows, self.is_open, self.can_shrink) = (0, 0, false, false);
+    }
+
+    /// Drops the chunk that has been sent, to make room for the next.
+    pub fn clear_chunk(&mut self) {
+        self.earlier_len += self.body.len();
+        self.body.clear();
+        self.is_chunk_full = false;
+    }
+
+    /// Takes in the frames that wait, and says whether `body` is now ready to send. Until the
+    /// request `is_due`, an earlier one is unanswered, and a row that has no line is left waiting.
     pub fn gather(
         &mut self,
         session: &mut Session,
@@ -59,18 +74,16 @@ impl Request {
         is_due: bool,
         now: Instant,
     ) -> Result<bool, Failure> {
-        while self.is_open || (self.rows < pace.max_rows && self.frames() < MAX_FRAMES) {
-            let max_rows = if self.is_open { u64::MAX } else { pace.max_rows };
-            let Some(frame) = session.peek_frame(now, max_rows) else { break };
-            let is_first = self.ends.is_empty();
-            // The end of a transaction may be long in coming, and must hold up no earlier rows.
-            if frame.role.defers() && !self.is_open && !is_first {
+        while self.has_room(pace) {
+            let Some(frame) = session.peek_frame(now, pace.max_rows) else { break };
+            let (leads, is_loose) =
+                (self.ends.is_empty() || self.is_open, frame.role == Role::Loose);
+            // A transaction that may outgrow the request has to start one.
+            if !leads && (frame.role.defers() || frame.rows() > pace.max_rows) {
                 break;
             }
-            let (start, is_loose) = (self.body.len(), frame.role == Role::Loose);
-            let leads = is_first || self.is_open;
-            let max_len =
-                if leads && !is_loose { MAX_TRANSACTION_LEN } else { pace.max_body_len(now) };
+            let max_len = if leads && !is_loose { MAX_BODY_LEN } else { pace.max_body_len(now) };
+            let start = self.body.len();
             let (rows, stop) = write_lines(&frame, version, max_len, &mut self.body);
 
             match stop {
@@ -79,38 +92,49 @@ impl Request {
                     self.take(session, &frame, rows);
                     break;
                 }
+                Some(Stop::Full) if leads => {
+                    if rows > 0 {
+                        self.take(session, &frame, rows);
+                    }
+                    self.is_chunk_full = true;
+                }
+                Some(Stop::Uncarried(error)) if leads && is_due => {
+                    session.send_peeked(frame.rows());
+                    pace.note_bad_row(rows);
+                    let cause = Cause::NotCarriedByIlp;
+                    return Err(Failure::Refused(Refusal {
+                        cause,
+                        error,
+                        unit: Some(0),
+                        row: Some(rows),
+                    }));
+                }
                 // The rows before go first, and this frame then leads the next request.
-                Some(_) if !leads || !is_due => {
+                Some(_) => {
                     self.body.truncate(start);
                     break;
                 }
-                Some(stop) => {
-                    let error = match stop {
-                        Stop::Uncarried(error) => error,
-                        Stop::Full => peer("the transaction's lines pass 1 GiB, the request limit"),
-                    };
-                    session.send_peeked(frame.rows());
-                    pace.note_bad_row(rows);
-                    return Err(self.refusal(Status::SCHEMA_MISMATCH, error, self.frames(), rows));
-                }
             }
         }
-        Ok(!self.ends.is_empty() && !self.is_open)
+        Ok(!self.ends.is_empty() && (!self.is_open || self.is_chunk_full))
     }
 
-    /// Blames the row that made `line`, counted from 0, or else the first frame.
-    pub fn blame(&self, status: Status, error: Error, line: Option<u64>) -> Failure {
+    /// Blames the row that made `line`, counted from 0, or else the first unit.
+    pub fn blame(&self, cause: Cause, error: Error, line: Option<u64>) -> Failure {
         let Some(line) = line else {
-            let frame = (status != Status::SECURITY_ERROR).then_some(0);
-            return Failure::Refused(Refusal { status, error, frame, row: None });
+            let unit = (cause != Cause::Server(Status::SECURITY_ERROR)).then_some(0);
+            return Failure::Refused(Refusal { cause, error, unit, row: None });
         };
-        let frame = self.ends.partition_point(|&end| end <= line);
-        let first_line = frame.checked_sub(1).map_or(0, |before| self.ends[before]);
-        self.refusal(status, error, frame, line - first_line)
+        let unit = self.ends.partition_point(|&end| end <= line);
+        let first_line = unit.checked_sub(1).map_or(0, |before| self.ends[before]);
+        Failure::Refused(Refusal { cause, error, unit: Some(unit), row: Some(line - first_line) })
     }
 
-    fn refusal(&self, status: Status, error: Error, frame: usize, row: u64) -> Failure {
-        Failure::Refused(Refusal { status, error, frame: Some(frame), row: Some(row) })
+    fn has_room(&self, pace: &Pace) -> bool {
+        match self.is_open {
+            true => !self.is_chunk_full,
+            false => self.earlier_len == 0 && self.rows < pace.max_rows && self.units() < MAX_UNITS,
+        }
     }
 
     fn take(&mut self, session: &mut Session, frame: &Frame, rows: u64) {
@@ -118,8 +142,9 @@ impl Request {
         self.can_shrink |=
             (self.rows > 0 && !self.is_open && rows > 0) || (frame.role == Role::Loose && rows > 1);
         self.rows += rows;
+        self.ends.pop_if(|_| self.is_open);
         self.ends.push(self.rows);
-        self.is_open = frame.role.defers();
+        self.is_open = session.is_in_transaction();
     }
 }
 

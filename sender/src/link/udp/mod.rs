@@ -8,7 +8,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mio::net::UdpSocket;
-use qwp_protocol::Status;
 use socket2::{Domain, Socket, Type};
 
 use super::dial::{Dialer, look_up};
@@ -16,7 +15,7 @@ use super::stream::would_block;
 use super::{Link, network, peer};
 use crate::config::{Host, UdpSettings};
 use crate::link::{BlockingTask, Reactor};
-use crate::session::{ConnectFailure, Connection, Failure, Refusal, Session};
+use crate::session::{Cause, ConnectFailure, Connection, Failure, Refusal, Session};
 use crate::status::EventKind;
 use pack::Datagrams;
 
@@ -31,7 +30,7 @@ pub(super) struct UdpLink {
     /// `None` for a host that is given by its address.
     next_lookup: Option<Instant>,
     lookup: Option<BlockingTask<Vec<SocketAddr>>>,
-    /// Those of the frame in flight, if there is one.
+    /// The datagrams of the frame in flight, if there is one.
     datagrams: Datagrams,
 }
 
@@ -74,7 +73,11 @@ impl UdpLink {
         let mut is_refused = false;
         while self.datagrams.unsent().len() > 0 {
             match send::some(&self.socket, self.datagrams.unsent()) {
-                Ok(count) => session.count_sent(self.datagrams.advance(count)),
+                Ok(count) => {
+                    let bytes = self.datagrams.advance(count);
+                    session.count_sent(bytes);
+                    session.handle_written(bytes, self.datagrams.unsent_len());
+                }
                 Err(error) if would_block(&error) => return Ok(false),
                 // This is the ICMP answer to an earlier datagram. The present one was not tried.
                 Err(error)
@@ -86,7 +89,7 @@ impl UdpLink {
                     is_refused = true;
                 }
                 Err(error) => {
-                    return Err(Failure::Broken(network("cannot send a datagram", error)));
+                    return Err(Failure::Undelivered(network("cannot send a datagram", error)));
                 }
             }
         }
@@ -103,7 +106,7 @@ impl UdpLink {
 
 impl Link for UdpLink {
     fn connection(&self) -> Connection {
-        Connection { cap: usize::MAX, survives_refusal: false }
+        Connection { cap: usize::MAX, survives_refusal: false, takes_open_transactions: true }
     }
 
     fn drive(
@@ -114,12 +117,12 @@ impl Link for UdpLink {
     ) -> Result<Option<Instant>, Failure> {
         self.follow_dns(reactor, now);
         if self.datagrams.unsent().len() == 0 {
-            let Some(frame) = session.poll_frame(now, u64::MAX) else { return Ok(None) };
+            let Some(frame) = session.poll_frame(now) else { return Ok(None) };
             self.datagrams.pack(&frame, self.settings.max_datagram_size).map_err(|cause| {
                 Failure::Refused(Refusal {
-                    status: Status::PARSE_ERROR,
+                    cause: Cause::NotPackable,
                     error: peer(cause),
-                    frame: Some(0),
+                    unit: Some(0),
                     row: None,
                 })
             })?;
@@ -181,6 +184,43 @@ fn socket_for(address: SocketAddr, settings: UdpSettings) -> io::Result<UdpSocke
 mod tests {
     use super::*;
     use crate::config::Builder;
+    use crate::frame::Role;
+    use crate::session::tests::Rig;
+    use crate::status::State;
+
+    #[test]
+    fn send_errors_that_go_on_stall_delivery_and_set_nothing_aside() {
+        let server = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let mut rig = Rig::new(&format!("udp::addr={};", server.local_addr().unwrap()));
+        let (settings, reactor) =
+            (rig.settings.clone(), &mut Reactor::standalone(&rig.settings).unwrap());
+        let mut attempt = |rig: &mut Rig, is_broken: bool| {
+            rig.now += Duration::from_secs(10);
+            rig.connect();
+            let (host, deadline) = (&settings.hosts[0], Instant::now() + Duration::from_secs(60));
+            let mut dialer = Dialer { settings: &settings, tls: None, host, reactor, deadline };
+            let mut link = UdpLink::connect(&mut dialer).unwrap();
+            if is_broken {
+                socket2::SockRef::from(&link.socket).shutdown(std::net::Shutdown::Write).unwrap();
+            }
+            if let Err(failure) = link.drive(&mut rig.session, reactor, rig.now) {
+                rig.session.handle_failure(failure, rig.now);
+            }
+            rig.session.progress()
+        };
+        rig.push(&[(Role::Loose, 10), (Role::Loose, 10)]);
+        let states = Vec::from_iter((0..20).map(|_| attempt(&mut rig, true).stats.state));
+        assert_eq!((states[0], states[19]), (State::Connecting, State::Stalled));
+        assert_eq!(rig.session.progress().first_sent_bytes, 0);
+
+        let healed = attempt(&mut rig, false);
+        let stats = healed.stats;
+        assert_eq!(
+            (stats.state, stats.rows_acked, stats.rows_set_aside),
+            (State::Connected, 10, 0)
+        );
+        assert!(healed.first_sent_bytes > 0);
+    }
 
     #[test]
     fn a_host_that_has_moved_is_followed_at_the_next_lookup() {

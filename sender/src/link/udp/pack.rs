@@ -22,6 +22,10 @@ impl Datagrams {
         self.ranges[self.sent..].iter().map(|range| &self.bytes[range.clone()])
     }
 
+    pub fn unsent_len(&self) -> usize {
+        self.ranges.get(self.sent).map_or(0, |first| self.bytes.len() - first.start)
+    }
+
     /// Notes that `count` more have gone, and returns their bytes.
     pub fn advance(&mut self, count: usize) -> usize {
         let bytes = self.unsent().take(count).map(<[u8]>::len).sum();

@@ -15,9 +15,9 @@ use tungstenite::{Error as WsError, Message, WebSocket};
 use upgrade::{Upgraded, upgrade};
 
 use super::dial::Dialer;
+use super::reactor::Reactor;
 use super::stream::would_block;
 use super::{CloseReason, Link, network, peer};
-use crate::link::Reactor;
 use crate::session::{ConnectFailure, Connection, Failure, Session};
 
 /// Waiting frames are joined into writes of about this size.
@@ -73,7 +73,7 @@ impl WebSocketLink {
 
     /// Sends one batch of messages, and says whether another could follow at once.
     fn write(&mut self, session: &mut Session, now: Instant, ping: bool) -> Result<bool, WsError> {
-        if !self.flush(now)? {
+        if !self.flush(session, now)? {
             return Ok(false);
         }
         let (outbound, mut head) = (self.socket.get_mut(), Vec::new());
@@ -86,12 +86,16 @@ impl WebSocketLink {
         if ping {
             self.socket.write(Message::Ping(Bytes::new()))?;
         }
-        Ok(self.flush(now)? && is_full)
+        Ok(self.flush(session, now)? && is_full)
     }
 
     /// Says whether all that is buffered has gone out.
-    fn flush(&mut self, now: Instant) -> Result<bool, WsError> {
-        let is_done = match self.socket.flush() {
+    fn flush(&mut self, session: &mut Session, now: Instant) -> Result<bool, WsError> {
+        let before = self.socket.get_ref().unsent();
+        let flushed = self.socket.flush();
+        let left = self.socket.get_ref().unsent();
+        session.handle_written(before.saturating_sub(left), left);
+        let is_done = match flushed {
             Err(WsError::Io(error)) if would_block(&error) => false,
             done => done.map(|()| true)?,
         };
@@ -107,7 +111,7 @@ impl WebSocketLink {
 
 impl Link for WebSocketLink {
     fn connection(&self) -> Connection {
-        Connection { cap: self.cap, survives_refusal: false }
+        Connection { cap: self.cap, survives_refusal: false, takes_open_transactions: true }
     }
 
     fn drive(

@@ -9,7 +9,7 @@ use qwp_protocol::{Dictionary, Flags, Response, Status, Symbols, TableTxn, encod
 use crate::config::LinkSettings;
 use crate::frame::{Epoch, Frame};
 use crate::link::{network, peer};
-use crate::session::{Failure, Refusal, Session};
+use crate::session::{Cause, Failure, Refusal, Session};
 
 pub(crate) struct Protocol {
     cap: usize,
@@ -17,19 +17,20 @@ pub(crate) struct Protocol {
     epoch: Epoch,
     defined: u32,
     /// A frame in flight whose symbols are still being sent ahead of it.
-    prefaced: Option<Frame>,
-    /// Whether the server holds deferred rows, which a catch-up message must not commit.
+    delayed: Option<Frame>,
+    /// Whether the server holds deferred rows, which a message of symbols alone must not commit.
     is_in_transaction: bool,
     sent: i64,
     acked: i64,
-    /// The number of the message of each frame that has no OK yet.
+    /// For each unit that has no OK yet, the number of the message that commits it. An OK for a
+    /// deferred message confirms nothing, since a transaction is replayed only whole.
     unacked: VecDeque<i64>,
     durability: Option<Durability>,
-    /// A refusal that waits for earlier frames to become durable, so that they need no replay.
+    /// A refusal that waits for earlier units to become durable, so that they need no replay.
     refusal: Option<(Refusal, Instant)>,
     silence_timeout: Duration,
     last_heard: Instant,
-    /// The first ping since then, and the last ping of all.
+    /// The first ping since the server was last heard.
     unanswered_ping: Option<Instant>,
     last_ping: Instant,
 }
@@ -37,7 +38,7 @@ pub(crate) struct Protocol {
 #[derive(Default)]
 struct Durability {
     ping_interval: Option<Duration>,
-    /// For each OK that is not yet durable, its frames and its transactions.
+    /// For each OK that is not yet durable, how many units it covers, and its tables' transactions.
     waiting: VecDeque<(usize, Vec<(String, i64)>)>,
     watermarks: HashMap<String, i64>,
 }
@@ -50,7 +51,7 @@ impl Protocol {
             cap,
             epoch: Epoch::default(),
             defined: 0,
-            prefaced: None,
+            delayed: None,
             is_in_transaction: false,
             sent: 0,
             acked: -1,
@@ -71,8 +72,8 @@ impl Protocol {
         now: Instant,
         out: &mut Vec<u8>,
     ) -> Option<Frame> {
-        let next = || self.refusal.is_none().then(|| session.poll_frame(now, u64::MAX))?;
-        let mut frame = self.prefaced.take().or_else(next)?;
+        let next = || self.refusal.is_none().then(|| session.poll_frame(now))?;
+        let mut frame = self.delayed.take().or_else(next)?;
         // The server lets ids be defined again, so a new epoch simply starts over from 0.
         if !frame.epoch().is(&self.epoch) && frame.symbol_count() > 0 {
             (self.epoch, self.defined) = (frame.epoch().clone(), 0);
@@ -97,10 +98,10 @@ impl Protocol {
         );
         drop(dictionary);
         if fits {
-            self.unacked.push_back(self.sent);
-            self.is_in_transaction = frame.role.defers();
+            self.is_in_transaction = frame.flags().defer_commit;
+            self.unacked.extend((!self.is_in_transaction).then_some(self.sent));
         } else {
-            self.prefaced = Some(std::mem::take(&mut frame));
+            self.delayed = Some(std::mem::take(&mut frame));
         }
         encode::finish_head(out, frame.body().len());
         session.count_sent(out.len() + frame.body().len());
@@ -171,7 +172,8 @@ impl Protocol {
         prompt.map_or(keep_alive, |interval| keep_alive.min(self.last_ping + interval))
     }
 
-    /// Counted from a ping too, so that a pause of our own is not held against the server.
+    /// When the server's silence becomes a break. It must also have had time to answer a ping, so
+    /// that a pause of this process is not held against it.
     fn give_up_at(&self) -> Option<Instant> {
         Some(
             (self.unanswered_ping? + self.silence_timeout * 2 / 3)
@@ -192,38 +194,39 @@ impl Protocol {
         if std::mem::replace(&mut self.acked, sequence) == sequence {
             return Ok(());
         }
-        let frames = self.unacked.partition_point(|&sent| sent <= sequence);
-        self.unacked.drain(..frames);
+        let units = self.unacked.partition_point(|&sent| sent <= sequence);
+        self.unacked.drain(..units);
         match &mut self.durability {
-            None => session.handle_confirmed(frames, now),
+            None => session.handle_confirmed(units, now),
             Some(durability) => {
                 let txns =
                     tables.iter().map(|&(table, txn)| (names::fold(table).into_owned(), txn));
-                durability.waiting.push_back((frames, txns.collect()));
+                durability.waiting.push_back((units, txns.collect()));
             }
         }
         Ok(())
     }
 
-    /// The refusal, with its frame counted among those that have no OK.
+    /// The refusal, with its unit counted among those that have no OK.
     fn blame(&self, status: Status, sequence: i64, text: &str) -> Result<Refusal, Failure> {
         let blames_none = sequence == -1 || self.sent == 0;
         if !blames_none && (sequence >= self.sent || sequence <= self.acked) {
             return Err(self.out_of_place("an error", sequence));
         }
-        let frame = (!blames_none).then(|| self.unacked.partition_point(|&sent| sent < sequence));
-        Ok(Refusal { status, error: peer(format_args!("{status}: {text}")), frame, row: None })
+        let unit = (!blames_none).then(|| self.unacked.partition_point(|&sent| sent < sequence));
+        let error = peer(format_args!("{status}: {text}"));
+        Ok(Refusal { cause: Cause::Server(status), error, unit, row: None })
     }
 
     fn check_refusal(&mut self, now: Instant) -> Result<(), Failure> {
         let undurable: usize =
-            self.durability.iter().flat_map(|it| &it.waiting).map(|(frames, _)| frames).sum();
+            self.durability.iter().flat_map(|it| &it.waiting).map(|(units, _)| units).sum();
         match self
             .refusal
             .take_if(|(_, since)| undurable == 0 || now >= *since + self.silence_timeout)
         {
             Some((refusal, _)) => Err(Failure::Refused(Refusal {
-                frame: refusal.frame.map(|it| it + undurable),
+                unit: refusal.unit.map(|it| it + undurable),
                 ..refusal
             })),
             None => Ok(()),
@@ -246,14 +249,14 @@ impl Durability {
         }
     }
 
-    /// How many more frames are now durable.
+    /// How many more units are now durable.
     fn take_durable(&mut self) -> usize {
         let is_durable = |(table, txn): &(String, i64)| {
             self.watermarks.get(table).is_some_and(|mark| mark >= txn)
         };
         let durable =
             self.waiting.iter().take_while(|(_, txns)| txns.iter().all(is_durable)).count();
-        self.waiting.drain(..durable).map(|(frames, _)| frames).sum()
+        self.waiting.drain(..durable).map(|(units, _)| units).sum()
     }
 }
 

@@ -33,10 +33,11 @@ pub struct Row {
     pub unit: usize,
     pub is_bad: bool,
     pub is_committed: bool,
+    pub is_aborted: bool,
     pub account: Account,
 }
 
-pub struct Books {
+pub struct Model {
     pub plan: Plan,
     pub is_calm: bool,
     /// By id.
@@ -62,7 +63,7 @@ pub struct Books {
     pub has_stalled: bool,
 }
 
-impl Books {
+impl Model {
     pub fn new(plan: Plan) -> Self {
         Self {
             plan,
@@ -95,6 +96,12 @@ impl Books {
         if plan.mishap(20) {
             // The process died here, and the next one knows nothing of the transaction.
             self.transaction = None;
+        }
+        let may_abort = matches!(plan.theme, Theme::Aborts | Theme::Anything);
+        if let Some(first) = self.transaction.take_if(|_| may_abort && plan.one_in(3)) {
+            self.rows[first..].iter_mut().for_each(|row| row.is_aborted = true);
+            let end = self.rows.len();
+            return self.queue.push((Some(Frame::empty(Role::Abort)), end..end));
         }
         let is_bare_commit = self.transaction.is_some() && plan.one_in(5);
         let count = if is_bare_commit { 0 } else { plan.random.usize(1..=plan.max_rows) };
@@ -164,6 +171,7 @@ impl Books {
             unit: self.transaction.unwrap_or(id),
             is_bad: is_unlucky || (plan.has_bad_table && table == 0),
             is_committed: false,
+            is_aborted: false,
             account: Account::Open,
         });
         symbol_id
@@ -181,8 +189,9 @@ impl Books {
                     "a transaction is committed whole and alone"
                 );
             }
+            assert!(!self.rows[id].is_aborted, "row {id} was aborted");
             assert!(position >= self.mark, "row {id} is sent from behind the mark");
-            let earlier = self.rows[..id].iter().rfind(|row| row.table == table);
+            let earlier = self.rows[..id].iter().rfind(|row| row.table == table && !row.is_aborted);
             if earlier.is_some_and(|row| row.account == Account::Open && !row.is_committed) {
                 self.overtakers.push(unit);
             }
@@ -202,7 +211,12 @@ impl Books {
     }
 
     /// Checks what the session says of itself, after each step.
-    pub fn audit(&mut self, Progress { mark, stats, .. }: &Progress) {
+    pub fn audit(&mut self, Progress { mark, stats, first_sent_bytes, .. }: &Progress) {
+        let frames = self.queue.iter().flat_map(|(frame, _)| frame);
+        let queued: u64 = frames.map(|frame| frame.body().len() as u64).sum();
+        assert!(*first_sent_bytes <= queued, "a replay counts as new");
+        let is_all_acked = self.acked == self.rows.len() as u64;
+        assert!(!is_all_acked || *first_sent_bytes == queued, "new rows count as a replay");
         assert_eq!(stats.rows_acked, self.acked, "rows acked");
         assert_eq!(stats.rows_set_aside, self.dead + self.lost, "rows set aside");
         assert_eq!(self.told, stats.rows_set_aside, "rows that waiters hear of");
@@ -223,14 +237,20 @@ impl Books {
         for unit in self.rows.chunk_by(|a, b| a.unit == b.unit) {
             let acked = unit.iter().filter(|row| row.account == Account::Acked).count();
             assert!(acked == 0 || acked == unit.len(), "part of a transaction arrived: {unit:?}");
-            let is_guilty = unit.iter().any(|row| row.is_bad);
-            let is_exact = matches!(theme, Theme::Outage | Theme::FewBadRows | Theme::BadTable);
-            assert!(!is_exact || is_guilty || acked > 0, "good rows were set aside: {unit:?}");
+            let may_be_missing = unit.iter().any(|row| row.is_bad || row.is_aborted);
+            let is_exact = !matches!(theme, Theme::ManyBadRows | Theme::Anything);
+            assert!(!is_exact || may_be_missing || acked > 0, "good rows were set aside: {unit:?}");
+        }
+        if theme == Theme::Aborts {
+            let aborted = self.rows.iter().filter(|row| row.is_aborted).count() as u64;
+            assert!(self.discarded <= aborted && (self.dead == 0 || self.plan.has_small_caps));
         }
         self.overtakers.dedup();
-        if theme == Theme::Outage || (!self.has_stalled && self.discarded == 0) {
-            let witnesses = usize::from(self.has_stalled);
-            assert!(self.overtakers.len() <= witnesses, "out of order: {:?}", self.overtakers);
+        if matches!(theme, Theme::Outage | Theme::Aborts)
+            || (!self.has_stalled && self.discarded == 0)
+        {
+            let canaries = usize::from(self.has_stalled);
+            assert!(self.overtakers.len() <= canaries, "out of order: {:?}", self.overtakers);
         }
         if theme == Theme::ManyBadRows {
             assert!(self.refusals.values().all(|&count| count <= 32), "{:?}", self.refusals);
@@ -244,13 +264,14 @@ pub fn cells<'a>(block: &'a Block<'_>) -> impl Iterator<Item = (usize, u32)> + '
     ids.map(|&id| i64::from_le_bytes(id) as usize).zip(varint::iter(&block.columns[1].values))
 }
 
-impl Outbox for Rc<RefCell<Books>> {
+impl Outbox for Rc<RefCell<Model>> {
     fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error> {
-        let books = &mut *self.borrow_mut();
-        let Some((frame, rows)) = books.queue.get(position as usize).cloned() else {
+        let model = &mut *self.borrow_mut();
+        assert!(position as usize >= model.mark, "a frame is fetched after its release");
+        let Some((frame, rows)) = model.queue.get(position as usize).cloned() else {
             return Ok(None);
         };
-        if !books.is_calm && books.plan.mishap(20) {
+        if !model.is_calm && model.plan.mishap(20) {
             return Err(Error::new(ErrorKind::Spool, "out of descriptors"));
         }
         Ok(Some(frame.map(Stored::Frame).unwrap_or_else(|| Stored::Lost {
@@ -261,27 +282,27 @@ impl Outbox for Rc<RefCell<Books>> {
     }
 
     fn keep(&mut self, letter: DeadLetter) -> Result<(), Error> {
-        let books = &mut *self.borrow_mut();
-        if !books.is_calm && books.plan.mishap(4) {
+        let model = &mut *self.borrow_mut();
+        if !model.is_calm && model.plan.mishap(4) {
             return Err(Error::new(ErrorKind::DiskFull, "no room for dead letters"));
         }
-        books.untried += u64::from(!letter.tried);
+        model.untried += u64::from(!letter.tried);
         for block in letter.frame.blocks() {
             for (id, symbol) in cells(&block.unwrap()) {
-                assert_eq!(letter.frame.epoch().read().text(symbol), Some(&*books.rows[id].symbol));
-                books.settle(id, Account::Dead);
+                assert_eq!(letter.frame.epoch().read().text(symbol), Some(&*model.rows[id].symbol));
+                model.settle(id, Account::Dead);
             }
         }
         Ok(())
     }
 
     fn lose(&mut self, position: u64, cause: Error) {
-        let books = &mut *self.borrow_mut();
-        if let (None, rows) = books.queue[position as usize].clone() {
-            rows.for_each(|id| books.settle(id, Account::Lost));
+        let model = &mut *self.borrow_mut();
+        if let (None, rows) = model.queue[position as usize].clone() {
+            rows.for_each(|id| model.settle(id, Account::Lost));
         }
-        assert!(position as usize >= books.mark, "a loss is told after its waiters have gone");
-        books.told += cause.rows().unwrap();
+        assert!(position as usize >= model.mark, "a loss is told after its waiters have gone");
+        model.told += cause.rows().unwrap();
     }
 
     fn report(&mut self, _: Event) {}

@@ -1,0 +1,348 @@
+//! Moves rows from the queue to the link, or to the dead letters, a bounded step at a time.
+
+use std::time::{Duration, Instant};
+
+use super::failure::{Cause, Remedy};
+use super::hosts::Backoff;
+use super::suspects::Suspects;
+use super::transaction::{Fate, Transaction};
+use super::unit::{Place, Unit};
+use super::window::{MAX_BYTES_IN_FLIGHT, Window};
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind, Rows};
+use crate::frame::Frame;
+use crate::status::{DeadLetter, Event, EventKind, Stats};
+use crate::store::Stored;
+
+/// The most frames to read, cut or set aside in one poll, so that a long run starves nothing.
+const STEPS_PER_POLL: usize = 64;
+/// What a message spends on defining one symbol, beside its text and the frame's overhead.
+const SYMBOL_OVERHEAD: usize = 4;
+
+/// The session's view of the queue and of those who watch it.
+pub(crate) trait Outbox {
+    /// What is at `position`, or `None` past the tail. Any position that has been fetched may be
+    /// fetched again, in any order, until the mark passes it.
+    fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error>;
+    /// Hands over a dead letter. After an error the rows are still the session's.
+    fn keep(&mut self, letter: DeadLetter) -> Result<(), Error>;
+    /// Rows at `position` will never arrive. `cause` counts them.
+    fn lose(&mut self, position: u64, cause: Error);
+    fn report(&mut self, event: Event);
+}
+
+/// What a new connection allows.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Connection {
+    /// The largest message.
+    pub cap: usize,
+    /// Whether it can go on after a refusal.
+    pub survives_refusal: bool,
+    /// Whether a transaction may start on it before the transaction's end is queued.
+    pub takes_open_transactions: bool,
+}
+
+/// The outcome of a poll. One that ends the connection comes only when no ack is owed, so that it
+/// causes no duplicates.
+pub(super) enum Next {
+    Send(Frame),
+    Wait,
+    /// Only a new connection makes the server forget the start of an abandoned transaction.
+    Reconnect,
+    /// Another host may take what this one cannot.
+    FailOver(Error),
+    Halt {
+        cause: Error,
+        culprit: Place,
+    },
+}
+
+/// `None` after a step that has done some work, and leaves more to do.
+type Step = Option<Next>;
+
+pub(super) struct Feed {
+    outbox: Box<dyn Outbox>,
+    pub window: Window,
+    pub suspects: Suspects,
+    pub stats: Stats,
+    /// The host that events name.
+    pub host: String,
+    /// Why the queue could not be read, and how often in a row.
+    pub read_fault: Option<Error>,
+    read_faults: u32,
+    read_backoff: Backoff,
+    random: fastrand::Rng,
+    /// When to poll again. Nothing is read before then.
+    resume_at: Option<Instant>,
+    /// Why the dead letters would not take a unit, while the halt waits for acks.
+    pending_halt: Option<(Error, Place)>,
+    /// Whether the producer makes transactions, and so may abort one.
+    expects_aborts: bool,
+    halts_on_oversized_row: bool,
+    /// How long to look for a host that takes a large symbol, and since when that has gone on.
+    symbol_window: Duration,
+    oversized_since: Option<Instant>,
+}
+
+impl Feed {
+    pub fn new(
+        settings: &Settings,
+        has_dead_letters: bool,
+        outbox: Box<dyn Outbox>,
+        mark: u64,
+        mut random: fastrand::Rng,
+    ) -> Self {
+        let (retry, has_other_hosts) = (&settings.retry, settings.hosts.len() > 1);
+        let on_oversized_row = Remedy::of(Cause::RowTooLarge, &retry.policies, has_dead_letters);
+        Self {
+            outbox,
+            window: Window::new(mark),
+            suspects: Suspects::new(settings, random.fork()),
+            stats: Stats::default(),
+            host: settings.hosts[0].to_string(),
+            read_fault: None,
+            read_faults: 0,
+            read_backoff: Backoff::of(retry),
+            random,
+            resume_at: None,
+            pending_halt: None,
+            expects_aborts: settings.queue.transaction,
+            halts_on_oversized_row: on_oversized_row == Remedy::Halt,
+            symbol_window: retry.oversized_symbol_window * u32::from(has_other_hosts),
+            oversized_since: None,
+        }
+    }
+
+    /// When to poll again. A time that has passed is given once, so that a link that is too busy
+    /// to poll is not woken in a loop.
+    pub fn poll_deadline(&mut self, now: Instant) -> Option<Instant> {
+        self.resume_at.take_if(|at| *at <= now).or(self.resume_at)
+    }
+
+    /// Works towards the next frame for `connection`. Loose rows come at most `max_rows` at a time.
+    pub fn poll(&mut self, connection: Connection, max_rows: u64, now: Instant) -> Next {
+        self.run(now, |feed| feed.step(connection, max_rows, now))
+    }
+
+    /// Does what needs no connection: settles rejected rows, and looks for aborted transactions.
+    pub fn poll_offline(&mut self, may_set_aside: bool, now: Instant) -> Next {
+        self.run(now, |feed| {
+            if let Some((cause, culprit)) = feed.pending_halt.take() {
+                return may_set_aside.then_some(Next::Halt { cause, culprit });
+            } else if let Some(index) = feed.next_rejected(may_set_aside) {
+                return feed.settle_rejected(index, now);
+            }
+            let may_read = feed.expects_aborts && feed.window.may_read_ahead(MAX_BYTES_IN_FLIGHT);
+            (!(may_read && feed.take(now))).then_some(Next::Wait)
+        })
+    }
+
+    /// Puts the first `rows` rows of the frame just polled in flight.
+    pub fn send(&mut self, rows: u64) {
+        self.window.cut(rows);
+        if let Some(sent) = self.window.send() {
+            self.stats.rows_replayed += sent.rows_replayed;
+            self.stats.bytes_replayed += sent.bytes_replayed;
+        }
+    }
+
+    /// Settles the oldest unit in flight, and says whether there was one.
+    pub fn confirm(&mut self, now: Instant) -> bool {
+        let Some(unit) = self.window.confirm() else { return false };
+        self.stats.rows_acked += unit.rows();
+        self.stats.bytes_acked += unit.bytes();
+        self.suspects.note_confirmed(&unit, now);
+        self.oversized_since = None;
+        true
+    }
+
+    pub fn report(&mut self, kind: EventKind, error: Option<Error>) {
+        self.outbox.report(Event { kind, host: self.host.clone(), error });
+    }
+
+    fn run(&mut self, now: Instant, mut step: impl FnMut(&mut Self) -> Step) -> Next {
+        self.resume_at.take_if(|at| *at <= now);
+        (0..STEPS_PER_POLL).find_map(|_| step(self)).unwrap_or_else(|| {
+            self.resume_at = Some(now);
+            Next::Wait
+        })
+    }
+
+    fn step(&mut self, connection: Connection, max_rows: u64, now: Instant) -> Step {
+        if self.pending_halt.is_some() || self.window.has_abandoned_transaction() {
+            return Some(match self.pending_halt.take_if(|_| !self.window.awaits_ack()) {
+                Some((cause, culprit)) => Next::Halt { cause, culprit },
+                None if self.window.awaits_ack() => Next::Wait,
+                None => Next::Reconnect,
+            });
+        }
+        if let Some(index) = self.next_rejected(true) {
+            return self.settle_rejected(index, now);
+        }
+        // All that is queued of a transaction is read before more of it is sent. An abort or
+        // damage is then seen as early as can be.
+        let has_room = self.window.has_room();
+        let wants_more = self.window.current().map_or(has_room, |unit| unit.is_open());
+        if (wants_more || self.suspects.wants_look_ahead(&self.window)) && self.take(now) {
+            return None;
+        }
+        if !has_room {
+            return Some(Next::Wait);
+        }
+        if self.suspects.arrange(&mut self.window, now) {
+            return None;
+        }
+        let may_wait = !connection.takes_open_transactions || self.read_fault.is_some();
+        let Some(unit) = self.window.current().filter(|unit| !(may_wait && unit.is_open())) else {
+            return Some(Next::Wait);
+        };
+        match unit.transaction().and_then(Transaction::missing) {
+            Some(position) => self.reload_current(position, now),
+            None => self.fit(connection.cap, max_rows, now),
+        }
+    }
+
+    /// Takes what is at the next position into the window, and says whether there was anything.
+    fn take(&mut self, now: Instant) -> bool {
+        let position = self.window.next_position();
+        let Some(stored) = self.fetch(position, now) else { return false };
+        if let Stored::Lost { rows, reason, .. } = &stored {
+            self.lose(position, *rows, Error::new(ErrorKind::Spool, reason));
+        }
+        self.window.admit(stored);
+        true
+    }
+
+    fn fetch(&mut self, position: u64, now: Instant) -> Option<Stored> {
+        if self.resume_at.is_some() {
+            return None;
+        }
+        let fetched = self.outbox.fetch(position);
+        self.read_fault = fetched.as_ref().err().cloned();
+        match fetched {
+            Ok(stored) => stored.inspect(|_| self.read_faults = 0),
+            Err(error) => {
+                let pause = self.read_backoff.pause(self.read_faults, &mut self.random);
+                self.resume_at = Some(now + pause);
+                self.read_faults = self.read_faults.saturating_add(1);
+                self.report(EventKind::SpoolFault, Some(error));
+                None
+            }
+        }
+    }
+
+    /// Reads the next frame of the transaction that is being sent.
+    fn reload_current(&mut self, position: u64, now: Instant) -> Step {
+        let Some(stored) = self.fetch(position, now) else { return Some(Next::Wait) };
+        let unit = self.window.current()?;
+        let place = unit.place;
+        match stored {
+            Stored::Frame(frame) => unit.transaction_mut()?.restore(frame),
+            Stored::Lost { .. } => self.window.reject(place, Fate::cut_short()),
+        }
+        None
+    }
+
+    /// Gives the next frame if it fits, or else takes one step towards that.
+    fn fit(&mut self, cap: usize, max_rows: u64, now: Instant) -> Step {
+        let unit = self.window.current()?;
+        let max_rows = if unit.divisible().is_some() { max_rows.max(1) } else { u64::MAX };
+        let Some(frame) = unit.peek() else { return Some(Next::Wait) };
+        let symbol_size =
+            |frame: &Frame| frame.epoch().read().longest() + Frame::OVERHEAD + SYMBOL_OVERHEAD;
+        // The frame may well not use the symbol that is too long.
+        if symbol_size(frame) > cap
+            && let Ok(detached) = frame.detached()
+        {
+            *frame = detached;
+        }
+        let (rows, symbol_size) = (frame.rows(), symbol_size(frame));
+        let size = symbol_size.max(frame.body().len() + Frame::OVERHEAD);
+        if rows == 0 || (size <= cap && rows <= max_rows) {
+            return Some(Next::Send(frame.clone()));
+        }
+        match self.window.cut(rows / 2) {
+            true => None,
+            false => self.refuse_oversized(size, cap, symbol_size > cap, now),
+        }
+    }
+
+    fn refuse_oversized(&mut self, size: usize, cap: usize, is_symbol: bool, now: Instant) -> Step {
+        let since = *self.oversized_since.get_or_insert(now);
+        let fails_over = is_symbol && now < since + self.symbol_window;
+        if (fails_over || self.halts_on_oversized_row) && self.window.awaits_ack() {
+            return Some(Next::Wait);
+        }
+        let cause =
+            format_args!("a queued row takes {size} bytes, and the server's limit is now {cap}");
+        let error = Error::new(ErrorKind::Refused, cause);
+        if fails_over {
+            return Some(Next::FailOver(error));
+        }
+        self.stats.failures.data += 1;
+        let unit = self.window.current()?;
+        let (cause, culprit) = (unit.name_table_in(error), unit.place);
+        if self.halts_on_oversized_row {
+            return Some(Next::Halt { cause, culprit });
+        }
+        self.window.reject(culprit, Fate::DeadLetter { cause, tried: false });
+        None
+    }
+
+    /// The index of a rejected unit that has frames to settle.
+    fn next_rejected(&self, may_set_aside: bool) -> Option<usize> {
+        self.window.rejected.iter().position(|unit: &Unit| {
+            (may_set_aside || matches!(unit.fate, Some(Fate::Discarded)))
+                && !unit.transaction().is_some_and(Transaction::is_caught_up)
+        })
+    }
+
+    /// Discards a rejected unit, or sets its next frame aside.
+    fn settle_rejected(&mut self, index: usize, now: Instant) -> Step {
+        let unit = &mut self.window.rejected[index];
+        self.suspects.release(unit);
+        let Some(Fate::DeadLetter { cause, tried }) = unit.fate.clone() else {
+            self.stats.rows_discarded += self.window.settle_rejected(index, u64::MAX, u64::MAX);
+            return None;
+        };
+        let (place, tried) = (unit.place, tried && unit.was_sent());
+        let Some(frame) = unit.peek().cloned() else {
+            return self.reload_rejected(index, place.position, now);
+        };
+        let (rows, bytes) = (frame.rows(), frame.body().len() as u64);
+        if rows > 0 {
+            let letter = DeadLetter { frame, reason: cause.to_string(), tried };
+            if let Err(error) = self.outbox.keep(letter) {
+                self.pending_halt = Some((error, place));
+                return None;
+            }
+            self.stats.bytes_set_aside += bytes;
+            self.lose(place.position, rows, cause);
+        }
+        self.window.settle_rejected(index, 1, rows);
+        None
+    }
+
+    /// Reads the next frame of a transaction that is being set aside.
+    fn reload_rejected(&mut self, index: usize, position: u64, now: Instant) -> Step {
+        match self.fetch(position, now) {
+            None => return Some(Next::Wait),
+            Some(Stored::Frame(frame)) => {
+                self.window.rejected[index].transaction_mut()?.restore(frame)
+            }
+            Some(Stored::Lost { positions, rows, reason }) => {
+                let rows = self.window.settle_rejected(index, positions.max(1), rows);
+                self.lose(position, rows, Error::new(ErrorKind::Spool, reason));
+            }
+        }
+        None
+    }
+
+    fn lose(&mut self, position: u64, rows: u64, cause: Error) {
+        self.stats.rows_set_aside += rows;
+        self.outbox.lose(position, cause.clone().counting(rows));
+        let told = cause
+            .restated(ErrorKind::SetAside, |cause| format!("set aside {}: {cause}", Rows(rows)));
+        self.report(EventKind::SetAside, Some(told.counting(rows)));
+    }
+}

@@ -1,0 +1,232 @@
+//! Scripted cases, for what the simulation reaches too rarely or cannot count.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use qwp_protocol::{Block, Column, ColumnType, Kind, Status};
+
+use super::{Cause, Connection, Failure, Outbox, Refusal, Session};
+use crate::config::{Builder, Settings};
+use crate::error::{Error, ErrorKind};
+use crate::frame::{Epoch, Frame, FrameBuilder, Role};
+use crate::status::{DeadLetter, Event, State};
+use crate::store::Stored;
+use Role::{Abort, First, Last, Loose, Middle, Whole};
+
+const TRANSACTIONS: &str = "ws::addr=h;transaction=on;";
+
+#[derive(Default)]
+struct Queue {
+    /// By position. `None` is a frame that the disk has lost, with ten rows.
+    frames: Vec<Option<Frame>>,
+    are_dead_letters_full: bool,
+    rows_lost: u64,
+}
+
+impl Outbox for Rc<RefCell<Queue>> {
+    fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error> {
+        let lost = || Stored::Lost { positions: 1, rows: 10, reason: "damage".into() };
+        let frame = self.borrow().frames.get(position as usize).cloned();
+        Ok(frame.map(|frame| frame.map_or_else(lost, Stored::Frame)))
+    }
+
+    fn keep(&mut self, _: DeadLetter) -> Result<(), Error> {
+        match self.borrow().are_dead_letters_full {
+            true => Err(Error::new(ErrorKind::Spool, "full")),
+            false => Ok(()),
+        }
+    }
+
+    fn lose(&mut self, _: u64, cause: Error) {
+        self.borrow_mut().rows_lost += cause.rows().unwrap();
+    }
+
+    fn report(&mut self, _: Event) {}
+}
+
+/// A session with dead letters, and its queue.
+pub(crate) struct Rig {
+    pub settings: Settings,
+    pub session: Session,
+    pub now: Instant,
+    queue: Rc<RefCell<Queue>>,
+}
+
+impl Rig {
+    pub fn new(conf: &str) -> Self {
+        let mut settings = Builder::from_conf(conf).unwrap().settings().unwrap();
+        settings.observers.on_dead_letter = Some(Arc::new(drop));
+        let (queue, now) = (Rc::<RefCell<Queue>>::default(), Instant::now());
+        let session = Session::new(&settings, Box::new(queue.clone()), 0, 1, now);
+        Self { settings, session, now, queue }
+    }
+
+    /// Queues frames, each with its role and its number of rows.
+    pub fn push(&mut self, frames: &[(Role, usize)]) {
+        for &(role, rows) in frames {
+            let column = Column {
+                name: "n",
+                kind: Kind::of(ColumnType::Long),
+                nulls: Default::default(),
+                count: rows,
+                values: vec![0; 8 * rows].into(),
+                ends: Default::default(),
+                dictionary: None,
+            };
+            let mut builder = FrameBuilder::new(false, 0);
+            if rows > 0 {
+                builder.push(&Block { table: "t", rows, columns: vec![column] });
+            }
+            let mut frame = builder.finish(&Epoch::default(), 0);
+            frame.role = role;
+            self.queue.borrow_mut().frames.push(Some(frame));
+        }
+    }
+
+    pub fn connect(&mut self) {
+        assert_eq!(self.session.poll_connect(self.now), Some(0));
+        let connection =
+            Connection { cap: 4096, survives_refusal: false, takes_open_transactions: true };
+        self.session.handle_connected(connection, self.now);
+    }
+
+    /// The row counts of the frames that the session now gives.
+    fn send(&mut self) -> Vec<u64> {
+        std::iter::from_fn(|| self.session.poll_frame(self.now)).map(|it| it.rows()).collect()
+    }
+
+    fn refuse(&mut self, status: Status, unit: usize) {
+        let error = Error::new(ErrorKind::Connection, "no");
+        let refusal = Refusal { cause: Cause::Server(status), error, unit: Some(unit), row: None };
+        self.session.handle_failure(Failure::Refused(refusal), self.now);
+    }
+
+    fn break_connection(&mut self) {
+        self.session.handle_failure(Failure::Broken(Error::closed()), self.now);
+        self.now = self.session.poll_deadline(self.now).unwrap();
+    }
+
+    /// The mark, and the rows that are acked, set aside and discarded.
+    fn accounts(&self) -> [u64; 4] {
+        let (mark, stats) = (self.session.progress().mark, self.session.progress().stats);
+        assert_eq!(stats.rows_set_aside, self.queue.borrow().rows_lost);
+        [mark, stats.rows_acked, stats.rows_set_aside, stats.rows_discarded]
+    }
+
+    fn state(&self) -> State {
+        self.session.progress().stats.state
+    }
+}
+
+#[test]
+fn an_abort_waits_for_earlier_acks_and_then_takes_a_new_connection() {
+    let mut rig = Rig::new(TRANSACTIONS);
+    rig.connect();
+    rig.push(&[(Whole, 1), (First, 2), (Middle, 3)]);
+    assert_eq!(rig.send(), [1, 2, 3]);
+    rig.push(&[(Abort, 0), (Whole, 4)]);
+    assert!(rig.send().is_empty() && rig.session.is_connected());
+    rig.session.handle_confirmed(1, rig.now);
+    assert!(rig.send().is_empty() && !rig.session.is_connected());
+    assert_eq!(rig.accounts(), [4, 1, 0, 5]);
+    rig.connect();
+    assert_eq!(rig.send(), [4]);
+}
+
+#[test]
+fn a_transaction_that_was_aborted_before_a_restart_is_never_sent() {
+    // The next owner of a spool need not use transactions itself.
+    let mut rig = Rig::new("ws::addr=h;");
+    rig.push(&[(First, 1), (Last, 2), (First, 3), (Middle, 4), (Abort, 0), (Whole, 5)]);
+    rig.connect();
+    assert_eq!(rig.send(), [1, 2, 5]);
+    rig.session.handle_confirmed(2, rig.now);
+    assert_eq!((rig.accounts(), rig.state()), ([6, 8, 0, 7], State::Connected));
+}
+
+#[test]
+fn an_abort_needs_no_connection() {
+    let mut rig = Rig::new(TRANSACTIONS);
+    rig.push(&[(First, 1), (Abort, 0), (Whole, 2), (First, 3), (Middle, 4), (Abort, 0)]);
+    rig.session.poll_connect(rig.now);
+    assert_eq!(rig.accounts(), [2, 0, 0, 8]);
+}
+
+#[test]
+fn an_abort_ends_the_halt_that_its_transaction_caused() {
+    let mut rig = Rig::new(&format!("{TRANSACTIONS}on_schema_error=terminal;"));
+    rig.connect();
+    rig.push(&[(First, 2)]);
+    rig.send();
+    rig.refuse(Status::SCHEMA_MISMATCH, 0);
+    assert_eq!(rig.state(), State::Halted);
+    rig.push(&[(Middle, 3), (Abort, 0)]);
+    rig.connect();
+    assert_eq!(rig.accounts(), [3, 0, 0, 5]);
+}
+
+#[test]
+fn an_abort_leaves_refused_rows_set_aside_and_makes_a_later_refusal_harmless() {
+    for (is_refused_first, accounts) in [(true, [4, 1, 5, 0]), (false, [4, 1, 0, 5])] {
+        let mut rig = Rig::new(TRANSACTIONS);
+        rig.connect();
+        rig.push(&[(Whole, 1), (First, 2)]);
+        rig.send();
+        rig.push(&[(Middle, 3), (Abort, 0)]);
+        if !is_refused_first {
+            rig.send();
+        }
+        rig.session.handle_confirmed(1, rig.now);
+        rig.refuse(Status::SCHEMA_MISMATCH, 0);
+        assert_eq!(rig.accounts(), accounts);
+    }
+}
+
+#[test]
+fn damage_that_only_a_replay_meets_sets_the_whole_transaction_aside() {
+    let mut rig = Rig::new(TRANSACTIONS);
+    rig.connect();
+    rig.push(&[(First, 1), (Middle, 10), (Last, 2), (Whole, 3)]);
+    rig.send();
+    rig.break_connection();
+    rig.queue.borrow_mut().frames[1] = None;
+    rig.connect();
+    assert_eq!((rig.send(), rig.accounts()), (vec![1], [3, 0, 13, 0]));
+    rig.connect();
+    assert_eq!(rig.send(), [3]);
+}
+
+#[test]
+fn a_halt_at_the_dead_letters_waits_for_the_acks_that_are_owed() {
+    let mut rig = Rig::new("ws::addr=h;");
+    rig.connect();
+    rig.queue.borrow_mut().are_dead_letters_full = true;
+    rig.push(&[(Loose, 1), (Loose, 2), (Last, 3), (Loose, 4)]);
+    assert_eq!((rig.send(), rig.state()), (vec![1, 2], State::Connected));
+    rig.session.handle_confirmed(2, rig.now);
+    assert_eq!((rig.send(), rig.state()), (vec![], State::Halted));
+
+    rig.queue.borrow_mut().are_dead_letters_full = false;
+    rig.session.resume(rig.now);
+    rig.connect();
+    assert_eq!((rig.send(), rig.accounts()), (vec![4], [3, 3, 3, 0]));
+}
+
+#[test]
+fn first_sent_bytes_follow_the_socket_and_leave_out_replays() {
+    let mut rig = Rig::new(TRANSACTIONS);
+    rig.push(&[(First, 100), (Last, 100)]);
+    let len = rig.queue.borrow().frames[0].as_ref().unwrap().body().len() as u64;
+    // Each connection takes so many quarters of the transaction, and then breaks.
+    for (quarters, expected) in
+        [(0, 0), (1, len / 2), (1, len / 2), (2, len), (4, 2 * len), (4, 2 * len)]
+    {
+        rig.connect();
+        assert_eq!(rig.send(), [100, 100]);
+        rig.session.handle_written(quarters, 4 - quarters);
+        assert_eq!(rig.session.progress().first_sent_bytes, expected);
+        rig.break_connection();
+    }
+}

@@ -1,0 +1,271 @@
+//! Rows that are confirmed or refused as one.
+
+use std::time::Instant;
+
+use super::piece::Piece;
+use super::transaction::{Fate, Transaction};
+use crate::error::Error;
+use crate::frame::{Frame, Role};
+
+/// A queued frame, a piece of one, or a whole transaction.
+#[derive(Debug)]
+pub(super) struct Unit {
+    pub place: Place,
+    content: Content,
+    /// The memory that its frames take when all are loaded.
+    pub weight: u64,
+    /// Its rows that were given to a link, and its bytes that a socket took.
+    rows_sent: HighWater,
+    bytes_written: HighWater,
+    /// Its bytes that the link has and the socket has not.
+    bytes_unwritten: u64,
+    /// Nothing may follow it on the link until it is settled, since a refusal is likely.
+    pub is_barrier: bool,
+    pub suspicion: Suspicion,
+    /// Set once it is never to be sent again.
+    pub fate: Option<Fate>,
+}
+
+/// Where a unit starts in the queue. No two units have the same place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub position: u64,
+    /// The rows of that frame that come before it.
+    pub offset: u64,
+}
+
+#[derive(Debug)]
+enum Content {
+    Frame(Piece),
+    Transaction(Box<Transaction>),
+}
+
+/// What the search for bad rows knows of a unit.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Suspicion {
+    pub status: Status,
+    /// How often it has failed for a cause that may pass, and since when.
+    pub failures: Option<(u32, Instant)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(super) enum Status {
+    #[default]
+    Ordinary,
+    /// It has used up its retries.
+    Stalled,
+    /// It overtakes a stalled unit, to show whether the server takes any rows.
+    Canary,
+    /// It went on failing while other rows passed, so any refusal now counts against its data.
+    Poisoned,
+    /// It shows whether a table in quarantine is still refused.
+    Probe,
+}
+
+/// A count on this connection, and the highest on any. What lies below that is a replay.
+#[derive(Debug, Clone, Copy, Default)]
+struct HighWater {
+    now: u64,
+    most: u64,
+}
+
+impl HighWater {
+    /// Returns how much of `count` is new.
+    fn add(&mut self, count: u64) -> u64 {
+        self.now += count;
+        let new = self.now.saturating_sub(self.most);
+        self.most += new;
+        new
+    }
+
+    /// Keeps the first `count`, and returns the rest.
+    fn split_off(&mut self, count: u64) -> Self {
+        let rest = Self { now: 0, most: self.most.saturating_sub(count) };
+        self.most -= rest.most;
+        rest
+    }
+}
+
+/// A frame that has just been given to the link.
+pub(super) struct Sent {
+    pub size: u64,
+    pub rows_replayed: u64,
+    pub bytes_replayed: u64,
+}
+
+impl Unit {
+    /// The unit that starts with the frame at `position`. See [`Transaction::push`] for `is_next`.
+    pub fn new(position: u64, frame: Frame, weight: u64, is_next: bool) -> Self {
+        let fate = frame.role.continues().then(Fate::cut_short);
+        let content = match frame.role.defers() || frame.role.continues() {
+            true => Content::transaction(position, frame, is_next.then_some(weight)),
+            false => Content::Frame(Piece::new(frame)),
+        };
+        Self {
+            place: Place { position, offset: 0 },
+            content,
+            weight,
+            rows_sent: HighWater::default(),
+            bytes_written: HighWater::default(),
+            bytes_unwritten: 0,
+            is_barrier: false,
+            suspicion: Suspicion::default(),
+            fate,
+        }
+    }
+
+    pub fn rows(&self) -> u64 {
+        match &self.content {
+            Content::Frame(piece) => piece.frame.rows(),
+            Content::Transaction(transaction) => transaction.rows(),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        match &self.content {
+            Content::Frame(piece) => piece.frame.body().len() as u64,
+            Content::Transaction(transaction) => transaction.bytes(),
+        }
+    }
+
+    /// Its tables, of which some may come twice.
+    pub fn tables(&self) -> impl Iterator<Item = &str> {
+        let (frame, transaction) = match &self.content {
+            Content::Frame(piece) => (Some(piece.frame.tables()), None),
+            Content::Transaction(transaction) => (None, Some(transaction.tables())),
+        };
+        let of_frame = frame.into_iter().flatten().map(|(table, _)| table);
+        of_frame.chain(transaction.into_iter().flatten())
+    }
+
+    /// Adds its table to an error, if it has just one.
+    pub fn name_table_in(&self, error: Error) -> Error {
+        let mut tables = self.tables();
+        match tables.next() {
+            Some(first) if error.table().is_none() && tables.all(|table| table == first) => {
+                error.in_table(first)
+            }
+            _ => error,
+        }
+    }
+
+    /// Its rows, if they may be delivered apart.
+    pub fn divisible(&self) -> Option<&Piece> {
+        match &self.content {
+            Content::Frame(piece) if piece.frame.role == Role::Loose => Some(piece),
+            _ => None,
+        }
+    }
+
+    /// Its transaction, unless that is a single frame.
+    pub fn transaction(&self) -> Option<&Transaction> {
+        match &self.content {
+            Content::Frame(_) => None,
+            Content::Transaction(transaction) => Some(transaction),
+        }
+    }
+
+    pub fn transaction_mut(&mut self) -> Option<&mut Transaction> {
+        match &mut self.content {
+            Content::Frame(_) => None,
+            Content::Transaction(transaction) => Some(transaction),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.transaction().is_some_and(Transaction::is_open)
+    }
+
+    /// For a unit in flight: whether the link has its commit, so that the server will answer.
+    pub fn awaits_ack(&self) -> bool {
+        self.fate.is_none()
+            && self.transaction().is_none_or(|it| !it.is_open() && it.is_caught_up())
+    }
+
+    /// Whether any of its rows have been given to a link.
+    pub fn was_sent(&self) -> bool {
+        self.rows_sent.most > 0
+    }
+
+    /// Its next frame, if that is in memory.
+    pub fn peek(&mut self) -> Option<&mut Frame> {
+        match &mut self.content {
+            Content::Frame(piece) => Some(&mut piece.frame),
+            Content::Transaction(transaction) => transaction.peek().map(|piece| &mut piece.frame),
+        }
+    }
+
+    /// Cuts the next frame of a transaction behind its first `rows` rows, and says whether it
+    /// could. Both halves stay in this unit.
+    pub fn cut(&mut self, rows: u64) -> bool {
+        if let Content::Frame(Piece { frame, .. }) = &self.content
+            && rows < frame.rows()
+        {
+            self.content = Content::transaction(self.place.position, frame.clone(), Some(0));
+        }
+        self.transaction_mut().is_some_and(|transaction| transaction.cut(rows))
+    }
+
+    /// Keeps `front`, and returns a unit for `back` that inherits all that is known of this one.
+    pub fn split_off(&mut self, (front, back): (Piece, Piece)) -> Self {
+        let weight = self.weight * back.frame.rows() / self.rows().max(1);
+        let back = Self {
+            place: Place { offset: self.place.offset + front.frame.rows(), ..self.place },
+            content: Content::Frame(back),
+            weight,
+            rows_sent: self.rows_sent.split_off(front.frame.rows()),
+            bytes_written: self.bytes_written.split_off(front.size),
+            fate: None,
+            ..*self
+        };
+        self.weight -= weight;
+        self.content = Content::Frame(front);
+        back
+    }
+
+    /// Notes that the link has taken its next frame.
+    pub fn send(&mut self) -> Option<Sent> {
+        let measure = |it: &Piece| (it.frame.rows(), it.frame.body().len() as u64, it.size);
+        let (rows, bytes, size) = match &mut self.content {
+            Content::Frame(piece) => measure(piece),
+            Content::Transaction(transaction) => measure(&transaction.advance()?),
+        };
+        self.bytes_unwritten += size;
+        let rows_replayed = rows - self.rows_sent.add(rows);
+        let bytes_replayed = if rows_replayed > 0 { bytes * rows_replayed / rows } else { 0 };
+        Some(Sent { size, rows_replayed, bytes_replayed })
+    }
+
+    pub fn bytes_unwritten(&self) -> u64 {
+        self.bytes_unwritten
+    }
+
+    /// Notes that the socket has taken `bytes` more, and returns how many of them are no replay.
+    pub fn note_written(&mut self, bytes: u64) -> u64 {
+        self.bytes_unwritten -= bytes;
+        self.bytes_written.add(bytes)
+    }
+
+    /// Readies it to be read again from its start.
+    pub fn rewind(&mut self) {
+        (self.rows_sent.now, self.bytes_written.now, self.bytes_unwritten) = (0, 0, 0);
+        self.transaction_mut().into_iter().for_each(Transaction::rewind);
+    }
+
+    /// Drops up to `positions` frames with `rows` rows from its start. Returns the rows dropped.
+    pub fn settle(&mut self, positions: u64, rows: u64) -> u64 {
+        let Content::Transaction(transaction) = &mut self.content else { return self.rows() };
+        let rows = transaction.settle(positions, rows);
+        self.place.position = transaction.start();
+        self.rows_sent = self.rows_sent.split_off(rows);
+        rows
+    }
+}
+
+impl Content {
+    fn transaction(position: u64, first: Frame, weight: Option<u64>) -> Self {
+        let mut transaction = Box::new(Transaction::new(position));
+        transaction.push(first, weight);
+        Self::Transaction(transaction)
+    }
+}
