@@ -124,6 +124,10 @@ impl Outbox for QueueOutbox {
         (position < self.queue.tail()).then(|| self.queue.store.load(position)).transpose()
     }
 
+    fn release(&mut self, mark: u64) {
+        self.queue.store.release(mark);
+    }
+
     fn keep(&mut self, letter: DeadLetter) -> Result<(), Error> {
         // `close` may have returned, and counted these rows as unconfirmed.
         if self.queue.is_stopping() {

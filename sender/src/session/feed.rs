@@ -24,6 +24,9 @@ pub(crate) trait Outbox {
     /// What is at `position`, or `None` past the tail. Any position that has been fetched may be
     /// fetched again, in any order, until the mark passes it.
     fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error>;
+    /// Everything before `mark` is settled. On a full disk that makes the room for a dead letter, so
+    /// it cannot wait for the next report of progress.
+    fn release(&mut self, _mark: u64) {}
     /// Hands over a dead letter. After an error the rows are still the session's.
     fn keep(&mut self, letter: DeadLetter) -> Result<(), Error>;
     /// Rows at `position` will never arrive. `cause` counts them.
@@ -312,6 +315,7 @@ impl Feed {
         let (rows, bytes) = (frame.rows(), frame.body().len() as u64);
         if rows > 0 {
             let letter = DeadLetter { frame, reason: cause.to_string(), tried };
+            self.outbox.release(self.window.mark());
             if let Err(error) = self.outbox.keep(letter) {
                 self.pending_halt = Some((error, place));
                 return None;

@@ -78,3 +78,27 @@ fn close_frees_the_slot_while_a_handler_is_still_running() {
     assert_eq!(entered.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
     assert_eq!((site.slot().verify().unwrap(), report.dead_letter_rows), (report.clone(), 1));
 }
+
+/// On a full disk, that is where the room for the next letter comes from.
+#[test]
+fn a_transaction_that_is_set_aside_is_released_letter_by_letter() {
+    let site = Site::new();
+    let builder = site.builder().transaction(true).auto_flush_rows(10);
+    let mut sender = builder.connect().unwrap();
+    write(&mut sender, 0..95).and_then(|()| sender.flush()).unwrap();
+    abandon(sender);
+    refuse(&site.receiver, 94);
+
+    // The handler meets this thread twice for each letter, and in between nothing moves.
+    let (post, inbox) = mpsc::sync_channel(0);
+    let handler = move |_| (0..2).for_each(|_| _ = post.send(()));
+    let sender = site.builder().on_dead_letter(handler).connect().unwrap();
+    site.receiver.up();
+    let queued = [(); 10].map(|()| {
+        inbox.recv_timeout(PATIENCE).unwrap();
+        let bytes = sender.stats().bytes_queued;
+        inbox.recv_timeout(PATIENCE).unwrap();
+        bytes
+    });
+    assert!(queued.is_sorted_by(|earlier, later| earlier > later), "{queued:?}");
+}

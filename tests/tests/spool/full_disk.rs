@@ -17,7 +17,7 @@ fn site() -> Site {
 }
 
 fn builder(site: &Site) -> Builder {
-    site.builder().sf_max_segment_bytes(4 << 20).auto_flush_rows(100)
+    site.builder().sf_max_segment_bytes(4 << 20).auto_flush_rows(1000)
 }
 
 /// Writes rows of 1 kB until the disk is full, lets another program take what is left, and says how
