@@ -6,7 +6,7 @@ use super::failure::{Cause, Remedy};
 use super::hosts::Backoff;
 use super::suspects::Suspects;
 use super::transaction::{Fate, Transaction};
-use super::unit::{Place, Unit};
+use super::unit::{UnitKey, Unit};
 use super::window::{MAX_BYTES_IN_FLIGHT, Window};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Rows};
@@ -56,7 +56,7 @@ pub(super) enum Next {
     FailOver(Error),
     Halt {
         cause: Error,
-        culprit: Place,
+        culprit: UnitKey,
     },
 }
 
@@ -78,7 +78,7 @@ pub(super) struct Feed {
     /// When to poll again. Nothing is read before then.
     resume_at: Option<Instant>,
     /// Why the dead letters would not take a unit, while the halt waits for acks.
-    pending_halt: Option<(Error, Place)>,
+    pending_halt: Option<(Error, UnitKey)>,
     /// Whether the producer makes transactions, and so may abort one.
     expects_aborts: bool,
     halts_on_oversized_row: bool,
@@ -238,10 +238,10 @@ impl Feed {
     fn reload_current(&mut self, position: u64, now: Instant) -> Step {
         let Some(stored) = self.fetch(position, now) else { return Some(Next::Wait) };
         let unit = self.window.current()?;
-        let place = unit.place;
+        let key = unit.key;
         match stored {
             Stored::Frame(frame) => unit.transaction_mut()?.restore(frame),
-            Stored::Lost { .. } => self.window.reject(place, Fate::cut_short()),
+            Stored::Lost { .. } => self.window.reject(key, Fate::cut_short()),
         }
         None
     }
@@ -284,7 +284,7 @@ impl Feed {
         }
         self.stats.failures.data += 1;
         let unit = self.window.current()?;
-        let (cause, culprit) = (unit.name_table_in(error), unit.place);
+        let (cause, culprit) = (unit.name_table_in(error), unit.key);
         if self.halts_on_oversized_row {
             return Some(Next::Halt { cause, culprit });
         }
@@ -308,20 +308,20 @@ impl Feed {
             self.stats.rows_discarded += self.window.settle_rejected(index, u64::MAX, u64::MAX);
             return None;
         };
-        let (place, tried) = (unit.place, tried && unit.was_sent());
+        let (key, tried) = (unit.key, tried && unit.was_sent());
         let Some(frame) = unit.peek().cloned() else {
-            return self.reload_rejected(index, place.position, now);
+            return self.reload_rejected(index, key.position, now);
         };
         let (rows, bytes) = (frame.rows(), frame.body().len() as u64);
         if rows > 0 {
             let letter = DeadLetter { frame, reason: cause.to_string(), tried };
             self.outbox.release(self.window.mark());
             if let Err(error) = self.outbox.keep(letter) {
-                self.pending_halt = Some((error, place));
+                self.pending_halt = Some((error, key));
                 return None;
             }
             self.stats.bytes_set_aside += bytes;
-            self.lose(place.position, rows, cause);
+            self.lose(key.position, rows, cause);
         }
         self.window.settle_rejected(index, 1, rows);
         None

@@ -25,8 +25,8 @@ pub(crate) use feed::{Connection, Outbox};
 use feed::{Feed, Next};
 use hosts::{Backoff, Health, Hosts};
 use qwp_protocol::Status;
-use suspects::{Suspects, Verdict};
-use unit::Place;
+use suspects::{Suspects, Decision};
+use unit::UnitKey;
 
 use crate::config::{Host, RetrySettings, Settings};
 use crate::error::{Error, ErrorKind};
@@ -39,7 +39,7 @@ enum Phase {
     Pausing { until: Instant },
     Connecting,
     Connected { connection: Connection, since: Instant },
-    Halted { culprit: Option<Place>, cause: Error },
+    Halted { culprit: Option<UnitKey>, cause: Error },
 }
 
 pub(crate) struct Session {
@@ -210,8 +210,8 @@ impl Session {
 
     /// Ends a halt, and drops the rows that caused it.
     pub fn discard(&mut self, now: Instant) {
-        if let Phase::Halted { culprit: Some(place), .. } = self.phase {
-            self.feed.window.discard(place);
+        if let Phase::Halted { culprit: Some(key), .. } = self.phase {
+            self.feed.window.discard(key);
         }
         self.resume(now);
     }
@@ -293,7 +293,7 @@ impl Session {
         if let Phase::Halted { culprit, .. } = self.phase {
             self.feed.poll_offline(false, now);
             // The transaction that caused the halt has been aborted.
-            if culprit.is_some_and(|place| !self.feed.window.holds(place)) {
+            if culprit.is_some_and(|key| !self.feed.window.holds(key)) {
                 self.reconnect(now);
             }
         }
@@ -332,11 +332,11 @@ impl Session {
         window.rewind();
         let index = Suspects::isolate(window, index, row);
         let unit = &window.waiting[index];
-        let (error, place) = (unit.name_table_in(error), unit.place);
+        let (error, key) = (unit.name_table_in(error), unit.key);
         self.report(EventKind::Refused, Some(error.clone()));
         self.cause = Some(error.clone());
         let Remedy::Retry { blame, elsewhere } = self.remedy(cause) else {
-            return self.halt(error, Some(place));
+            return self.halt(error, Some(key));
         };
         let survives = matches!(self.phase, Phase::Connected { connection, .. } if connection.survives_refusal);
         if !self.retry_unless_narrowed(index, blame, elsewhere, error, now) && !survives {
@@ -375,8 +375,8 @@ impl Session {
         now: Instant,
     ) -> bool {
         let Feed { suspects, window, .. } = &mut self.feed;
-        let verdict = suspects.handle_failure(window, index, blame, error.clone(), now);
-        let Verdict::Retry { pause, new_stall } = verdict else { return false };
+        let decision = suspects.handle_failure(window, index, blame, error.clone(), now);
+        let Decision::Retry { pause, new_stall } = decision else { return false };
         self.alarms += u64::from(suspects.stall().is_some());
         if new_stall.is_some() {
             self.report(EventKind::Stalled, new_stall);
@@ -421,7 +421,7 @@ impl Session {
         self.disconnect(Phase::Pausing { until: now });
     }
 
-    fn halt(&mut self, cause: Error, culprit: Option<Place>) {
+    fn halt(&mut self, cause: Error, culprit: Option<UnitKey>) {
         let advised = cause.clone().advising(Some(match culprit {
             Some(_) => "delivery is halted until `resume` or `discard`",
             None => "delivery is halted until `resume`",

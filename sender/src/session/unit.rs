@@ -10,7 +10,7 @@ use crate::frame::{Frame, Role};
 /// A queued frame, a piece of one, or a whole transaction.
 #[derive(Debug)]
 pub(super) struct Unit {
-    pub place: Place,
+    pub key: UnitKey,
     content: Content,
     /// The memory that its frames take when all are loaded.
     pub weight: u64,
@@ -26,9 +26,9 @@ pub(super) struct Unit {
     pub fate: Option<Fate>,
 }
 
-/// Where a unit starts in the queue. No two units have the same place.
+/// Where a unit starts in the queue. No two units have the same key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct UnitKey {
     pub position: u64,
     /// The rows of that frame that come before it.
     pub offset: u64,
@@ -43,13 +43,13 @@ enum Content {
 /// What the search for bad rows knows of a unit.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Suspicion {
-    pub status: Status,
+    pub diagnosis: Diagnosis,
     /// How often it has failed for a cause that may pass, and since when.
     pub failures: Option<(u32, Instant)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub(super) enum Status {
+pub(super) enum Diagnosis {
     #[default]
     Ordinary,
     /// It has used up its retries.
@@ -94,7 +94,8 @@ pub(super) struct Sent {
 }
 
 impl Unit {
-    /// The unit that starts with the frame at `position`. See [`Transaction::push`] for `is_next`.
+    /// The unit that starts with the frame at `position`. Unless it `is_next`, the first frame of
+    /// a longer transaction is dropped, to be read again later.
     pub fn new(position: u64, frame: Frame, weight: u64, is_next: bool) -> Self {
         let fate = frame.role.continues().then(Fate::cut_short);
         let content = match frame.role.defers() || frame.role.continues() {
@@ -102,7 +103,7 @@ impl Unit {
             false => Content::Frame(Piece::new(frame)),
         };
         Self {
-            place: Place { position, offset: 0 },
+            key: UnitKey { position, offset: 0 },
             content,
             weight,
             rows_sent: HighWater::default(),
@@ -201,7 +202,7 @@ impl Unit {
         if let Content::Frame(Piece { frame, .. }) = &self.content
             && rows < frame.rows()
         {
-            self.content = Content::transaction(self.place.position, frame.clone(), Some(0));
+            self.content = Content::transaction(self.key.position, frame.clone(), Some(0));
         }
         self.transaction_mut().is_some_and(|transaction| transaction.cut(rows))
     }
@@ -210,7 +211,7 @@ impl Unit {
     pub fn split_off(&mut self, (front, back): (Piece, Piece)) -> Self {
         let weight = self.weight * back.frame.rows() / self.rows().max(1);
         let back = Self {
-            place: Place { offset: self.place.offset + front.frame.rows(), ..self.place },
+            key: UnitKey { offset: self.key.offset + front.frame.rows(), ..self.key },
             content: Content::Frame(back),
             weight,
             rows_sent: self.rows_sent.split_off(front.frame.rows()),
@@ -256,7 +257,7 @@ impl Unit {
     pub fn settle(&mut self, positions: u64, rows: u64) -> u64 {
         let Content::Transaction(transaction) = &mut self.content else { return self.rows() };
         let rows = transaction.settle(positions, rows);
-        self.place.position = transaction.start();
+        self.key.position = transaction.start();
         self.rows_sent = self.rows_sent.split_off(rows);
         rows
     }

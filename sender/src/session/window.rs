@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::piece::Piece;
 use super::transaction::Fate;
-use super::unit::{Place, Sent, Unit};
+use super::unit::{UnitKey, Sent, Unit};
 use crate::frame::{Epoch, Frame, Role};
 use crate::store::Stored;
 
@@ -67,8 +67,8 @@ impl Window {
             && let Some(fate) =
                 unit.transaction_mut().and_then(|it| it.end_unless_continued_by(&stored))
         {
-            let place = unit.place;
-            self.reject(place, fate);
+            let key = unit.key;
+            self.reject(key, fate);
         }
         self.remove_settled();
         self.next += match stored {
@@ -225,7 +225,7 @@ impl Window {
     fn split(&mut self, index: usize, cut: impl FnOnce(&Piece) -> Option<(Piece, Piece)>) -> bool {
         let Some(halves) = self.waiting[index].divisible().and_then(cut) else { return false };
         let back = self.waiting[index].split_off(halves);
-        if let Some((_, units)) = self.start_mut(back.place.position) {
+        if let Some((_, units)) = self.start_mut(back.key.position) {
             *units += 1;
         }
         self.waiting.insert(index + 1, back);
@@ -239,10 +239,10 @@ impl Window {
 
     /// Marks a unit as never to be sent again, unless it has a fate already. A transaction that is
     /// under way stays in flight until the connection ends.
-    pub fn reject(&mut self, place: Place, fate: Fate) {
-        if let Some(unit) = self.in_flight.back_mut().filter(|unit| unit.place == place) {
+    pub fn reject(&mut self, key: UnitKey, fate: Fate) {
+        if let Some(unit) = self.in_flight.back_mut().filter(|unit| unit.key == key) {
             unit.fate.get_or_insert(fate);
-        } else if let Some(index) = self.waiting.iter().position(|unit| unit.place == place)
+        } else if let Some(index) = self.waiting.iter().position(|unit| unit.key == key)
             && let Some(mut unit) = self.waiting.remove(index)
         {
             unit.rewind();
@@ -251,16 +251,16 @@ impl Window {
         }
     }
 
-    /// Whether the unit at `place` is waiting or rejected.
-    pub fn holds(&self, place: Place) -> bool {
-        self.rejected.iter().chain(&self.waiting).any(|unit| unit.place == place)
+    /// Whether the unit with `key` is waiting or rejected.
+    pub fn holds(&self, key: UnitKey) -> bool {
+        self.rejected.iter().chain(&self.waiting).any(|unit| unit.key == key)
     }
 
     /// Has a unit discarded, even if it was to be set aside.
-    pub fn discard(&mut self, place: Place) {
-        match self.rejected.iter_mut().find(|unit| unit.place == place) {
+    pub fn discard(&mut self, key: UnitKey) {
+        match self.rejected.iter_mut().find(|unit| unit.key == key) {
             Some(unit) => unit.fate = Some(Fate::Discarded),
-            None => self.reject(place, Fate::Discarded),
+            None => self.reject(key, Fate::Discarded),
         }
     }
 
@@ -268,13 +268,13 @@ impl Window {
     /// how many rows that really was.
     pub fn settle_rejected(&mut self, index: usize, positions: u64, rows: u64) -> u64 {
         let unit = &mut self.rejected[index];
-        let (before, rows) = (unit.place.position, unit.settle(positions, rows));
+        let (before, rows) = (unit.key.position, unit.settle(positions, rows));
         if unit.transaction().is_none() {
             let unit = self.rejected.remove(index);
             self.forget(&unit);
             return rows;
         }
-        let after = unit.place.position;
+        let after = unit.key.position;
         if let Some((position, _)) = self.start_mut(before) {
             *position = after;
         }
@@ -289,14 +289,14 @@ impl Window {
         while let Some(index) = self.rejected.iter().position(is_settled) {
             let unit = self.rejected.remove(index);
             // Its start has moved up to its end, where the next unit may start too.
-            let start = self.starts.partition_point(|&(it, _)| it < unit.place.position);
+            let start = self.starts.partition_point(|&(it, _)| it < unit.key.position);
             self.starts.remove(start);
             self.release(&unit);
         }
     }
 
     fn forget(&mut self, unit: &Unit) {
-        if let Some((_, units)) = self.start_mut(unit.place.position) {
+        if let Some((_, units)) = self.start_mut(unit.key.position) {
             *units -= 1;
         }
         self.release(unit);

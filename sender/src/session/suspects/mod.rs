@@ -15,7 +15,7 @@ use stall::Stall;
 use super::failure::Blame;
 use super::hosts::Backoff;
 use super::transaction::Fate;
-use super::unit::{Status, Unit};
+use super::unit::{Diagnosis, Unit};
 use super::window::Window;
 use crate::config::{RetrySettings, Settings, Transport};
 use crate::error::{Error, ErrorKind};
@@ -39,7 +39,7 @@ pub(super) struct Suspects {
 }
 
 /// What follows a failure.
-pub(super) enum Verdict {
+pub(super) enum Decision {
     /// The unit was split or rejected, so there is something new to try at once.
     Narrowed,
     /// The same rows go again after a pause, with which a stall may begin.
@@ -90,22 +90,22 @@ impl Suspects {
         blame: Blame,
         error: Error,
         now: Instant,
-    ) -> Verdict {
+    ) -> Decision {
         let unit = &mut window.waiting[index];
         if blame == Blame::Data || (blame == Blame::Unclear && self.is_poisoned(unit)) {
             let cause = unit.name_table_in(error);
             self.narrow(window, index, cause, now);
-            return Verdict::Narrowed;
+            return Decision::Narrowed;
         }
-        let verdict = self.count_failure(unit, blame, error, now);
+        let decision = self.count_failure(unit, blame, error, now);
         stall::demote_canary(window);
-        verdict
+        decision
     }
 
     pub fn note_confirmed(&mut self, unit: &Unit, now: Instant) {
         self.quarantine.note_accepted(unit, now);
         match &mut self.stall {
-            Some(_) if unit.suspicion.status == Status::Stalled => self.stall = None,
+            Some(_) if unit.suspicion.diagnosis == Diagnosis::Stalled => self.stall = None,
             Some(stall) => stall.have_others_passed |= unit.rows() > 0,
             None => {}
         }
@@ -113,8 +113,8 @@ impl Suspects {
 
     /// Ends the stall that `unit` has caused, if any, since it will not be tried again as it is.
     pub fn release(&mut self, unit: &mut Unit) {
-        if unit.suspicion.status == Status::Stalled {
-            (unit.suspicion.status, self.stall) = (Status::Ordinary, None);
+        if unit.suspicion.diagnosis == Diagnosis::Stalled {
+            (unit.suspicion.diagnosis, self.stall) = (Diagnosis::Ordinary, None);
         }
     }
 
@@ -146,11 +146,11 @@ impl Suspects {
 
     /// Whether a failure that might pass is this unit's own fault after all.
     fn is_poisoned(&mut self, unit: &mut Unit) -> bool {
-        let status = &mut unit.suspicion.status;
-        if *status == Status::Stalled && self.stall.take_if(|it| it.have_others_passed).is_some() {
-            *status = Status::Poisoned;
+        let diagnosis = &mut unit.suspicion.diagnosis;
+        if *diagnosis == Diagnosis::Stalled && self.stall.take_if(|it| it.have_others_passed).is_some() {
+            *diagnosis = Diagnosis::Poisoned;
         }
-        matches!(status, Status::Poisoned | Status::Probe)
+        matches!(diagnosis, Diagnosis::Poisoned | Diagnosis::Probe)
     }
 
     /// Counts a failure against a unit's retries, and stalls once they are used up.
@@ -160,17 +160,17 @@ impl Suspects {
         blame: Blame,
         error: Error,
         now: Instant,
-    ) -> Verdict {
+    ) -> Decision {
         let failures = unit.suspicion.failures.get_or_insert((0, now));
         failures.0 = failures.0.saturating_add(1);
         let (count, since) = *failures;
         let limit = self.retry.max_rejections.max(if blame == Blame::Link { 2 } else { 1 });
         let is_spent = count >= limit && now >= since + self.retry.rejection_window;
-        let is_canary = unit.suspicion.status == Status::Canary && self.stall.is_some();
+        let is_canary = unit.suspicion.diagnosis == Diagnosis::Canary && self.stall.is_some();
 
         let mut new_stall = None;
         if is_spent && !is_canary {
-            (unit.suspicion.status, unit.is_barrier) = (Status::Stalled, true);
+            (unit.suspicion.diagnosis, unit.is_barrier) = (Diagnosis::Stalled, true);
             let cause = error.restated(ErrorKind::Stalled, |it| {
                 format!("delivery is stalled after {count} tries: {it}")
             });
@@ -178,7 +178,7 @@ impl Suspects {
             self.stall = Some(Stall::new(cause, blame == Blame::Unclear, self.stall.take()));
         }
         let earlier = if self.stall.is_some() { u32::MAX } else { count - 1 };
-        Verdict::Retry { pause: self.backoff.pause(earlier, &mut self.random), new_stall }
+        Decision::Retry { pause: self.backoff.pause(earlier, &mut self.random), new_stall }
     }
 
     /// Halves a unit that holds bad rows, by table and then by row, or else rejects it.
@@ -186,14 +186,14 @@ impl Suspects {
         let unit = &mut window.waiting[index];
         unit.is_barrier = true;
         self.release(unit);
-        let (place, rows) = (unit.place, unit.rows());
-        let is_poisoned = unit.suspicion.status == Status::Poisoned;
+        let (key, rows) = (unit.key, unit.rows());
+        let is_poisoned = unit.suspicion.diagnosis == Diagnosis::Poisoned;
         let tables = Vec::from_iter(BTreeSet::from_iter(unit.tables().map(str::to_owned)));
         if let [table] = &tables[..] {
             self.quarantine.note_refused(table, now);
         }
 
-        let is_split = self.can_afford_split(window, place.position)
+        let is_split = self.can_afford_split(window, key.position)
             && match tables.len() {
                 0 | 1 => window.split_at(index, rows / 2),
                 count => window.split_tables(index, |table| table < &*tables[count / 2]),
@@ -202,9 +202,9 @@ impl Suspects {
             return;
         }
 
-        window.reject(place, Fate::DeadLetter { cause: cause.clone(), tried: true });
+        window.reject(key, Fate::DeadLetter { cause: cause.clone(), tried: true });
         let mut rest_of_frame =
-            window.waiting.range(index..).take_while(|it| it.place.position == place.position);
+            window.waiting.range(index..).take_while(|it| it.key.position == key.position);
         if let [table] = &tables[..]
             && !rest_of_frame.any(|unit| unit.tables().any(|other| other == table))
         {
@@ -224,7 +224,7 @@ impl Suspects {
 
     fn apply_quarantine(&mut self, window: &mut Window, now: Instant) -> bool {
         let is_subject =
-            |it: &&Unit| it.divisible().is_some() && it.suspicion.status != Status::Probe;
+            |it: &&Unit| it.divisible().is_some() && it.suspicion.diagnosis != Diagnosis::Probe;
         let first = window.waiting.front().filter(is_subject);
         let Some(table) = first.and_then(|unit| self.quarantine.first_in(unit)) else {
             return false;
@@ -233,13 +233,13 @@ impl Suspects {
         let backoff = Backoff::of(&self.retry);
         match self.quarantine.cause_unless_probe_is_due(&table, now, backoff, &mut self.random) {
             Some(cause) => {
-                window.reject(window.waiting[0].place, Fate::DeadLetter { cause, tried: false })
+                window.reject(window.waiting[0].key, Fate::DeadLetter { cause, tried: false })
             }
             None => {
                 window.split_at(0, 1);
                 let probe = &mut window.waiting[0];
                 self.release(probe);
-                (probe.suspicion.status, probe.is_barrier) = (Status::Probe, true);
+                (probe.suspicion.diagnosis, probe.is_barrier) = (Diagnosis::Probe, true);
             }
         }
         true

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::error::Error;
-use crate::session::unit::{Status, Unit};
+use crate::session::unit::{Diagnosis, Unit};
 use crate::session::window::Window;
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Stall {
         *self.canaries.entry(table).or_default() += 1;
         if let Some(mut canary) = window.waiting.remove(index) {
             canary.is_barrier = true;
-            (canary.suspicion.status, canary.suspicion.failures) = (Status::Canary, None);
+            (canary.suspicion.diagnosis, canary.suspicion.failures) = (Diagnosis::Canary, None);
             window.waiting.push_front(canary);
         }
     }
@@ -49,7 +49,7 @@ impl Stall {
         window: &Window,
         random: &mut fastrand::Rng,
     ) -> Option<(usize, String)> {
-        let is_stalled = |unit: &Unit| unit.suspicion.status == Status::Stalled;
+        let is_stalled = |unit: &Unit| unit.suspicion.diagnosis == Diagnosis::Stalled;
         let suspects: HashSet<_> =
             window.waiting.iter().find(|it| is_stalled(it))?.tables().collect();
         let can_give_canary = |unit: &Unit| match unit.divisible() {
@@ -69,9 +69,9 @@ impl Stall {
 
 /// Sends a canary that has failed back to its place.
 pub(super) fn demote_canary(window: &mut Window) {
-    let is_canary = |unit: &&mut Unit| unit.suspicion.status == Status::Canary;
+    let is_canary = |unit: &&mut Unit| unit.suspicion.diagnosis == Diagnosis::Canary;
     let canaries = window.waiting.iter_mut().filter(is_canary);
-    if canaries.map(|unit| unit.suspicion.status = Status::Ordinary).count() > 0 {
-        window.waiting.make_contiguous().sort_by_key(|unit| unit.place);
+    if canaries.map(|unit| unit.suspicion.diagnosis = Diagnosis::Ordinary).count() > 0 {
+        window.waiting.make_contiguous().sort_by_key(|unit| unit.key);
     }
 }
