@@ -126,3 +126,44 @@ impl From<Error> for ConnectFailure {
         Self::Transient(error)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use qwp_testkit::{Fault, Receiver, Scheme, When};
+
+    use super::*;
+    use crate::frame::Role;
+    use crate::session::tests::Rig;
+
+    #[test]
+    fn rows_count_as_first_sent_before_their_ack_and_not_in_a_replay() {
+        let schemes = [Some(Scheme::Ws), cfg!(feature = "http").then_some(Scheme::Http)];
+        for scheme in schemes.into_iter().flatten() {
+            let server = Receiver::builder(scheme).start().unwrap();
+            server.always(When::message(), Fault::HoldAcks);
+            let mut rig = Rig::new(&server.conf());
+            rig.push(&[(Role::Loose, 10_000)]);
+            let connector = Connector::new(&rig.settings).unwrap();
+            let mut reactor = Reactor::standalone(&rig.settings).unwrap();
+            let deadline = deadline_in(Duration::from_secs(60));
+
+            let first_sent = [10_000, 20_000].map(|rows| {
+                let Rig { session, settings, now, .. } = &mut rig;
+                *now += settings.retry.max_backoff;
+                let host = &settings.hosts[session.poll_connect(*now).unwrap()];
+                let mut link = connector.connect(host, &mut reactor).unwrap();
+                session.handle_connected(link.connection(), *now);
+                while server.row_count() < rows {
+                    assert!(Instant::now() < deadline);
+                    link.drive(session, &reactor, Instant::now()).unwrap();
+                    std::thread::yield_now();
+                }
+                session.handle_failure(Failure::Broken(peer("the test broke it")), *now);
+                session.progress().first_sent_bytes
+            });
+            assert!(first_sent[0] >= 80_000 && first_sent[1] == first_sent[0], "{first_sent:?}");
+        }
+    }
+}

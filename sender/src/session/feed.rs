@@ -6,7 +6,7 @@ use super::failure::{Cause, Remedy};
 use super::hosts::Backoff;
 use super::suspects::Suspects;
 use super::transaction::{Fate, Transaction};
-use super::unit::{UnitKey, Unit};
+use super::unit::{Unit, UnitKey};
 use super::window::{MAX_BYTES_IN_FLIGHT, Window};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Rows};
@@ -302,6 +302,10 @@ impl Feed {
 
     /// Discards a rejected unit, or sets its next frame aside.
     fn settle_rejected(&mut self, index: usize, now: Instant) -> Step {
+        // Its abort may be in the queue already.
+        if self.window.rejected[index].is_open() && self.take(now) {
+            return None;
+        }
         let unit = &mut self.window.rejected[index];
         self.suspects.release(unit);
         let Some(Fate::DeadLetter { cause, tried }) = unit.fate.clone() else {

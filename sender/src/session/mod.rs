@@ -25,7 +25,8 @@ pub(crate) use feed::{Connection, Outbox};
 use feed::{Feed, Next};
 use hosts::{Backoff, Health, Hosts};
 use qwp_protocol::Status;
-use suspects::{Suspects, Decision};
+use suspects::{Decision, Suspects};
+use transaction::Fate;
 use unit::UnitKey;
 
 use crate::config::{Host, RetrySettings, Settings};
@@ -211,7 +212,7 @@ impl Session {
     /// Ends a halt, and drops the rows that caused it.
     pub fn discard(&mut self, now: Instant) {
         if let Phase::Halted { culprit: Some(key), .. } = self.phase {
-            self.feed.window.discard(key);
+            self.feed.window.reject(key, Fate::Discarded);
         }
         self.resume(now);
     }

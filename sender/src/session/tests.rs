@@ -168,19 +168,31 @@ fn an_abort_ends_the_halt_that_its_transaction_caused() {
 }
 
 #[test]
-fn an_abort_leaves_refused_rows_set_aside_and_makes_a_later_refusal_harmless() {
-    for (is_refused_first, accounts) in [(true, [4, 1, 5, 0]), (false, [4, 1, 0, 5])] {
+fn an_abort_leaves_rows_that_are_set_aside_where_they_are() {
+    let mut rig = Rig::new(TRANSACTIONS);
+    rig.connect();
+    rig.push(&[(First, 2)]);
+    rig.send();
+    rig.refuse(Status::SCHEMA_MISMATCH, 0);
+    rig.push(&[(Middle, 3), (Abort, 0)]);
+    rig.connect();
+    assert_eq!(rig.accounts(), [3, 0, 5, 0]);
+}
+
+#[test]
+fn a_refusal_that_comes_after_the_abort_sets_nothing_aside() {
+    for has_read_the_abort in [true, false] {
         let mut rig = Rig::new(TRANSACTIONS);
         rig.connect();
         rig.push(&[(Whole, 1), (First, 2)]);
         rig.send();
         rig.push(&[(Middle, 3), (Abort, 0)]);
-        if !is_refused_first {
+        if has_read_the_abort {
             rig.send();
         }
         rig.session.handle_confirmed(1, rig.now);
         rig.refuse(Status::SCHEMA_MISMATCH, 0);
-        assert_eq!(rig.accounts(), accounts);
+        assert_eq!(rig.accounts(), [4, 1, 0, 5]);
     }
 }
 

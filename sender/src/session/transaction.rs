@@ -25,6 +25,8 @@ pub(super) struct Transaction {
     tables: BTreeSet<String>,
     /// Whether more of its frames may come.
     is_open: bool,
+    /// Whether any of its frames have been set aside or discarded.
+    is_partly_settled: bool,
     /// The frames at the cursor, and the position behind them.
     kept: VecDeque<Piece>,
     kept_bytes: u64,
@@ -55,21 +57,22 @@ impl Transaction {
             bytes: 0,
             tables: BTreeSet::new(),
             is_open: true,
+            is_partly_settled: false,
             kept: VecDeque::new(),
             kept_bytes: 0,
             kept_until: position,
         }
     }
 
-    /// Ends the transaction without a commit unless `next` continues it, and then gives its fate.
-    pub fn end_unless_continued_by(&mut self, next: &Stored) -> Option<Fate> {
-        let fate = match next {
-            Stored::Frame(frame) if frame.role.continues() => return None,
-            Stored::Frame(frame) if frame.role == Role::Abort => Fate::Discarded,
-            _ => Fate::cut_short(),
-        };
-        self.is_open = false;
-        Some(fate)
+    /// Ends the transaction without a commit unless `next` continues it. Returns its new fate, if
+    /// that changes from `fate`: an abort overrules a refusal until rows have been set aside.
+    pub fn end_unless_continued_by(&mut self, next: &Stored, fate: Option<&Fate>) -> Option<Fate> {
+        let role = if let Stored::Frame(frame) = next { Some(frame.role) } else { None };
+        self.is_open = role.is_some_and(Role::continues);
+        match role {
+            Some(Role::Abort) => (!self.is_partly_settled).then_some(Fate::Discarded),
+            _ => (!self.is_open && fate.is_none()).then(Fate::cut_short),
+        }
     }
 
     /// Adds its next frame. With a `weight`, the frame is wanted soon and is kept if there is room.
@@ -162,6 +165,7 @@ impl Transaction {
         self.kept.drain(..self.kept.len().min((start - self.start()) as usize));
         self.kept_until = self.kept_until.max(start);
         self.positions.start = start;
+        self.is_partly_settled = true;
         self.rows -= rows;
         rows
     }

@@ -6,6 +6,7 @@ use super::piece::Piece;
 use super::transaction::{Fate, Transaction};
 use crate::error::Error;
 use crate::frame::{Frame, Role};
+use crate::store::Stored;
 
 /// A queued frame, a piece of one, or a whole transaction.
 #[derive(Debug)]
@@ -171,6 +172,12 @@ impl Unit {
             Content::Frame(_) => None,
             Content::Transaction(transaction) => Some(transaction),
         }
+    }
+
+    /// See [`Transaction::end_unless_continued_by`].
+    pub fn end_unless_continued_by(&mut self, next: &Stored) -> Option<Fate> {
+        let Content::Transaction(transaction) = &mut self.content else { return None };
+        transaction.end_unless_continued_by(next, self.fate.as_ref())
     }
 
     pub fn is_open(&self) -> bool {

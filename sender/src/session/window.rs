@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::piece::Piece;
 use super::transaction::Fate;
-use super::unit::{UnitKey, Sent, Unit};
+use super::unit::{Sent, Unit, UnitKey};
 use crate::frame::{Epoch, Frame, Role};
 use crate::store::Stored;
 
@@ -64,8 +64,7 @@ impl Window {
     pub fn admit(&mut self, stored: Stored) {
         let position = self.next;
         if let Some(unit) = self.open_transaction()
-            && let Some(fate) =
-                unit.transaction_mut().and_then(|it| it.end_unless_continued_by(&stored))
+            && let Some(fate) = unit.end_unless_continued_by(&stored)
         {
             let key = unit.key;
             self.reject(key, fate);
@@ -237,11 +236,12 @@ impl Window {
         self.start_mut(position).map_or(0, |(_, units)| *units)
     }
 
-    /// Marks a unit as never to be sent again, unless it has a fate already. A transaction that is
-    /// under way stays in flight until the connection ends.
+    /// Marks a unit as never to be sent again, or changes its fate. A transaction that is under
+    /// way stays in flight until the connection ends.
     pub fn reject(&mut self, key: UnitKey, fate: Fate) {
-        if let Some(unit) = self.in_flight.back_mut().filter(|unit| unit.key == key) {
-            unit.fate.get_or_insert(fate);
+        let mut in_place = self.in_flight.back_mut().into_iter().chain(&mut self.rejected);
+        if let Some(unit) = in_place.find(|unit| unit.key == key) {
+            unit.fate = Some(fate);
         } else if let Some(index) = self.waiting.iter().position(|unit| unit.key == key)
             && let Some(mut unit) = self.waiting.remove(index)
         {
@@ -254,14 +254,6 @@ impl Window {
     /// Whether the unit with `key` is waiting or rejected.
     pub fn holds(&self, key: UnitKey) -> bool {
         self.rejected.iter().chain(&self.waiting).any(|unit| unit.key == key)
-    }
-
-    /// Has a unit discarded, even if it was to be set aside.
-    pub fn discard(&mut self, key: UnitKey) {
-        match self.rejected.iter_mut().find(|unit| unit.key == key) {
-            Some(unit) => unit.fate = Some(Fate::Discarded),
-            None => self.reject(key, Fate::Discarded),
-        }
     }
 
     /// Settles up to `positions` frames, with `rows` rows, at the start of a rejected unit. Returns

@@ -147,7 +147,9 @@ impl Suspects {
     /// Whether a failure that might pass is this unit's own fault after all.
     fn is_poisoned(&mut self, unit: &mut Unit) -> bool {
         let diagnosis = &mut unit.suspicion.diagnosis;
-        if *diagnosis == Diagnosis::Stalled && self.stall.take_if(|it| it.have_others_passed).is_some() {
+        if *diagnosis == Diagnosis::Stalled
+            && self.stall.take_if(|it| it.have_others_passed).is_some()
+        {
             *diagnosis = Diagnosis::Poisoned;
         }
         matches!(diagnosis, Diagnosis::Poisoned | Diagnosis::Probe)
