@@ -29,7 +29,9 @@ fn beside_busy_threads(keys: &str, test: impl FnOnce(&SharedSender, &AtomicUsize
         for _ in 0..3 {
             scope.spawn(
                 || {
-                    while !is_done.load(Ordering::Relaxed) && sender.write(&job(0)).is_ok() {}
+                    while !is_done.load(Ordering::Relaxed) {
+                        let Ok(()) = sender.write(&job(0)) else { break };
+                    }
                 },
             );
         }
