@@ -27,13 +27,11 @@ fn beside_busy_threads(keys: &str, test: impl FnOnce(&SharedSender, &AtomicUsize
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         for _ in 0..3 {
-            scope.spawn(
-                || {
-                    while !is_done.load(Ordering::Relaxed) {
-                        let Ok(()) = sender.write(&job(0)) else { break };
-                    }
-                },
-            );
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    let Ok(()) = sender.write(&job(0)) else { break };
+                }
+            });
         }
         eventually(|| sender.stats().bytes_queued > 30 << 10);
         let outcome =
