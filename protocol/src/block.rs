@@ -78,6 +78,14 @@ impl Column<'_> {
         }
     }
 
+    /// Where each of its values ends in `values`, in order.
+    pub fn value_ends(&self) -> impl Iterator<Item = usize> {
+        (0..self.count).scan(Position::default(), |position, _| {
+            *position = self.skip(*position, 1, 1);
+            Some(position.offset)
+        })
+    }
+
     /// As [`Self::next_value`], but the value stays in wire form.
     #[inline]
     pub(crate) fn next_bytes(&self, position: &mut Position) -> Option<&[u8]> {

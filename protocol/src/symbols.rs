@@ -15,12 +15,13 @@ impl<S: AsRef<str>> Symbols for [S] {
     }
 }
 
-/// A dictionary that only grows, with all its text in one buffer.
+/// A dictionary with all its text in one buffer.
 #[derive(Debug, Clone, Default)]
 pub struct Dictionary {
     text: String,
     ends: Vec<usize>,
-    longest: usize,
+    /// Each symbol that was longer than all before it: its id and its length.
+    records: Vec<(u32, usize)>,
 }
 
 impl Dictionary {
@@ -28,8 +29,18 @@ impl Dictionary {
     pub fn push(&mut self, symbol: &str) -> u32 {
         self.text.push_str(symbol);
         self.ends.push(self.text.len());
-        self.longest = self.longest.max(symbol.len());
-        self.len() - 1
+        let id = self.len() - 1;
+        if symbol.len() > self.longest() {
+            self.records.push((id, symbol.len()));
+        }
+        id
+    }
+
+    /// Forgets the ids from `len` on.
+    pub fn truncate(&mut self, len: u32) {
+        self.ends.truncate(len as usize);
+        self.text.truncate(self.ends.last().copied().unwrap_or(0));
+        self.records.truncate(self.records.partition_point(|&(id, _)| id < len));
     }
 
     /// How many ids it defines.
@@ -44,7 +55,7 @@ impl Dictionary {
 
     /// The bytes of its longest symbol.
     pub fn longest(&self) -> usize {
-        self.longest
+        self.records.last().map_or(0, |&(_, len)| len)
     }
 
     /// The bytes of all its text.

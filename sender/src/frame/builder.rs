@@ -56,11 +56,18 @@ impl FrameBuilder {
         });
     }
 
+    /// Takes back all but the first `blocks` blocks.
+    pub fn truncate(&mut self, blocks: usize) {
+        self.spans.truncate(blocks);
+        self.body.truncate(self.spans.last().map_or(0, |span| span.end as usize));
+    }
+
     /// Hands out the blocks as a frame, and starts afresh.
     pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
         let frame = Frame {
             body: self.spares.take_body(&mut self.body).into(),
             spans: self.spans[..].into(),
+            runs: Default::default(),
             rows: self.spans.iter().map(|span| u64::from(span.rows)).sum(),
             gorilla: self.gorilla,
             epoch: epoch.clone(),

@@ -1,11 +1,11 @@
 //! The symbol dictionary that frames refer to.
 
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use qwp_protocol::Dictionary;
 
-/// One dictionary, from its first id until it rolls over. It only grows, so an id in a queued
-/// frame means the same for as long as the frame holds its epoch.
+/// One dictionary, from its first id until it rolls over. An id in a frame means the same for as
+/// long as the frame holds its epoch.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Epoch(Arc<RwLock<Dictionary>>);
 
@@ -19,6 +19,16 @@ impl Epoch {
         let mut dictionary = self.0.write().unwrap_or_else(PoisonError::into_inner);
         let id = dictionary.push(symbol);
         (id, id >= Self::FULL_AT_IDS || dictionary.text_len() >= Self::FULL_AT_BYTES)
+    }
+
+    /// Takes back the ids from `len` on, which no frame uses and no other producer knows.
+    pub fn truncate(&self, len: u32) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).truncate(len);
+    }
+
+    /// Stands for it for as long as it lives, without keeping it alive.
+    pub fn identity(&self) -> Weak<RwLock<Dictionary>> {
+        Arc::downgrade(&self.0)
     }
 
     /// Holds up producers that meet a new symbol, so keep it no longer than one frame takes.

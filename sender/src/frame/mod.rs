@@ -3,12 +3,13 @@
 mod body;
 mod builder;
 mod epoch;
+mod split;
 mod standalone;
 
 use std::sync::Arc;
 
 use qwp_protocol::limits::HEADER_LEN;
-use qwp_protocol::{Block, DecodeError, Flags, Row, Splitter, varint};
+use qwp_protocol::{Block, DecodeError, Flags, Row, varint};
 
 pub(crate) use builder::FrameBuilder;
 pub(crate) use epoch::Epoch;
@@ -21,6 +22,8 @@ pub(crate) use standalone::StandaloneEncoder;
 pub(crate) struct Frame {
     body: Arc<body::Body>,
     spans: Arc<[Span]>,
+    /// In the order of their groups.
+    runs: Arc<[Run]>,
     rows: u64,
     gorilla: bool,
     epoch: Epoch,
@@ -37,10 +40,39 @@ struct Span {
     rows: u32,
 }
 
+/// Names a group among those of its sender: the producer in the top byte, and below it a count
+/// from 1. So a producer's groups rise in the order of their commits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+pub(crate) struct GroupId(pub u64);
+
+impl GroupId {
+    /// What comes before the first group of `producer`.
+    pub fn before_first(producer: u8) -> Self {
+        Self(u64::from(producer) << 56)
+    }
+
+    pub fn producer(self) -> u8 {
+        (self.0 >> 56) as u8
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// All the rows that one group has in one block. They are neighbours.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub group: GroupId,
+    /// The first one's index among the rows of all the frame's blocks.
+    pub row: u32,
+    pub rows: u32,
+}
+
 /// A frame's part in a transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) enum Role {
-    /// None: its rows may be delivered apart.
+    /// None: its groups and its other rows may be delivered apart.
     #[default]
     Loose,
     /// All of it.
@@ -70,17 +102,6 @@ impl Role {
     /// Whether the transaction ends in a later frame.
     pub fn defers(self) -> bool {
         matches!(self, Self::First | Self::Middle)
-    }
-
-    /// The roles of a frame's front and back, once it is cut in two.
-    fn cut(self) -> (Self, Self) {
-        match self {
-            Self::Loose => (self, self),
-            _ => (
-                Self::in_transaction(self.continues(), true),
-                Self::in_transaction(true, self.defers()),
-            ),
-        }
     }
 }
 
@@ -124,16 +145,28 @@ impl Frame {
         (size_of::<Self>()
             + self.body.bytes.capacity()
             + size_of_val(&*self.spans)
+            + size_of_val(&*self.runs)
             + 4 * ALLOCATION_OVERHEAD) as u64
     }
 
     /// The table and the row count of each block.
     pub fn tables(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.spans.iter().map(|span| {
-            let block = self.bytes_of(span);
-            let name = varint::read(block).and_then(|(len, at)| block[at..].get(..len as usize));
-            (name.and_then(|name| str::from_utf8(name).ok()).unwrap_or_default(), span.rows.into())
-        })
+        self.spans.iter().map(|span| (self.table_of(span), span.rows.into()))
+    }
+
+    /// The rows of its groups.
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    /// Its groups, oldest first.
+    pub fn groups(&self) -> impl Iterator<Item = GroupId> {
+        self.runs.chunk_by(|a, b| a.group == b.group).map(|runs| runs[0].group)
+    }
+
+    /// The same rows, grouped as `runs` say.
+    pub fn with_runs(self, runs: Arc<[Run]>) -> Self {
+        Self { runs, ..self }
     }
 
     /// The blocks, with symbol ids that [`Self::epoch`] defines.
@@ -149,43 +182,10 @@ impl Frame {
             .collect()
     }
 
-    /// The blocks whose table is `wanted`, and the others.
-    pub fn partition(&self, wanted: impl Fn(&str) -> bool) -> (Self, Self) {
-        let (mut front, mut back) = (FrameBuilder::like(self), FrameBuilder::like(self));
-        for (span, (table, _)) in self.spans.iter().zip(self.tables()) {
-            let side = if wanted(table) { &mut front } else { &mut back };
-            side.push_encoded(self.bytes_of(span), span.rows as usize);
-        }
-        self.halves(front, back)
-    }
-
-    /// The first `rows` rows, and the others.
-    pub fn split_at(&self, rows: u64) -> Result<(Self, Self), DecodeError> {
-        let (mut front, mut back) = (FrameBuilder::like(self), FrameBuilder::like(self));
-        let mut wanted = rows as usize;
-        for span in self.spans.iter() {
-            let rows = span.rows as usize;
-            if wanted == 0 || wanted >= rows {
-                let side = if wanted == 0 { &mut back } else { &mut front };
-                side.push_encoded(self.bytes_of(span), rows);
-            } else {
-                let block = self.decode(span)?;
-                let mut splitter = Splitter::new(&block);
-                front.push(&splitter.take(wanted));
-                back.push(&splitter.take(rows));
-            }
-            wanted = wanted.saturating_sub(rows);
-        }
-        Ok(self.halves(front, back))
-    }
-
-    fn halves(&self, mut front: FrameBuilder, mut back: FrameBuilder) -> (Self, Self) {
-        let roles = self.role.cut();
-        let finish = |side: &mut FrameBuilder, role| Self {
-            role,
-            ..side.finish(&self.epoch, self.symbol_count)
-        };
-        (finish(&mut front, roles.0), finish(&mut back, roles.1))
+    fn table_of(&self, span: &Span) -> &str {
+        let block = self.bytes_of(span);
+        let name = varint::read(block).and_then(|(len, at)| block[at..].get(..len as usize));
+        name.and_then(|name| str::from_utf8(name).ok()).unwrap_or_default()
     }
 
     fn bytes_of(&self, span: &Span) -> &[u8] {

@@ -90,6 +90,6 @@ impl Frame {
     pub fn detached(&self) -> Result<Self, DecodeError> {
         let mut bytes = Vec::new();
         StandaloneEncoder::default().write_renumbered(self, &mut bytes)?;
-        Self::read_standalone(&bytes, self.role)
+        Ok(Self::read_standalone(&bytes, self.role)?.with_runs(self.runs.clone()))
     }
 }
