@@ -24,7 +24,7 @@ use super::tables::{NO_TABLE, Tables};
 use super::writer::{CellWriter, Cursor};
 use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
-use crate::frame::Frame;
+use crate::frame::{Frame, GroupId};
 use crate::status::Pending;
 
 /// Every this many flushes, memory that they did not need is given back.
@@ -65,6 +65,7 @@ impl BufferSet {
         limits: Arc<RowLimits>,
         epoch: CurrentEpoch,
         is_late: Arc<AtomicBool>,
+        _producer: u8,
     ) -> Self {
         let is_for_datagrams = settings.transport == Transport::Udp;
         Self {
@@ -139,22 +140,24 @@ impl BufferSet {
     }
 
     /// Discards the pending rows of one table.
-    pub fn clear_table(&mut self, name: &str) {
+    pub fn clear_table(&mut self, name: &str) -> Vec<GroupId> {
         self.roll_back_if_open();
-        let Some(id) = self.find(name) else { return };
+        let Some(id) = self.find(name) else { return Vec::new() };
         self.tables[id].clear(id, &mut self.ledger);
         self.remove(id);
         self.sealer.remove_table(name);
+        Vec::new()
     }
 
     /// Discards all pending rows.
-    pub fn clear(&mut self) {
+    pub fn clear(&mut self) -> Vec<GroupId> {
         self.roll_back_if_open();
         while let Some(id) = self.ledger.newest_table() {
             self.tables[id].clear(id, &mut self.ledger);
         }
         self.sealer.frames.clear();
         self.tables = Tables::new();
+        Vec::new()
     }
 
     #[cold]

@@ -66,7 +66,11 @@ impl Producer {
             flushes: 0,
             triggers: Pending {
                 rows: rows.unwrap_or(usize::MAX),
-                bytes: settings.flush_bytes.unwrap_or(usize::MAX),
+                // Only a group can take the buffers past their limit.
+                bytes: settings.flush_bytes.unwrap_or(usize::MAX).min(match settings.auto_flush {
+                    true => settings.max_bytes.saturating_add(1),
+                    false => usize::MAX,
+                }),
             },
             interval,
             timer: engine.timer.clone(),
@@ -74,7 +78,8 @@ impl Producer {
             timer_place: None,
         };
         let has_rung = flusher.alarm.has_rung.clone();
-        let buffers = BufferSet::new(&engine.settings, engine.limits.clone(), epoch, has_rung);
+        let limits = engine.limits.clone();
+        let buffers = BufferSet::new(&engine.settings, limits, epoch, has_rung, id as u8);
         Self { buffers, flusher }
     }
 }
@@ -180,10 +185,10 @@ impl Flusher {
 
     /// Discards the pending rows of `table`, or of all tables.
     pub fn clear(&mut self, buffers: &mut BufferSet, table: Option<&str>) {
-        match table {
+        let _groups = match table {
             Some(table) => buffers.clear_table(table),
             None => buffers.clear(),
-        }
+        };
         if !self.queue.is_forked() {
             self.follow(buffers);
         }

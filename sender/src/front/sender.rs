@@ -36,7 +36,7 @@ use crate::status::{Pending, Receipt, Stats};
 ///
 /// In a child process after `fork`, the parent's sender touches nothing and returns errors.
 pub struct Sender {
-    producer: Producer,
+    pub(super) producer: Producer,
     core: Arc<Core>,
 }
 
@@ -168,7 +168,7 @@ impl Sender {
     }
 
     #[inline(always)]
-    fn access(&mut self) -> Exclusive<'_> {
+    pub(super) fn access(&mut self) -> Exclusive<'_> {
         Exclusive(&mut self.producer.buffers, &mut self.producer.flusher)
     }
 }

@@ -93,9 +93,13 @@ impl SharedSender {
         self.shard().write(|buffers| buffers.put_batch(batch))
     }
 
+    pub(super) fn core(&self) -> &Core {
+        &self.0.core
+    }
+
     /// This thread's buffers.
     #[inline(always)]
-    fn shard(&self) -> &Shard {
+    pub(super) fn shard(&self) -> &Shard {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local! {
             static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS;

@@ -136,7 +136,11 @@ impl AsyncSender {
         self.write_with(|buffers| buffers.put_batch(batch)).await
     }
 
-    async fn write_with(
+    pub(super) fn core(&self) -> &Core {
+        &self.0.core
+    }
+
+    pub(super) async fn write_with(
         &self,
         put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
     ) -> Result<(), Error> {
