@@ -1,7 +1,10 @@
 //! The one error type.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+
+use qwp_protocol::Status;
 
 /// What went wrong, grouped by what the caller can do about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -50,6 +53,9 @@ struct Detail {
     table: Option<String>,
     column: Option<String>,
     rows: Option<u64>,
+    status: Option<Status>,
+    /// The frames that a failed `close` hands back. Their type belongs to a layer above.
+    unsent: Option<Arc<dyn Any + Send + Sync>>,
     /// What the holder of the sender can do about it.
     advice: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
@@ -76,6 +82,12 @@ impl Error {
         self.0.rows
     }
 
+    /// The status with which the server refused rows, if that is the cause. Over HTTP it is the
+    /// status that the reply stands for, such as [`Status::SCHEMA_MISMATCH`] for a 400.
+    pub fn status(&self) -> Option<Status> {
+        self.0.status
+    }
+
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
@@ -85,6 +97,8 @@ impl Error {
             table: None,
             column: None,
             rows: None,
+            status: None,
+            unsent: None,
             advice: None,
             source: None,
         }))
@@ -114,6 +128,19 @@ impl Error {
 
     pub(crate) fn counting(self, rows: u64) -> Self {
         self.edit(|it| it.rows = Some(rows))
+    }
+
+    pub(crate) fn with_status(self, status: Option<Status>) -> Self {
+        self.edit(|it| it.status = status)
+    }
+
+    pub(crate) fn handing_back<F: Any + Send + Sync>(self, frames: Vec<F>) -> Self {
+        self.edit(|it| it.unsent = (!frames.is_empty()).then(|| Arc::new(frames) as _))
+    }
+
+    /// What [`Self::handing_back`] was given, unless that was nothing.
+    pub(crate) fn unsent_frames<F: Any>(&self) -> Option<&[F]> {
+        self.0.unsent.as_ref()?.downcast_ref::<Vec<F>>().map(Vec::as_slice)
     }
 
     pub(crate) fn advising(self, advice: Option<&'static str>) -> Self {
@@ -165,13 +192,23 @@ impl fmt::Debug for Error {
     }
 }
 
+/// Errors are equal if they tell the caller the same.
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        let told = |it: &Self| (it.kind(), it.rows(), it.status(), it.to_string());
+        told(self) == told(other)
+    }
+}
+
+impl Eq for Error {}
+
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.0.source.as_deref().map(|source| source as _)
     }
 }
 
-// The source is only ever read, so a panic cannot leave it half changed.
+// The source and the frames are only ever read, so a panic cannot leave them half changed.
 impl std::panic::UnwindSafe for Error {}
 impl std::panic::RefUnwindSafe for Error {}
 

@@ -60,7 +60,7 @@ pub use error::{Error, ErrorKind};
 pub use front::{AsyncSender, TryWriteError};
 pub use front::{Sender, SharedSender};
 pub use qwp_protocol::{
-    Array, Date, Decimal, GeoHash, Long256, Row as DecodedRow, Timestamp, Uuid, Value,
+    Array, Date, Decimal, GeoHash, Long256, Row as DecodedRow, Status, Timestamp, Uuid, Value,
 };
 pub use status::{DeadLetter, Event, EventKind, Failures, Pending, Receipt, State, Stats};
 

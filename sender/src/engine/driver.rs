@@ -10,7 +10,7 @@ use super::observers::Reporter;
 use crate::config::{Handler, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::link::{CloseReason, Connector, Link, Reactor};
-use crate::queue::{Command, Progress, Queue};
+use crate::queue::{Command, Extent, Progress, Queue};
 use crate::session::{Failure, Outbox, Session};
 use crate::status::{DeadLetter, Event, EventKind};
 use crate::store::Stored;
@@ -128,7 +128,7 @@ impl Outbox for QueueOutbox {
         self.queue.store.release(mark);
     }
 
-    fn keep(&mut self, letter: DeadLetter) -> Result<(), Error> {
+    fn keep(&mut self, _position: u64, letter: DeadLetter) -> Result<(), Error> {
         // `close` may have returned, and counted these rows as unconfirmed.
         if self.queue.is_stopping() {
             return Err(Error::closed());
@@ -146,8 +146,8 @@ impl Outbox for QueueOutbox {
         }
     }
 
-    fn lose(&mut self, position: u64, cause: Error) {
-        self.queue.record_loss(position, cause);
+    fn lose(&mut self, rows: Extent, cause: Error) {
+        self.queue.record_loss(rows.positions().start, cause);
     }
 
     fn report(&mut self, event: Event) {

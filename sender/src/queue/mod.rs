@@ -1,6 +1,7 @@
 //! The queue between the producers and the I/O thread, and all that they tell each other.
 
 mod coalescer;
+mod extent;
 mod lifecycle;
 mod line;
 mod losses;
@@ -14,6 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Instant;
 
+pub(crate) use extent::Extent;
 pub(crate) use lifecycle::Command;
 use lifecycle::Phase;
 pub(crate) use state::Progress;
@@ -24,7 +26,7 @@ pub(crate) use waits::Place;
 
 use crate::config::{Host, QueueSettings, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::frame::Frame;
+use crate::frame::{Frame, GroupId};
 use crate::status::{Pending, Receipt, State, Stats};
 use crate::store::{Backlog, Store};
 use crate::sync::{lock, thread_roles};
@@ -41,6 +43,7 @@ pub(crate) struct Queue {
     appending: Mutex<()>,
     state: Mutex<QueueState>,
     io_waker: Waker,
+    rows_refused: AtomicU64,
 }
 
 /// Frames for the queue, and on what terms.
@@ -86,6 +89,7 @@ impl Queue {
             appending: Mutex::new(()),
             state: Mutex::new(QueueState::new(backlog, settings.queue.transaction)),
             io_waker,
+            rows_refused: AtomicU64::new(0),
         };
         // A frame outside the transaction ends it. If this one fails, the next flush brings one.
         if backlog.open_transaction
@@ -165,6 +169,16 @@ impl Queue {
         self.receipt(state.transaction.start().unwrap_or(state.tail))
     }
 
+    /// `None` is a group without rows.
+    #[inline]
+    pub fn group_receipt(&self, group: Option<GroupId>) -> Receipt {
+        Receipt { queue: self.id, position: 0, start: 0, group }
+    }
+
+    pub fn count_refused_row(&self) {
+        self.rows_refused.fetch_add(1, Ordering::Relaxed);
+    }
+
     /// The queued rows of the open transaction.
     pub fn uncommitted_rows(&self) -> u64 {
         lock(&self.state).transaction.rows()
@@ -184,6 +198,7 @@ impl Queue {
             rows_flushed: state.rows_flushed,
             rows_queued: state.unconfirmed(),
             bytes_queued: self.store.bytes(),
+            rows_refused: self.rows_refused.load(Ordering::Relaxed),
             ..state.progress.stats.clone()
         }
     }
@@ -236,7 +251,7 @@ impl Queue {
     }
 
     fn receipt(&self, position: u64) -> Receipt {
-        Receipt { queue: self.id, position }
+        Receipt { queue: self.id, position, start: 0, group: None }
     }
 
     /// An empty queue takes a push of any size, or one larger than the cap could never leave.

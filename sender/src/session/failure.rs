@@ -68,6 +68,10 @@ impl Cause {
         }
     }
 
+    pub(super) fn status(self) -> Option<Status> {
+        if let Self::Server(status) = self { Some(status) } else { None }
+    }
+
     /// Whether the rows reached the host.
     pub(super) fn is_from_host(self) -> bool {
         matches!(self, Self::Server(_) | Self::RequestTooLarge)

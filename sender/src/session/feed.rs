@@ -11,6 +11,7 @@ use super::window::{MAX_BYTES_IN_FLIGHT, Window};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::Frame;
+use crate::queue::Extent;
 use crate::status::{DeadLetter, Event, EventKind, Stats};
 use crate::store::Stored;
 
@@ -27,10 +28,13 @@ pub(crate) trait Outbox {
     /// Everything before `mark` is settled. On a full disk that makes the room for a dead letter, so
     /// it cannot wait for the next report of progress.
     fn release(&mut self, _mark: u64) {}
-    /// Hands over a dead letter. After an error the rows are still the session's.
-    fn keep(&mut self, letter: DeadLetter) -> Result<(), Error>;
-    /// Rows at `position` will never arrive. `cause` counts them.
-    fn lose(&mut self, position: u64, cause: Error);
+    /// Hands over a dead letter from `position`. After an error the rows are still the session's.
+    fn keep(&mut self, position: u64, letter: DeadLetter) -> Result<(), Error>;
+    /// These rows will never arrive. `cause` counts them. Once the mark has passed a group that
+    /// neither this nor `discard` has named, it counts as stored.
+    fn lose(&mut self, rows: Extent, cause: Error);
+    /// These rows are dropped at the caller's wish.
+    fn discard(&mut self, _rows: Extent) {}
     fn report(&mut self, event: Event);
 }
 
@@ -160,6 +164,9 @@ impl Feed {
     }
 
     pub fn report(&mut self, kind: EventKind, error: Option<Error>) {
+        if error.is_some() {
+            self.stats.last_error.clone_from(&error);
+        }
         self.outbox.report(Event { kind, host: self.host.clone(), error });
     }
 
@@ -209,8 +216,9 @@ impl Feed {
     fn take(&mut self, now: Instant) -> bool {
         let position = self.window.next_position();
         let Some(stored) = self.fetch(position, now) else { return false };
-        if let Stored::Lost { rows, reason, .. } = &stored {
-            self.lose(position, *rows, Error::new(ErrorKind::Spool, reason));
+        if let Stored::Lost { positions, rows, reason } = &stored {
+            let extent = Extent::Frames(position..position + positions.max(&1));
+            self.lose(extent, *rows, Error::new(ErrorKind::Spool, reason));
         }
         self.window.admit(stored);
         true
@@ -309,6 +317,7 @@ impl Feed {
         let unit = &mut self.window.rejected[index];
         self.suspects.release(unit);
         let Some(Fate::DeadLetter { cause, tried }) = unit.fate.clone() else {
+            self.outbox.discard(unit.extent());
             self.stats.rows_discarded += self.window.settle_rejected(index, u64::MAX, u64::MAX);
             return None;
         };
@@ -318,14 +327,14 @@ impl Feed {
         };
         let (rows, bytes) = (frame.rows(), frame.body().len() as u64);
         if rows > 0 {
-            let letter = DeadLetter { frame, reason: cause.to_string(), tried };
+            let letter = DeadLetter::caused_by(&cause, frame.clone(), tried);
             self.outbox.release(self.window.mark());
-            if let Err(error) = self.outbox.keep(letter) {
+            if let Err(error) = self.outbox.keep(key.position, letter) {
                 self.pending_halt = Some((error, key));
                 return None;
             }
             self.stats.bytes_set_aside += bytes;
-            self.lose(key.position, rows, cause);
+            self.lose(Extent::Piece { position: key.position, frame }, rows, cause);
         }
         self.window.settle_rejected(index, 1, rows);
         None
@@ -339,16 +348,18 @@ impl Feed {
                 self.window.rejected[index].transaction_mut()?.restore(frame)
             }
             Some(Stored::Lost { positions, rows, reason }) => {
+                let end = self.window.rejected[index].extent().positions().end;
+                let extent = Extent::Frames(position..end.min(position + positions.max(1)));
                 let rows = self.window.settle_rejected(index, positions.max(1), rows);
-                self.lose(position, rows, Error::new(ErrorKind::Spool, reason));
+                self.lose(extent, rows, Error::new(ErrorKind::Spool, reason));
             }
         }
         None
     }
 
-    fn lose(&mut self, position: u64, rows: u64, cause: Error) {
+    fn lose(&mut self, extent: Extent, rows: u64, cause: Error) {
         self.stats.rows_set_aside += rows;
-        self.outbox.lose(position, cause.clone().counting(rows));
+        self.outbox.lose(extent, cause.clone().counting(rows));
         let told = cause
             .restated(ErrorKind::SetAside, |cause| format!("set aside {}: {cause}", Rows(rows)));
         self.report(EventKind::SetAside, Some(told.counting(rows)));

@@ -32,7 +32,7 @@ use unit::UnitKey;
 use crate::config::{Host, RetrySettings, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::queue::Progress;
+use crate::queue::{Extent, Progress};
 use crate::status::{EventKind, State, Stats};
 
 #[derive(Debug)]
@@ -115,6 +115,11 @@ impl Session {
             connections: self.connections,
             failed_rounds: self.failed_rounds,
         }
+    }
+
+    /// What a sender that stops now has not delivered of the rows before `tail`, in order.
+    pub fn unsettled(&self, tail: u64) -> Vec<Extent> {
+        self.feed.window.unsettled(tail)
     }
 
     /// Once this is false the link must be closed: nothing that it reports counts any more.
@@ -307,6 +312,7 @@ impl Session {
     }
 
     fn handle_refusal(&mut self, Refusal { cause, error, unit, row }: Refusal, now: Instant) {
+        let error = error.with_status(cause.status());
         let is_not_allowed = cause == Cause::Server(Status::SECURITY_ERROR);
         let window = &self.feed.window;
         // The refused rows have been given up already.

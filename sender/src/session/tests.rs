@@ -11,6 +11,7 @@ use super::{Cause, Connection, Failure, Outbox, Refusal, Session};
 use crate::config::{Builder, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Epoch, Frame, FrameBuilder, Role};
+use crate::queue::Extent;
 use crate::status::{DeadLetter, Event, State};
 use crate::store::Stored;
 use Role::{Abort, First, Last, Loose, Middle, Whole};
@@ -32,14 +33,14 @@ impl Outbox for Rc<RefCell<Queue>> {
         Ok(frame.map(|frame| frame.map_or_else(lost, Stored::Frame)))
     }
 
-    fn keep(&mut self, _: DeadLetter) -> Result<(), Error> {
+    fn keep(&mut self, _: u64, _: DeadLetter) -> Result<(), Error> {
         match self.borrow().are_dead_letters_full {
             true => Err(Error::new(ErrorKind::Spool, "full")),
             false => Ok(()),
         }
     }
 
-    fn lose(&mut self, _: u64, cause: Error) {
+    fn lose(&mut self, _: Extent, cause: Error) {
         self.borrow_mut().rows_lost += cause.rows().unwrap();
     }
 

@@ -105,6 +105,11 @@ impl Transaction {
         self.positions.start
     }
 
+    /// The positions of its frames that are not settled.
+    pub fn positions(&self) -> Range<u64> {
+        self.positions.clone()
+    }
+
     pub fn rows(&self) -> u64 {
         self.rows
     }

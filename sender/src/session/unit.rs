@@ -6,6 +6,7 @@ use super::piece::Piece;
 use super::transaction::{Fate, Transaction};
 use crate::error::Error;
 use crate::frame::{Frame, Role};
+use crate::queue::Extent;
 use crate::store::Stored;
 
 /// A queued frame, a piece of one, or a whole transaction.
@@ -127,6 +128,16 @@ impl Unit {
         match &self.content {
             Content::Frame(piece) => piece.frame.body().len() as u64,
             Content::Transaction(transaction) => transaction.bytes(),
+        }
+    }
+
+    /// Its rows that are not settled.
+    pub fn extent(&self) -> Extent {
+        match &self.content {
+            Content::Frame(piece) => {
+                Extent::Piece { position: self.key.position, frame: piece.frame.clone() }
+            }
+            Content::Transaction(transaction) => Extent::Frames(transaction.positions()),
         }
     }
 

@@ -6,6 +6,7 @@ use super::piece::Piece;
 use super::transaction::Fate;
 use super::unit::{Sent, Unit, UnitKey};
 use crate::frame::{Epoch, Frame, Role};
+use crate::queue::Extent;
 use crate::store::Stored;
 
 /// Enough to fill a long, fast link, and a bound on what a spool's backlog takes in memory.
@@ -48,6 +49,15 @@ impl Window {
 
     pub fn next_position(&self) -> u64 {
         self.next
+    }
+
+    /// The rows before `tail` that are not settled or about to be discarded, in the queue's order.
+    pub fn unsettled(&self, tail: u64) -> Vec<Extent> {
+        let units = self.in_flight.iter().chain(&self.waiting).chain(&self.rejected);
+        let mut units =
+            Vec::from_iter(units.filter(|it| !matches!(it.fate, Some(Fate::Discarded))));
+        units.sort_by_key(|unit| unit.key);
+        units.into_iter().map(Unit::extent).chain([Extent::Frames(self.next..tail)]).collect()
     }
 
     /// Whether it holds less than `bytes` behind the unit that is to be sent next, or else ends in

@@ -10,7 +10,7 @@ use qwp_protocol::{Block, Column, ColumnType, Kind, Symbols, varint};
 use super::plan::{Plan, TABLES, Theme};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Epoch, Frame, FrameBuilder, Role};
-use crate::queue::Progress;
+use crate::queue::{Extent, Progress};
 use crate::session::Outbox;
 use crate::status::{DeadLetter, Event, State};
 use crate::store::Stored;
@@ -281,7 +281,7 @@ impl Outbox for Rc<RefCell<Model>> {
         })))
     }
 
-    fn keep(&mut self, letter: DeadLetter) -> Result<(), Error> {
+    fn keep(&mut self, _: u64, letter: DeadLetter) -> Result<(), Error> {
         let model = &mut *self.borrow_mut();
         if !model.is_calm && model.plan.mishap(4) {
             return Err(Error::new(ErrorKind::DiskFull, "no room for dead letters"));
@@ -296,7 +296,8 @@ impl Outbox for Rc<RefCell<Model>> {
         Ok(())
     }
 
-    fn lose(&mut self, position: u64, cause: Error) {
+    fn lose(&mut self, rows: Extent, cause: Error) {
+        let position = rows.positions().start;
         let model = &mut *self.borrow_mut();
         if let (None, rows) = model.queue[position as usize].clone() {
             rows.for_each(|id| model.settle(id, Account::Lost));

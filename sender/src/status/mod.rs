@@ -2,15 +2,10 @@
 
 mod dead_letter;
 mod event;
+mod receipt;
 mod stats;
 
 pub use dead_letter::DeadLetter;
 pub use event::{Event, EventKind};
+pub use receipt::Receipt;
 pub use stats::{Failures, Pending, State, Stats};
-
-/// A place in a sender's queue, to wait for. It covers all the rows flushed up to then.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Receipt {
-    pub(crate) queue: u64,
-    pub(crate) position: u64,
-}

@@ -2,6 +2,8 @@
 
 use std::ops::AddAssign;
 
+use crate::error::Error;
+
 /// Rows that are committed to a sender's buffers and not yet flushed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
@@ -86,12 +88,16 @@ pub struct Stats {
     pub bytes_set_aside: u64,
     /// Rows dropped by `discard`.
     pub rows_discarded: u64,
+    /// Rows that were refused as they were written, by `at` or `write`. They are in no other count.
+    pub rows_refused: u64,
     /// The bytes of all messages, datagrams or request bodies sent.
     pub bytes_sent: u64,
     /// Connections made after the first.
     pub reconnects: u64,
     /// Failures so far, by class.
     pub failures: Failures,
+    /// The error of the latest [`Event`](crate::Event) that had one. It stays after a recovery.
+    pub last_error: Option<Error>,
     /// Events that the handler missed because its inbox was full.
     pub events_dropped: u64,
 }

@@ -226,7 +226,7 @@ fn decode(record: &SegmentRecord, mut payload: &[u8]) -> Result<DeadLetter, Stri
         Some((tried, String::from_utf8_lossy(payload.split_off(..len)?).into_owned()))
     };
     let (tried, reason) = prefix().ok_or("has a reason longer than itself")?;
-    Ok(DeadLetter { frame: record.decode(payload)?, reason, tried })
+    Ok(DeadLetter::new(record.decode(payload)?, reason, tried))
 }
 
 /// Deletes the letters with these ids, and says how many it found.

@@ -45,7 +45,7 @@ fn full_of_one_transaction(capacity: usize) -> (Sim, Spool, u64) {
 fn set_aside(spool: &Spool, position: u64) {
     let frame = load_frame(spool, position);
     if frame.rows() > 0 {
-        spool.keep(&DeadLetter { frame, reason: "no".into(), tried: true }).unwrap();
+        spool.keep(&DeadLetter::new(frame, "no".into(), true)).unwrap();
     }
     spool.release(position + 1);
 }

@@ -120,7 +120,7 @@ fn number_of(found: &Frame) -> u64 {
 }
 
 fn letter(number: u64) -> DeadLetter {
-    DeadLetter { frame: frame(number), reason: format!("no {number}"), tried: number < 5 }
+    DeadLetter::new(frame(number), format!("no {number}"), number < 5)
 }
 
 /// Loads and releases these positions, which must be intact.
