@@ -27,6 +27,8 @@
 //! | write from many threads, or from tokio | [`SharedSender`], `AsyncSender` (feature `tokio`) |
 //! | write structs | [`Record`](trait@Record) (derived with the feature `derive`) |
 //! | write columns, or Arrow | [`Batch`] |
+//! | keep several rows together, or take them back | [`Group`] |
+//! | build rows without a connection | [`Buffer`] |
 //! | see which types a column takes | [`ColumnValue`] |
 //! | configure with types, and set callbacks | [`Builder`] |
 //! | keep rows through a crash | [`Builder::sf_dir`], [`spool`] |
@@ -58,7 +60,7 @@ pub use config::{Builder, Durability, ErrorPolicy, InitialConnect, Scheme};
 pub use error::{Error, ErrorKind};
 #[cfg(feature = "tokio")]
 pub use front::{AsyncSender, TryWriteError};
-pub use front::{Sender, SharedSender};
+pub use front::{Buffer, Group, Sender, SharedSender, StagedGroup};
 pub use qwp_protocol::{
     Array, Date, Decimal, GeoHash, Long256, Row as DecodedRow, Status, Timestamp, Uuid, Value,
 };

@@ -7,6 +7,7 @@
 //! kind, and which cannot overfill the dictionary. Between pieces, the set does what it does between
 //! rows.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use bumpalo::Bump;
@@ -18,14 +19,15 @@ use super::column::Column;
 use super::columns::{Columns, DEFAULT_TIME_NAME, TIME, too_many_columns};
 use super::interner::Interner;
 use super::limits::ColumnFlags;
-use super::rescale::Mismatch;
+use super::rescale::{self, Mismatch};
 use super::set::BufferSet;
 use super::writer::{CellWriter, Cursor, Name};
 use crate::error::{Error, ErrorKind};
+use crate::frame::Run;
 use crate::status::Pending;
 
 /// Each of a shared sender's buffer sets may define this many in an epoch that is already full.
-const SYMBOLS_PER_PIECE: usize = 16 << 10;
+pub(super) const SYMBOLS_PER_PIECE: usize = 16 << 10;
 
 /// A series that has values, and the position of its column.
 type Placed<'a> = (&'a Series<'a>, usize);
@@ -34,17 +36,25 @@ impl BufferSet {
     /// Keeps all the rows of `batch`, or none.
     pub fn put_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
         self.begin(batch.table);
+        self.fill_batch(batch)
+    }
+
+    /// Like [`Self::put_batch`], in the open group.
+    pub fn put_batch_in_group(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+        self.begin_in_group(batch.table);
+        self.fill_batch(batch)
+    }
+
+    fn fill_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
         let bytes = batch.series().map(|series| series.bytes).sum();
         let checked = self.open_batch(batch).and_then(|placed| {
-            self.rehearse_if_in_doubt(batch)?;
-            self.check_batch_room(bytes).map(|()| placed)
+            self.rehearse_if_in_doubt(batch).map_err(|(error, row)| in_row(error, row))?;
+            self.check_batch_symbols(batch)?;
+            self.check_room_for("batch", bytes).map(|()| placed)
         });
         match checked {
-            Ok(mut placed) if batch.rows() > 0 => {
-                // The first symbols get the shortest ids, so those that repeat most go first.
-                placed.sort_unstable_by_key(|&(series, position)| (variety(series), position));
-                self.draft.close();
-                self.append(&placed, batch.rows(), bytes);
+            Ok(placed) if batch.rows() > 0 => {
+                self.append_batch(placed, Pending { rows: batch.rows(), bytes }, None);
                 Ok(())
             }
             _ => {
@@ -55,7 +65,10 @@ impl BufferSet {
     }
 
     /// Finds or adds each column, and checks that it can take the series.
-    fn open_batch<'a>(&mut self, batch: &'a Batch<'a>) -> Result<Vec<Placed<'a>>, Error> {
+    pub(super) fn open_batch<'a>(
+        &mut self,
+        batch: &'a Batch<'a>,
+    ) -> Result<Vec<Placed<'a>>, Error> {
         if let Some(error) = self.draft.error.take().or_else(|| batch.error.clone()) {
             return Err(error);
         }
@@ -88,8 +101,8 @@ impl BufferSet {
     }
 
     /// Unless it is plain that every row would be kept, writes each as a row, checks it and takes
-    /// it back. So the rules for a row are in one place.
-    fn rehearse_if_in_doubt(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+    /// it back. So the rules for a row are in one place. An error comes with its row.
+    pub(super) fn rehearse_if_in_doubt(&mut self, batch: &Batch<'_>) -> Result<(), (Error, usize)> {
         let (limit, watched) = self.limits.get();
         let columns = self.tables.current.columns();
         let largest: usize = batch.series().map(|series| series.largest).sum();
@@ -106,17 +119,27 @@ impl BufferSet {
                 write_cell(self.writer(&mut cursor), series, row);
             }
             let time = batch.time.as_ref().and_then(|series| series.time(row));
-            self.check_row(cursor.row_bytes(time), time).map_err(|error| in_row(error, row))?;
+            self.check_row(cursor.row_bytes(time), time).map_err(|error| (error, row))?;
             self.empty_open_row();
         }
         Ok(())
     }
 
-    fn check_batch_room(&self, bytes: usize) -> Result<(), Error> {
-        self.check_room(bytes).map_err(|error| match self.max_bytes {
+    /// Counts the new symbols one by one only if there may be too many for the open group.
+    fn check_batch_symbols(&self, batch: &Batch<'_>) -> Result<(), Error> {
+        self.check_group_symbols(most_symbols(batch)).or_else(|_| {
+            let columns = batch.columns.iter();
+            let texts = columns.flat_map(|it| (0..it.count()).map_while(|index| it.symbol(index)));
+            let new = HashSet::<_>::from_iter(texts.filter(|it| self.symbols.find(it).is_none()));
+            self.check_group_symbols(new.len())
+        })
+    }
+
+    pub(super) fn check_room_for(&self, what: &str, bytes: usize) -> Result<(), Error> {
+        self.check_room(bytes).map_err(|error| match self.max_buf_size {
             limit if bytes > limit => error.restated(ErrorKind::BufferFull, |_| {
                 format!(
-                    "the batch is too large: alone it takes {bytes} bytes, and max_buf_size is \
+                    "the {what} is too large: alone it takes {bytes} bytes, and max_buf_size is \
                      {limit}; write it in parts, or raise that"
                 )
             }),
@@ -130,7 +153,18 @@ impl BufferSet {
         self.draft.forget_cells();
     }
 
-    fn append(&mut self, placed: &[Placed<'_>], rows: usize, mut bytes: usize) {
+    /// Appends a batch that is open and checked. It has `runs` if it is one block among several
+    /// that hold groups, and the dictionary must then not change under them.
+    pub(super) fn append_batch(
+        &mut self,
+        mut placed: Vec<Placed<'_>>,
+        Pending { rows, mut bytes }: Pending,
+        runs: Option<&[Run]>,
+    ) {
+        // The first symbols get the shortest ids, so those that repeat most go first.
+        placed.sort_unstable_by_key(|&(series, position)| (variety(series), position));
+        self.draft.close();
+        let placed = &placed[..];
         let (longest, mut start) = (self.longest_piece(placed, rows), 0);
         while start < rows {
             let kind_ends = placed.iter().flat_map(|(series, _)| series.kind_at(start));
@@ -141,12 +175,14 @@ impl BufferSet {
             if !table.edit(|arena, columns| shares_block(arena, columns, placed, &piece)) {
                 self.seal_current();
             }
-            self.append_piece(placed, &piece);
+            self.append_piece(placed, &piece, runs.unwrap_or_default());
             // Nobody reads the counts between pieces, so the first can bring all the bytes.
             let added = Pending { rows: piece.len(), bytes: std::mem::take(&mut bytes) };
             let id = self.tables.current_id();
             self.tables.current.commit(added, id, &mut self.ledger);
-            self.roll_over_if_full();
+            if runs.is_none() {
+                self.roll_over_if_full();
+            }
             start = end;
         }
     }
@@ -162,8 +198,16 @@ impl BufferSet {
         SYMBOLS_PER_PIECE.checked_div(symbols).unwrap_or(rows).max(1)
     }
 
-    fn append_piece(&mut self, placed: &[Placed<'_>], piece: &Range<usize>) {
+    fn append_piece(&mut self, placed: &[Placed<'_>], piece: &Range<usize>, runs: &[Run]) {
+        let list = &self.tables.current.columns().list;
+        if self.is_in_group()
+            && parts(placed, piece).any(|(_, at, kind, _)| rescale::refines(&list[at], kind))
+        {
+            self.preserve_current();
+        }
         self.tables.current.edit(|arena, columns| {
+            let moved = |run: Run| Run { row: run.row + columns.rows as u32, ..run };
+            columns.runs.extend(Run::within(runs, piece.clone()).map(moved));
             for (series, position, kind, indexes) in parts(placed, piece) {
                 let is_admitted = columns.admit(&mut self.draft, position, kind).is_ok();
                 debug_assert!(
@@ -187,6 +231,12 @@ impl BufferSet {
         });
         self.draft.close();
     }
+}
+
+/// The most distinct symbols that `batch` can have.
+pub(super) fn most_symbols(batch: &Batch<'_>) -> usize {
+    let symbols = batch.columns.iter().filter(|it| !matches!(it.content, Content::Wire { .. }));
+    symbols.map(|series| variety(series).min(series.count())).sum()
 }
 
 /// The most distinct symbols that `series` can have.

@@ -176,6 +176,14 @@ impl<'a> Column<'a> {
         self.filled = row;
     }
 
+    /// Removes its rows from `rows` on.
+    pub fn truncate(&mut self, rows: usize) {
+        while self.filled > rows {
+            self.pop();
+        }
+        self.nulls.truncate(rows.div_ceil(8));
+    }
+
     /// Empties it, once its rows are in a frame.
     #[inline]
     pub fn restart(&mut self) {

@@ -12,12 +12,13 @@ use super::index::NameIndex;
 use super::key::Label;
 use super::{ColumnFlags, Name, rescale};
 use crate::error::Error;
+use crate::frame::{Frame, Run};
 
 /// The designated timestamp's place. It is always there, so no handle to it can go stale.
 pub(super) const TIME: usize = 0;
 
 /// The most that a block spends on itself or on a column, beside the name and the values.
-const BLOCK_OVERHEAD: usize = crate::frame::Frame::OVERHEAD + MAX_NAME_LEN + 16;
+const BLOCK_OVERHEAD: usize = Frame::OVERHEAD + MAX_NAME_LEN + 16;
 const COLUMN_OVERHEAD: usize = 8;
 
 #[derive(Debug)]
@@ -26,6 +27,8 @@ pub(super) struct Columns<'a> {
     pub list: Vec<Column<'a>>,
     /// The committed rows that are not yet sealed.
     pub rows: usize,
+    /// Those of them that belong to groups, in order.
+    pub runs: Vec<Run>,
     /// At least what a message of one row takes, beside that row's counted bytes.
     pub overhead: usize,
     /// Includes the flags of every column.
@@ -68,13 +71,13 @@ impl CachedPosition {
 
 impl<'a> Columns<'a> {
     pub fn new() -> Self {
-        Self::of(vec![Column::new(Label::unnamed())], 0)
+        Self::of(vec![Column::new(Label::unnamed())], 0, Vec::new())
     }
 
-    pub fn of(list: Vec<Column<'a>>, rows: usize) -> Self {
+    pub fn of(list: Vec<Column<'a>>, rows: usize, runs: Vec<Run>) -> Self {
         let index = NameIndex::of(list.iter().map(|column| &column.label));
         let mut columns =
-            Self { list, rows, overhead: 0, flags: ColumnFlags::NONE, index, generation: 0 };
+            Self { list, rows, runs, overhead: 0, flags: ColumnFlags::NONE, index, generation: 0 };
         columns.renew();
         columns
     }
@@ -147,7 +150,7 @@ impl<'a> Columns<'a> {
         Ok(())
     }
 
-    /// Undoes the open row, which added the last `new_columns` columns.
+    /// Drops the last `new_columns` columns, and every cell that is not in a committed row.
     pub fn roll_back(&mut self, new_columns: usize) {
         if new_columns > 0 {
             let kept = self.list.len() - new_columns;
@@ -157,7 +160,7 @@ impl<'a> Columns<'a> {
             self.renew();
         }
         let rows = self.rows;
-        self.list.iter_mut().filter(|column| column.filled > rows).for_each(Column::pop);
+        self.list.iter_mut().filter(|column| column.filled > rows).for_each(|it| it.truncate(rows));
     }
 
     /// The position of the column `name`, if there is one.
@@ -182,7 +185,7 @@ impl<'a> Columns<'a> {
     pub fn retain(&mut self, wanted: impl Fn(&Column<'a>) -> bool) {
         let mut list = std::mem::take(&mut self.list);
         list.retain(|column| wanted(column) || column.label.as_str().is_empty());
-        *self = Self::of(list, self.rows);
+        *self = Self::of(list, self.rows, std::mem::take(&mut self.runs));
     }
 
     #[inline(always)]

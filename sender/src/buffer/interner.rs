@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use qwp_protocol::Symbols;
 use qwp_protocol::varint::Short;
 
 use super::key::Key;
@@ -37,6 +38,14 @@ pub(super) struct Interner {
     pub new_bytes: u64,
     /// The ids of batches' dictionaries, which must go when these do.
     pub remaps: Remaps,
+}
+
+/// An interner's extent at one moment.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct SymbolMark {
+    pub count: u32,
+    is_full: bool,
+    new_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -117,6 +126,47 @@ impl Interner {
             self.long.insert_unique(hash(&entry), entry, hash);
         }
         id
+    }
+
+    #[inline(always)]
+    pub fn mark(&self) -> SymbolMark {
+        SymbolMark { count: self.count, is_full: self.is_full, new_bytes: self.new_bytes }
+    }
+
+    /// Forgets the symbols that came after `mark`. No other set may share its epoch.
+    pub fn roll_back_to(&mut self, mark: SymbolMark) {
+        if self.count == mark.count {
+            return;
+        }
+        let epoch = self.epoch.clone();
+        let dictionary = epoch.read();
+        for id in (mark.count..self.count).rev() {
+            self.forget(dictionary.text(id).unwrap_or_default(), Short::new(id));
+        }
+        drop(dictionary);
+        epoch.truncate(mark.count);
+        self.remaps = Remaps::default();
+        SymbolMark { count: self.count, is_full: self.is_full, new_bytes: self.new_bytes } = mark;
+    }
+
+    /// Undoes the latest definition.
+    fn forget(&mut self, text: &str, id: Short) {
+        if text.len() <= Key::EXACT_LEN {
+            let entry = ShortEntry::new(text, id);
+            let hash = hash_words(&self.hasher, entry.words);
+            drop(self.short.find_entry(hash, |it| it.id == id).map(|it| it.remove()));
+            self.cache.remove(&entry);
+        } else {
+            let hash = self.hasher.hash_one(text);
+            drop(self.long.find_entry(hash, |it| it.id == id).map(|it| it.remove()));
+            self.long_text.truncate(self.long_text.len() - text.len());
+        }
+    }
+
+    /// Starts over in an empty epoch. No unsealed row may hold one of its ids.
+    pub fn roll_over(&mut self) {
+        *lock(&self.current.0) = Epoch::default();
+        self.roll_over_if_due();
     }
 
     /// Starts over if its epoch is full or another set has replaced it. No unsealed row may hold

@@ -7,8 +7,15 @@ use crate::status::Pending;
 /// What is about to happen to a table buffer.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Change {
-    Committed { added: Pending, first: bool },
-    RolledBack,
+    Committed {
+        added: Pending,
+        first: bool,
+    },
+    /// An open row releases nothing, since it was never counted. A group releases its rows.
+    RolledBack {
+        released: Pending,
+        last: bool,
+    },
     Cleared(Pending),
     Flushed(Pending),
 }
@@ -54,6 +61,11 @@ impl Ledger {
         }
     }
 
+    /// Gives the pending rows the age of those that they were made from.
+    pub fn backdate(&mut self, oldest: Option<Instant>) {
+        self.waiting.iter_mut().for_each(|(_, since)| *since = oldest);
+    }
+
     pub fn shrink_to_fit(&mut self) {
         self.waiting.shrink_to_fit();
     }
@@ -63,10 +75,14 @@ impl Ledger {
         self.waiting.push((table, self.tracks_age.then(Instant::now)));
     }
 
-    fn release(&mut self, table: usize, released: Pending) {
+    /// `last` says that the table has no other pending rows.
+    fn release(&mut self, table: usize, released: Pending, last: bool) {
         self.pending.rows -= released.rows;
         self.pending.bytes -= released.bytes;
-        if let Some(index) = self.waiting.iter().rposition(|&(waiting, _)| waiting == table) {
+        if last
+            && released.rows > 0
+            && let Some(index) = self.waiting.iter().rposition(|&(waiting, _)| waiting == table)
+        {
             self.waiting.remove(index);
         }
     }
@@ -82,9 +98,10 @@ impl Owner for Ledger {
                     self.enlist(table);
                 }
             }
-            // An open row was never counted.
-            Change::RolledBack => {}
-            Change::Cleared(released) | Change::Flushed(released) => self.release(table, released),
+            Change::RolledBack { released, last } => self.release(table, released, last),
+            Change::Cleared(released) | Change::Flushed(released) => {
+                self.release(table, released, true)
+            }
         }
     }
 }

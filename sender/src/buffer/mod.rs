@@ -1,5 +1,6 @@
 //! Puts rows, records and batches into arenas, and arenas into frames. It knows no queue.
 
+mod append;
 mod arena_vec;
 mod batch;
 mod bulk;
@@ -17,6 +18,7 @@ mod lines;
 mod remap;
 mod rescale;
 mod row;
+mod savepoint;
 mod seal;
 mod set;
 mod symbol_cache;
@@ -41,6 +43,6 @@ pub use row::{
     Cell, ColumnHandle, ColumnName, ColumnValue, Fields, InTable, Record, Row, RowTime, RowWriter,
     StagedRow, SymbolValue,
 };
-pub(crate) use set::{AutoFlush, BufferSet};
+pub(crate) use set::{BufferSet, RowObserver};
 pub use writer::Name;
 pub(crate) use writer::{CellWriter, Cursor};

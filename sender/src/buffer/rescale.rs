@@ -9,6 +9,11 @@ pub(crate) fn share_a_column(a: Kind, b: Kind) -> bool {
     (a.ty.is_timestamp() && b.ty.is_timestamp()) || (a.ty == b.ty && a.ty.precision().is_some())
 }
 
+/// Whether a value of `kind` would change the values that `column` has.
+pub(super) fn refines(column: &Column<'_>, kind: Kind) -> bool {
+    column.count() > 0 && fineness(kind) > fineness(column.kind)
+}
+
 /// A column whose values from byte `start` on are of `kind`, unlike those before.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Mismatch {
@@ -39,13 +44,16 @@ impl Mismatch {
 
     /// The coarser kind, the finer, and where the coarser values lie.
     fn plan(self, column: &Column<'_>) -> (Kind, Kind, std::ops::Range<usize>) {
-        let fineness = |kind: Kind| (kind.ty == ColumnType::TimestampNanos, kind.param);
         if fineness(self.kind) > fineness(column.kind) {
             (column.kind, self.kind, 0..self.start)
         } else {
             (self.kind, column.kind, self.start..column.values.len())
         }
     }
+}
+
+fn fineness(kind: Kind) -> (bool, u8) {
+    (kind.ty == ColumnType::TimestampNanos, kind.param)
 }
 
 fn width(kind: Kind) -> usize {

@@ -1,4 +1,7 @@
 //! Encodes table buffers into frames. Sealed rows stay pending until the queue takes them.
+//!
+//! A group's rows lie in several tables, so while there are groups all the blocks go into one
+//! frame, however large. That is cut to size between its groups, just before it leaves.
 
 use qwp_protocol::limits::{ASSUMED_MESSAGE_LEN, MAX_ROWS, MAX_TABLES};
 use qwp_protocol::{Block, Splitter, encode, names};
@@ -6,25 +9,58 @@ use qwp_protocol::{Block, Splitter, encode, names};
 use super::column::Column;
 use super::interner::Interner;
 use super::table::Table;
-use crate::frame::{Frame, FrameBuilder};
+use crate::frame::{Frame, FrameBuilder, Role, Run};
 
 /// The pending rows that have left their columns.
 pub(super) struct Sealer {
     pub frames: Vec<Frame>,
     builder: FrameBuilder,
     is_for_datagrams: bool,
+    /// Whether the rows that are not yet in `frames` may belong to groups.
+    pub has_groups: bool,
+}
+
+/// The extent of the frame in the making.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct SealMark {
+    blocks: usize,
+    has_groups: bool,
 }
 
 impl Sealer {
     pub fn new(initial_bytes: usize, is_for_datagrams: bool) -> Self {
         let builder = FrameBuilder::new(false, initial_bytes);
-        Self { frames: Vec::new(), builder, is_for_datagrams }
+        Self { frames: Vec::new(), builder, is_for_datagrams, has_groups: false }
     }
 
-    /// Chooses the encoding for `rows` rows in `tables` tables. No frame may be in the making.
+    /// Chooses the encoding for `rows` rows in `tables` tables.
     pub fn prepare(&mut self, rows: usize, tables: usize) {
+        if self.is_in_frame() {
+            return;
+        }
         // Gorilla costs each block a byte and needs three rows to save any. Datagrams go without.
         self.builder.gorilla = rows >= 3 * tables && !self.is_for_datagrams;
+    }
+
+    /// Whether it holds blocks that are not yet in `frames`.
+    pub fn is_in_frame(&self) -> bool {
+        self.builder.block_count() > 0
+    }
+
+    #[inline(always)]
+    pub fn mark(&self) -> SealMark {
+        SealMark { blocks: self.builder.block_count(), has_groups: self.has_groups }
+    }
+
+    /// Drops the blocks that came after `mark`. No frame may have been finished since.
+    pub fn roll_back_to(&mut self, mark: SealMark) {
+        self.builder.truncate(mark.blocks);
+        self.has_groups = mark.has_groups;
+    }
+
+    pub fn clear(&mut self) {
+        self.frames.clear();
+        self.roll_back_to(SealMark::default());
     }
 
     /// Adds a table's rows to the frame in the making, and to further frames if they need them.
@@ -33,27 +69,23 @@ impl Sealer {
         if rows == 0 {
             return;
         }
-        table.edit(|arena, columns| {
-            columns
-                .list
-                .iter_mut()
-                .filter(|it| it.count() > 0)
-                .for_each(|it| it.fill_nulls(arena, rows));
-        });
+        table.fill_nulls();
         // Bitmaps count at their full length: a rolled-back row may have grown the one that is
         // held.
         let size = |column: &Column<'_>| column.data_len() + rows.div_ceil(8);
         let used = table.columns().list.iter().map(size).sum();
         let most = used + table.columns().overhead;
-        let limit = if self.is_for_datagrams { ASSUMED_MESSAGE_LEN } else { row_limit };
-        if self.builder.len() + most > limit || self.builder.block_count() == MAX_TABLES {
+        let limit = if self.has_groups { usize::MAX } else { self.message_limit(row_limit) };
+        let is_full = self.builder.len() + most > limit || self.builder.block_count() == MAX_TABLES;
+        if is_full && !self.has_groups {
             self.finish_frame(symbols);
         }
 
-        let gorilla = self.builder.gorilla;
+        let (gorilla, runs) = (self.builder.gorilla, &table.columns().runs[..]);
         let (name, columns) =
             (table.label().as_str(), table.columns().in_wire_order().map(|column| column.source()));
         if most <= limit && rows <= MAX_ROWS {
+            self.builder.push_runs(runs.iter().copied());
             self.builder.push_with(|out| {
                 encode::block(out, name, rows, columns, gorilla);
                 rows
@@ -65,20 +97,58 @@ impl Sealer {
                 columns: columns.filter(|it| it.count > 0).map(Into::into).collect(),
             };
             let mut splitter = Splitter::new(&block);
-            while splitter.remaining() > 0 {
-                self.finish_frame(symbols);
-                self.builder.push_with(|out| take_fitting(&mut splitter, out, limit, gorilla));
+            while let left @ 1.. = splitter.remaining() {
+                if self.has_groups {
+                    let piece = splitter.take(MAX_ROWS);
+                    self.builder
+                        .push_runs(Run::within(runs, rows - left..rows - left + piece.rows));
+                    self.builder.push(&piece);
+                } else {
+                    self.finish_frame(symbols);
+                    self.builder.push_with(|out| take_fitting(&mut splitter, out, limit, gorilla));
+                }
             }
         }
         table.restart(used);
     }
 
+    /// If there are groups, every table's rows must have been added.
     pub fn finish_frame(&mut self, symbols: &Interner) {
-        if self.builder.block_count() > 0 {
+        if self.is_in_frame() {
             self.frames.push(self.builder.finish(&symbols.epoch, symbols.count));
+        }
+        self.has_groups = false;
+    }
+
+    /// Halves the frames that are too large: between groups, or else within one, which then
+    /// becomes a run of deferred frames.
+    pub fn fit(&mut self, row_limit: usize) {
+        let limit = self.message_limit(row_limit);
+        if self.frames.iter().all(|frame| frame.fits(limit)) {
+            return;
+        }
+        let mut uncut = Vec::from_iter(self.frames.drain(..).rev());
+        while let Some(mut frame) = uncut.pop() {
+            let half = frame.rows() / 2;
+            if !frame.fits(limit)
+                && half > 0
+                && let Ok((front, back)) = frame.split_at(frame.cut_near(half).unwrap_or(half))
+            {
+                uncut.extend([back, front]);
+                continue;
+            }
+            if self.is_for_datagrams {
+                frame.role = Role::Loose;
+            }
+            self.frames.push(frame);
         }
     }
 
+    fn message_limit(&self, row_limit: usize) -> usize {
+        if self.is_for_datagrams { ASSUMED_MESSAGE_LEN } else { row_limit }
+    }
+
+    /// Removes a table's blocks. There must be no groups.
     pub fn remove_table(&mut self, name: &str) {
         let is_kept = |table: &str| !names::same(table, name);
         self.frames.retain_mut(|frame| {

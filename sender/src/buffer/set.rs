@@ -3,12 +3,13 @@
 //! A row is written straight into the columns. Whatever else it would change (the dictionary, the
 //! unit of earlier values) waits in the draft until it commits, so a rollback only has to take the
 //! last cell off each column and drop what the row added. A row that is left open, however that
-//! came about, is rolled back by the next call that changes the set.
+//! came about, is rolled back by the next call that changes the set. So is a group.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use qwp_protocol::limits::{MAX_MESSAGE_LEN, MAX_NAME_LEN};
 use qwp_protocol::{ColumnType, Kind, Timestamp, names};
 
 use super::check::{TIME_LEN, check_columns, check_size, check_time, framing};
@@ -18,7 +19,8 @@ use super::interner::{CurrentEpoch, Interner};
 use super::ledger::Ledger;
 use super::limits::{ColumnFlags, RowLimits};
 use super::lines;
-use super::rescale::Mismatch;
+use super::rescale::{self, Mismatch};
+use super::savepoint::Savepoint;
 use super::seal::Sealer;
 use super::tables::{NO_TABLE, Tables};
 use super::writer::{CellWriter, Cursor};
@@ -39,59 +41,100 @@ pub(crate) struct BufferSet {
     pub(super) symbols: Interner,
     pub(super) ledger: Ledger,
     pub(super) limits: Arc<RowLimits>,
+    pub(super) savepoint: Savepoint,
+    pub(super) last_group: GroupId,
+    pub(super) max_buf_size: usize,
+    /// The same, except while a group is open.
     pub(super) max_bytes: usize,
     is_for_datagrams: bool,
-    sealer: Sealer,
+    pub(super) sealer: Sealer,
     flushes: u32,
-    auto_flush: bool,
+    pub(super) auto_flush: bool,
     /// The counts at which its owner wants to hear of a row's end.
     pub watermark: Pending,
     /// Set from another thread when the owner wants to hear of the next one anyway.
     is_late: Arc<AtomicBool>,
 }
 
-/// Decides about flushing, for a set whose rows end without passing through it.
-pub(crate) trait AutoFlush: Send {
+/// Owns a set whose rows end without passing through it, and decides about flushing.
+pub(crate) trait RowObserver: Send {
     /// A row has ended, kept or not, with the set at its watermark.
     fn handle_watermark(&mut self, buffers: &mut BufferSet);
+
+    fn handle_refusal(&mut self);
 
     /// Flushes, since the next row would pass `max_buf_size`.
     fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error>;
 }
 
 impl BufferSet {
+    /// The set of the queue's producer number `producer`.
     pub fn new(
         settings: &Settings,
         limits: Arc<RowLimits>,
         epoch: CurrentEpoch,
         is_late: Arc<AtomicBool>,
-        _producer: u8,
+        producer: u8,
     ) -> Self {
-        let is_for_datagrams = settings.transport == Transport::Udp;
+        let set = Self::staging(settings, limits);
         Self {
-            tables: Tables::new(),
-            draft: Draft::new(settings.buffers.max_name_len),
             symbols: Interner::new(epoch),
             ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
-            limits,
-            max_bytes: settings.buffers.max_bytes,
-            is_for_datagrams,
-            sealer: Sealer::new(settings.buffers.initial_bytes, is_for_datagrams),
-            flushes: 0,
+            last_group: GroupId::before_first(producer),
+            sealer: Sealer::new(settings.buffers.initial_bytes, set.is_for_datagrams),
             auto_flush: settings.buffers.auto_flush,
             watermark: Pending { rows: 1, bytes: usize::MAX },
             is_late,
+            ..set
+        }
+    }
+
+    /// A set that is never flushed, but refuses the rows that a producer's would.
+    pub fn staging(settings: &Settings, limits: Arc<RowLimits>) -> Self {
+        let (max_name_len, max_bytes) = (settings.buffers.max_name_len, settings.buffers.max_bytes);
+        let is_for_datagrams = settings.transport == Transport::Udp;
+        Self { is_for_datagrams, ..Self::limited(limits, max_name_len, max_bytes) }
+    }
+
+    /// A set that is never flushed, and takes any row that some sender would.
+    pub fn detached() -> Self {
+        let limits = Arc::new(RowLimits::new(MAX_MESSAGE_LEN, None));
+        Self::limited(limits, MAX_NAME_LEN, u32::MAX as usize)
+    }
+
+    fn limited(limits: Arc<RowLimits>, max_name_len: usize, max_bytes: usize) -> Self {
+        Self {
+            tables: Tables::new(),
+            draft: Draft::new(max_name_len),
+            symbols: Interner::new(CurrentEpoch::default()),
+            ledger: Ledger::new(false),
+            limits,
+            savepoint: Savepoint::default(),
+            last_group: GroupId::default(),
+            max_buf_size: max_bytes,
+            max_bytes,
+            is_for_datagrams: false,
+            sealer: Sealer::new(0, false),
+            flushes: 0,
+            auto_flush: false,
+            watermark: Pending { rows: usize::MAX, bytes: usize::MAX },
+            is_late: Arc::default(),
         }
     }
 
     #[inline(always)]
     pub fn pending(&self) -> Pending {
-        self.ledger.pending
+        if self.is_in_group() { self.savepoint.pending } else { self.ledger.pending }
+    }
+
+    /// How many symbol ids it may know.
+    pub fn symbol_count(&self) -> u32 {
+        self.symbols.count
     }
 
     #[inline(always)]
     pub fn is_at_watermark(&self) -> bool {
-        let pending = self.pending();
+        let pending = self.ledger.pending;
         pending.rows >= self.watermark.rows
             || pending.bytes >= self.watermark.bytes
             || self.is_late.load(Ordering::Relaxed)
@@ -99,18 +142,26 @@ impl BufferSet {
 
     /// Whether the write that failed with `error` is to be tried again after an auto-flush.
     pub fn has_room_after_flush(&self, error: &Error) -> bool {
-        error.kind() == ErrorKind::BufferFull && self.auto_flush && self.pending().rows > 0
+        error.kind() == ErrorKind::BufferFull
+            && self.auto_flush
+            && self.pending().rows > 0
+            && !self.is_in_group()
     }
 
     /// When the oldest pending row was committed, if there is an age trigger.
     pub fn oldest(&self) -> Option<Instant> {
-        self.ledger.oldest()
+        self.ledger.oldest().filter(|_| self.pending().rows > 0)
     }
 
     /// Opens a row in `table`.
     #[inline(always)]
     pub fn begin(&mut self, table: &str) {
         self.roll_back_if_open();
+        self.open_row(table);
+    }
+
+    #[inline(always)]
+    pub(super) fn open_row(&mut self, table: &str) {
         self.draft.is_open = true;
         if !self.tables.current.label().is(table) {
             self.switch_to(table);
@@ -132,32 +183,88 @@ impl BufferSet {
         self.draft.fail(error);
     }
 
+    /// Rolls back the open row and the open group, if there are any.
     #[inline(always)]
     pub fn roll_back_if_open(&mut self) {
+        if self.draft.is_open | self.is_in_group() {
+            self.roll_back_all();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn roll_back_all(&mut self) {
+        self.roll_back_row();
+        if self.is_in_group() {
+            self.roll_back_group();
+        }
+    }
+
+    #[inline(always)]
+    pub fn roll_back_row(&mut self) {
         if self.draft.is_open {
             self.roll_back();
         }
     }
 
-    /// Discards the pending rows of one table.
+    /// Discards the pending rows of one table, and the groups that they are in. Returns those.
     pub fn clear_table(&mut self, name: &str) -> Vec<GroupId> {
         self.roll_back_if_open();
         let Some(id) = self.find(name) else { return Vec::new() };
+        if self.sealer.has_groups || self.sealer.frames.iter().any(|it| !it.runs().is_empty()) {
+            return self.clear_table_and_groups(name);
+        }
         self.tables[id].clear(id, &mut self.ledger);
         self.remove(id);
         self.sealer.remove_table(name);
         Vec::new()
     }
 
-    /// Discards all pending rows.
+    /// Columns cannot lose rows from their middle, so this goes by way of frames.
+    fn clear_table_and_groups(&mut self, name: &str) -> Vec<GroupId> {
+        self.seal_all();
+        let (frames, oldest) = (std::mem::take(&mut self.sealer.frames), self.oldest());
+        self.clear();
+        let mut cleared = Vec::new();
+        for frame in Frame::rejoin(&frames) {
+            let in_table = frame.group_tables().filter(|(_, table)| names::same(table, name));
+            cleared.extend(in_table.map(|(group, _)| group));
+            let is_cleared = |group| cleared.binary_search(&group).is_ok();
+            let pieces = frame.split_by_group(is_cleared).unwrap_or_else(|_| vec![frame]);
+            let kept = pieces.iter().filter(|piece| !piece.groups().any(is_cleared));
+            let kept = kept.map(|piece| piece.partition(|table| !names::same(table, name)).0);
+            Frame::join(&Vec::from_iter(kept)).into_iter().for_each(|frame| self.adopt(frame));
+        }
+        self.ledger.backdate(oldest);
+        cleared.dedup();
+        cleared
+    }
+
+    /// Discards all pending rows, and returns their groups.
     pub fn clear(&mut self) -> Vec<GroupId> {
         self.roll_back_if_open();
+        if self.sealer.has_groups {
+            self.seal_all();
+        }
+        let mut groups = Vec::from_iter(self.sealer.frames.iter().flat_map(Frame::groups));
+        groups.dedup();
         while let Some(id) = self.ledger.newest_table() {
             self.tables[id].clear(id, &mut self.ledger);
         }
-        self.sealer.frames.clear();
+        self.sealer.clear();
         self.tables = Tables::new();
-        Vec::new()
+        groups
+    }
+
+    /// Discards all pending rows, but keeps their memory for the next.
+    pub fn recycle(&mut self) {
+        self.roll_back_if_open();
+        for id in self.ledger.waiting_tables() {
+            let table = &mut self.tables[id];
+            table.empty(table.measure(|vec| vec.len()));
+        }
+        self.sealer.clear();
+        self.flushed();
     }
 
     #[cold]
@@ -165,6 +272,7 @@ impl BufferSet {
         let id = self.tables.current_id();
         self.tables.current.roll_back(self.draft.new_columns, id, &mut self.ledger);
         if self.draft.is_in_new_table {
+            self.savepoint.forget_table(id);
             self.remove(id);
         }
         self.draft.close();
@@ -191,7 +299,7 @@ impl BufferSet {
         self.tables.select(id);
     }
 
-    fn find(&self, name: &str) -> Option<usize> {
+    pub(super) fn find(&self, name: &str) -> Option<usize> {
         (name.len() <= self.draft.max_name_len).then(|| self.tables.find(name))?
     }
 
@@ -287,6 +395,10 @@ impl BufferSet {
     /// Brings each column to one unit. Where the open row cannot share a block with the earlier
     /// ones, they are sealed and it starts the next.
     fn rescale_or_start_block(&mut self) {
+        let list = &self.tables.current.columns().list;
+        if self.draft.rescales.iter().any(|&(at, kind)| rescale::refines(&list[at], kind)) {
+            self.preserve_current();
+        }
         let shares_block = self.tables.current.edit(|_, columns| {
             let mismatch = |columns: &Columns<'_>, position: usize, kind: Kind| Mismatch {
                 start: columns.list[position].values.len() - kind.width().unwrap_or(0),
@@ -362,19 +474,27 @@ impl BufferSet {
             let framing = framing(table.label().as_str(), columns, self.is_for_datagrams);
             check_size(bytes + framing, limit)?;
         }
+        self.check_group_symbols(self.draft.new_symbols().count())?;
         self.check_room(bytes)
     }
 
     /// Fails if `bytes` more would pass `max_buf_size`.
     pub(super) fn check_room(&self, bytes: usize) -> Result<(), Error> {
-        let (pending, limit) = (self.ledger.pending.bytes, self.max_bytes);
-        if pending.saturating_add(bytes) <= limit {
+        let pending = self.ledger.pending.bytes;
+        if pending.saturating_add(bytes) <= self.max_bytes {
             return Ok(());
         }
-        let cause = format_args!(
-            "the buffer is full: {pending} bytes are pending, {bytes} more would pass \
-             max_buf_size ({limit}); flush first, or raise it"
-        );
+        let limit = self.max_buf_size;
+        let cause = match self.is_in_group() && (self.auto_flush || self.pending().rows == 0) {
+            true => format!(
+                "the group is too large: {bytes} more bytes would take it past max_buf_size \
+                 ({limit}); write smaller groups, or raise that"
+            ),
+            false => format!(
+                "the buffer is full: {pending} bytes are pending, {bytes} more would pass \
+                 max_buf_size ({limit}); flush first, or raise it"
+            ),
+        };
         Err(Error::new(ErrorKind::BufferFull, cause))
     }
 }
@@ -385,6 +505,7 @@ impl BufferSet {
     pub fn seal(&mut self) -> (&mut [Frame], u64) {
         self.roll_back_if_open();
         self.seal_all();
+        self.sealer.fit(self.limits.get().0);
         (&mut self.sealer.frames, self.symbols.new_bytes)
     }
 
@@ -405,9 +526,10 @@ impl BufferSet {
         }
     }
 
-    /// Moves to a new dictionary if this one is full. No row may be open.
+    /// Moves to a new dictionary if this one is full and no group is open. No row may be open.
+    #[inline]
     pub(super) fn roll_over_if_full(&mut self) {
-        if self.symbols.is_full {
+        if self.symbols.is_full && !self.is_in_group() {
             self.seal_all();
             self.symbols.roll_over_if_due();
         }
@@ -415,11 +537,14 @@ impl BufferSet {
 
     /// Seals the current table, so that its next row starts a block.
     pub(super) fn seal_current(&mut self) {
+        self.end_run();
         self.sealer.add(&mut self.tables.current, &self.symbols, self.limits.get().0);
-        self.sealer.finish_frame(&self.symbols);
+        if !self.sealer.has_groups {
+            self.sealer.finish_frame(&self.symbols);
+        }
     }
 
-    fn seal_all(&mut self) {
+    pub(super) fn seal_all(&mut self) {
         self.sealer.prepare(self.ledger.pending.rows, self.ledger.waiting_tables().len());
         for id in self.ledger.waiting_tables() {
             self.sealer.add(&mut self.tables[id], &self.symbols, self.limits.get().0);

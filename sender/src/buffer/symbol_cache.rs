@@ -64,6 +64,13 @@ impl SymbolCache {
         self.offer(newest);
     }
 
+    pub fn remove(&mut self, entry: &ShortEntry) {
+        let slot = self.slot_of(entry);
+        if self.slots[slot].has_text_of(entry) {
+            self.slots[slot] = ShortEntry::VACANT;
+        }
+    }
+
     fn offer(&mut self, entry: ShortEntry) {
         let slot = self.slot_of(&entry);
         if self.slots[slot].len == ShortEntry::VACANT.len {

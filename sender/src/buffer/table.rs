@@ -42,14 +42,22 @@ struct Home {
     /// The most bytes that one block has held since the last sweep; `None` if there was no block.
     peak: Cell<Option<usize>>,
     successor: Cell<usize>,
+    place_in_group: Cell<usize>,
+}
+
+/// A table's extent between two rows.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct TableMark {
+    pub rows: usize,
+    columns: usize,
+    pending: Pending,
 }
 
 impl Table {
     pub fn new(label: Label) -> Self {
-        let (bump, pending, peak, successor) = Default::default();
-        Self {
-            arena: Arena::new(Home { bump, label, pending, peak, successor }, |_| Columns::new()),
-        }
+        let (bump, pending, peak, successor, place_in_group) = Default::default();
+        let home = Home { bump, label, pending, peak, successor, place_in_group };
+        Self { arena: Arena::new(home, |_| Columns::new()) }
     }
 
     #[inline(always)]
@@ -61,6 +69,17 @@ impl Table {
     #[inline(always)]
     pub fn successor(&self) -> &Cell<usize> {
         &self.home().successor
+    }
+
+    /// Its index among the tables that the open group has touched. A guess, to be checked there.
+    #[inline(always)]
+    pub fn place_in_group(&self) -> &Cell<usize> {
+        &self.home().place_in_group
+    }
+
+    #[inline(always)]
+    pub fn pending(&self) -> Pending {
+        self.home().pending.get()
     }
 
     #[inline(always)]
@@ -76,20 +95,60 @@ impl Table {
     /// Counts rows that are now complete in the columns. `id` is the owner's name for this table.
     #[inline(always)]
     pub fn commit(&mut self, added: Pending, id: usize, owner: &mut impl Owner) {
-        let mut pending = self.home().pending.get();
+        self.count(added, id, owner);
+        self.edit(|_, columns| columns.rows += added.rows);
+    }
+
+    /// Like [`Self::commit`], for rows that need not be in the columns.
+    #[inline(always)]
+    pub fn count(&self, added: Pending, id: usize, owner: &mut impl Owner) {
+        let mut pending = self.pending();
         owner.handle(id, Change::Committed { added, first: pending.rows == 0 });
         pending += added;
         self.home().pending.set(pending);
-        self.edit(|_, columns| columns.rows += added.rows);
+    }
+
+    #[inline(always)]
+    pub fn mark(&self) -> TableMark {
+        let columns = self.columns();
+        TableMark { rows: columns.rows, columns: columns.list.len(), pending: self.pending() }
     }
 
     /// Undoes the open row, which added `new_columns` columns.
     pub fn roll_back(&mut self, new_columns: usize, id: usize, owner: &mut impl Owner) {
-        owner.handle(id, Change::RolledBack);
-        self.edit(|_, columns| columns.roll_back(new_columns));
+        let mark = self.mark();
+        self.roll_back_to(TableMark { columns: mark.columns - new_columns, ..mark }, id, owner);
+    }
+
+    /// Drops the rows and the columns that came after `mark`.
+    pub fn roll_back_to(&mut self, mark: TableMark, id: usize, owner: &mut impl Owner) {
+        let Pending { rows, bytes } = self.pending();
+        let released =
+            Pending { rows: rows - mark.pending.rows, bytes: bytes - mark.pending.bytes };
+        owner.handle(id, Change::RolledBack { released, last: mark.pending.rows == 0 });
+        self.home().pending.set(mark.pending);
+        let new_columns = self.columns().list.len() - mark.columns;
+        self.edit(|_, columns| {
+            columns.rows = mark.rows;
+            columns.roll_back(new_columns);
+        });
         if new_columns > 0 {
             self.drop_stranded_blocks();
         }
+    }
+
+    /// Takes the columns of `earlier`, a copy of this table. Its counts stay.
+    pub fn restore(&mut self, earlier: Self) {
+        earlier.home().pending.set(self.pending());
+        *self = earlier;
+    }
+
+    /// Gives each column that has any values a value or a null for every row.
+    #[inline]
+    pub fn fill_nulls(&mut self) {
+        self.edit(|arena, Columns { list, rows, .. }| {
+            list.iter_mut().filter(|it| it.count() > 0).for_each(|it| it.fill_nulls(arena, *rows));
+        });
     }
 
     /// Tells its owner that its rows are discarded. It is then to be dropped.
@@ -114,14 +173,21 @@ impl Table {
     /// Empties the columns, whose `used` bytes are now in a frame.
     #[inline]
     pub fn restart(&mut self, used: usize) {
-        self.home().peak.update(|peak| peak.max(Some(used)));
-        self.edit(|_, columns| {
-            columns.rows = 0;
-            columns.list.iter_mut().for_each(|column| column.restart());
-        });
+        self.empty(used);
         if self.held() > SLACK {
             self.drop_stranded_blocks();
         }
+    }
+
+    /// Like [`Self::restart`], but it keeps all its memory.
+    #[inline]
+    pub fn empty(&mut self, used: usize) {
+        self.home().peak.update(|peak| peak.max(Some(used)));
+        self.edit(|_, columns| {
+            columns.rows = 0;
+            columns.runs.clear();
+            columns.list.iter_mut().for_each(|column| column.restart());
+        });
     }
 
     /// Gives back the columns and the memory that recent blocks have not needed, and says whether
@@ -134,6 +200,7 @@ impl Table {
                 columns.retain(|column| column.is_recent);
             }
             columns.list.iter_mut().for_each(|column| column.is_recent = false);
+            columns.runs.shrink_to(peak.unwrap_or(0));
         });
         if self.held() > 8 * peak.unwrap_or(0) + SLACK + self.columns().list.len() * SMALL_COLUMN {
             self.repack(|vec| vec.len());
@@ -167,25 +234,30 @@ impl Table {
         }
     }
 
-    /// Moves the columns to a new arena, where each vector gets `capacity` bytes.
-    #[cold]
     fn repack(&mut self, capacity: fn(&ArenaVec<'_>) -> usize) {
-        let old = self.columns();
-        let Home { label, pending, peak, successor, .. } = self.home();
-        let (bump, label) = (Bump::with_capacity(self.measure(capacity)), label.clone());
+        *self = self.copy(capacity);
+    }
+
+    /// A copy in a new arena, where each vector gets `capacity` bytes.
+    #[cold]
+    pub fn copy(&self, capacity: fn(&ArenaVec<'_>) -> usize) -> Self {
+        let (old, Home { label, pending, peak, successor, place_in_group, .. }) =
+            (self.columns(), self.home());
         let home = Home {
-            bump,
-            label,
+            bump: Bump::with_capacity(self.measure(capacity)),
+            label: label.clone(),
             pending: pending.clone(),
             peak: peak.clone(),
             successor: successor.clone(),
+            place_in_group: place_in_group.clone(),
         };
-        self.arena = Arena::new(home, |Home { bump: arena, .. }| {
+        let arena = Arena::new(home, |Home { bump: arena, .. }| {
             let list = old
                 .list
                 .iter()
                 .map(|column| column.map_vecs(|vec| vec.copy_into(arena, capacity(vec))));
-            Columns::of(list.collect(), old.rows)
+            Columns::of(list.collect(), old.rows, old.runs.clone())
         });
+        Self { arena }
     }
 }

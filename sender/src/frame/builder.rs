@@ -3,13 +3,16 @@
 use qwp_protocol::Block;
 
 use super::body::Spares;
-use super::{Epoch, Frame, Role, Span};
+use super::{Epoch, Frame, Role, Run, Span};
 
 /// A frame in the making. It keeps its allocations from one frame to the next.
 #[derive(Debug, Default)]
 pub(crate) struct FrameBuilder {
     body: Vec<u8>,
     spans: Vec<Span>,
+    /// In the order of their blocks.
+    runs: Vec<Run>,
+    rows: u64,
     spares: Spares,
     /// To be changed only between frames.
     pub gorilla: bool,
@@ -36,9 +39,16 @@ impl FrameBuilder {
     /// Adds the block that `encode` appends. It returns the block's rows.
     #[inline]
     pub fn push_with(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> usize) {
-        let start = self.body.len() as u32;
+        let start = self.body.len();
         let rows = encode(&mut self.body) as u32;
-        self.spans.push(Span { start, end: self.body.len() as u32, rows });
+        self.spans.push(Span { start, end: self.body.len(), rows });
+        self.rows += u64::from(rows);
+    }
+
+    /// Groups the rows that are added next. The runs count from the first of those.
+    pub fn push_runs(&mut self, runs: impl Iterator<Item = Run>) {
+        let base = self.rows as u32;
+        self.runs.extend(runs.map(|run| Run { row: base + run.row, ..run }));
     }
 
     pub fn push(&mut self, block: &Block<'_>) {
@@ -58,17 +68,19 @@ impl FrameBuilder {
 
     /// Takes back all but the first `blocks` blocks.
     pub fn truncate(&mut self, blocks: usize) {
-        self.spans.truncate(blocks);
-        self.body.truncate(self.spans.last().map_or(0, |span| span.end as usize));
+        self.rows -= self.spans.drain(blocks..).map(|span| u64::from(span.rows)).sum::<u64>();
+        self.body.truncate(self.spans.last().map_or(0, |span| span.end));
+        while self.runs.pop_if(|run| u64::from(run.row) >= self.rows).is_some() {}
     }
 
     /// Hands out the blocks as a frame, and starts afresh.
     pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
+        self.runs.sort_by_key(|run| run.group);
         let frame = Frame {
             body: self.spares.take_body(&mut self.body).into(),
             spans: self.spans[..].into(),
-            runs: Default::default(),
-            rows: self.spans.iter().map(|span| u64::from(span.rows)).sum(),
+            runs: if self.runs.is_empty() { Default::default() } else { self.runs[..].into() },
+            rows: std::mem::take(&mut self.rows),
             gorilla: self.gorilla,
             epoch: epoch.clone(),
             symbol_count,
@@ -76,6 +88,35 @@ impl FrameBuilder {
         };
         self.spans.shrink_to(8 * self.spans.len());
         self.spans.clear();
+        self.runs.shrink_to(8 * self.runs.len());
+        self.runs.clear();
         frame
+    }
+}
+
+impl Frame {
+    /// One loose frame of `pieces`, which were cut from the same frame.
+    pub fn join(pieces: &[Self]) -> Option<Self> {
+        let first = pieces.first()?;
+        let mut builder = FrameBuilder::like(first);
+        for piece in pieces {
+            builder.push_runs(piece.runs.iter().copied());
+            for span in piece.spans.iter() {
+                builder.push_encoded(piece.bytes_of(span), span.rows as usize);
+            }
+        }
+        Some(builder.finish(&first.epoch, first.symbol_count))
+    }
+
+    /// `frames` as loose ones, with each group that was cut for its size in one frame again.
+    pub fn rejoin(frames: &[Self]) -> impl Iterator<Item = Self> {
+        let shares_group = |a: &Self, b: &Self| {
+            a.runs.last().zip(b.runs.first()).is_some_and(|(a, b)| a.group == b.group)
+                && a.epoch.is(&b.epoch)
+        };
+        frames.chunk_by(shares_group).filter_map(|pieces| match pieces {
+            [whole] => Some(Self { role: Role::Loose, ..whole.clone() }),
+            _ => Self::join(pieces),
+        })
     }
 }

@@ -6,9 +6,10 @@ mod epoch;
 mod split;
 mod standalone;
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use qwp_protocol::limits::HEADER_LEN;
+use qwp_protocol::limits::{HEADER_LEN, MAX_TABLES};
 use qwp_protocol::{Block, DecodeError, Flags, Row, varint};
 
 pub(crate) use builder::FrameBuilder;
@@ -35,8 +36,8 @@ pub(crate) struct Frame {
 /// Where a block lies in the body, and its rows.
 #[derive(Debug, Clone, Copy)]
 struct Span {
-    start: u32,
-    end: u32,
+    start: usize,
+    end: usize,
     rows: u32,
 }
 
@@ -67,6 +68,18 @@ pub(crate) struct Run {
     /// The first one's index among the rows of all the frame's blocks.
     pub row: u32,
     pub rows: u32,
+}
+
+impl Run {
+    /// What lies in `rows` of one block's `runs`, counted from the start of `rows`.
+    pub fn within(runs: &[Self], rows: Range<usize>) -> impl Iterator<Item = Self> {
+        let (start, end) = (rows.start as u32, rows.end as u32);
+        let later = &runs[runs.partition_point(|run| run.row + run.rows <= start)..];
+        later.iter().take_while(move |run| run.row < end).map(move |run| {
+            let first = run.row.max(start);
+            Self { row: first - start, rows: (run.row + run.rows).min(end) - first, ..*run }
+        })
+    }
 }
 
 /// A frame's part in a transaction.
@@ -139,6 +152,11 @@ impl Frame {
         Flags { defer_commit: self.role.defers(), gorilla: self.gorilla, delta_dictionary: true }
     }
 
+    /// Whether it makes one message of at most `limit` bytes.
+    pub fn fits(&self, limit: usize) -> bool {
+        self.body().len() + Self::OVERHEAD <= limit && self.spans.len() <= MAX_TABLES
+    }
+
     /// The memory that it holds, apart from its epoch.
     pub fn footprint(&self) -> u64 {
         const ALLOCATION_OVERHEAD: usize = 32;
@@ -189,7 +207,7 @@ impl Frame {
     }
 
     fn bytes_of(&self, span: &Span) -> &[u8] {
-        &self.body()[span.start as usize..span.end as usize]
+        &self.body()[span.start..span.end]
     }
 
     fn decode(&self, span: &Span) -> Result<Block<'_>, DecodeError> {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::flush::{Access, Deadline};
 use super::producer::{Admission, Producer};
-use crate::buffer::CurrentEpoch;
+use crate::buffer::{BufferSet, CurrentEpoch};
 use crate::config::{CloseLimit, Settings};
 use crate::engine::{Engine, cannot_start};
 use crate::error::{Error, ErrorKind, Rows};
@@ -17,6 +17,9 @@ pub(super) struct Core {
     drainers: Mutex<Option<Drainers>>,
     pub engine: Engine,
     epoch: CurrentEpoch,
+    /// For the next staged groups.
+    #[expect(clippy::vec_box, reason = "a set is large, and moves in and out with each group")]
+    pub spare_buffers: Mutex<Vec<Box<BufferSet>>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,7 +48,8 @@ impl Core {
 
     pub fn around(engine: Engine) -> Result<Arc<Self>, Error> {
         let drainers = Drainers::start(&engine.settings, &engine.queue).map_err(cannot_start)?;
-        Ok(Arc::new(Self { drainers: drainers.into(), engine, epoch: CurrentEpoch::default() }))
+        let (epoch, spare_buffers) = Default::default();
+        Ok(Arc::new(Self { drainers: drainers.into(), engine, epoch, spare_buffers }))
     }
 
     /// Starts, and blocks for the first connection as `initial_connect_retry` says.

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::producer::{Attempt, Flusher, Request};
-use crate::buffer::{AutoFlush, BufferSet};
+use crate::buffer::{BufferSet, RowObserver};
 use crate::error::Error;
 use crate::queue::{Intent, Queue};
 use crate::status::Receipt;
@@ -182,11 +182,15 @@ impl Access for Exclusive<'_> {
     }
 }
 
-impl AutoFlush for Flusher {
+impl RowObserver for Flusher {
     fn handle_watermark(&mut self, buffers: &mut BufferSet) {
-        if self.is_due(buffers) {
+        if !buffers.is_in_group() && self.is_due(buffers) {
             Exclusive(buffers, self).auto_flush();
         }
+    }
+
+    fn handle_refusal(&mut self) {
+        self.queue.count_refused_row();
     }
 
     fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {

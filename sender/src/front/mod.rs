@@ -1,8 +1,10 @@
 //! The senders that applications hold. They differ only in how a call reaches a producer, and in
 //! how it waits.
 
+mod buffer;
 mod core;
 mod flush;
+mod group;
 #[cfg(test)]
 mod model;
 mod producer;
@@ -12,6 +14,8 @@ mod shared;
 #[cfg(feature = "tokio")]
 mod tasks;
 
+pub use buffer::Buffer;
+pub use group::{Group, StagedGroup};
 pub use sender::Sender;
 pub use shared::SharedSender;
 #[cfg(feature = "tokio")]

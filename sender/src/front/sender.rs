@@ -67,7 +67,8 @@ impl Sender {
     pub fn table(&mut self, name: &str) -> Row<'_> {
         let Producer { buffers, flusher } = &mut self.producer;
         let admitted = flusher.admit(buffers);
-        Row::begin(buffers, flusher, name).only_if(admitted)
+        buffers.begin(name);
+        Row::new(buffers, flusher).only_if(admitted)
     }
 
     /// Writes a record as one row, with the outcomes of [`Row::at`].

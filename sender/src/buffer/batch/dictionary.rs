@@ -7,6 +7,7 @@ use qwp_protocol::{Symbols as _, varint};
 
 use super::series::Series;
 use super::{Symbols, Values};
+use crate::frame::Epoch;
 
 /// A list of symbols, which a [`Batch`](crate::Batch) refers to by position.
 ///
@@ -61,7 +62,7 @@ impl<S: AsRef<str>> FromIterator<S> for Dictionary {
     }
 }
 
-/// A dictionary, ours or Arrow's.
+/// A dictionary, ours, Arrow's or an epoch's.
 pub(crate) trait Texts: Send + Sync {
     fn count(&self) -> usize;
 
@@ -95,6 +96,39 @@ impl Texts for &Dictionary {
     }
 }
 
+/// The symbols of an epoch, whose lock the caller holds.
+#[derive(Clone)]
+pub(crate) struct EpochTexts<'a> {
+    pub epoch: &'a Epoch,
+    pub texts: &'a qwp_protocol::Dictionary,
+}
+
+impl EpochTexts<'_> {
+    /// No symbol has a larger [`symbol_size`].
+    pub(super) fn largest(&self) -> usize {
+        self.texts.longest() + varint::len(self.texts.longest())
+    }
+}
+
+impl Texts for EpochTexts<'_> {
+    fn count(&self) -> usize {
+        self.texts.len() as usize
+    }
+
+    fn text(&self, code: u32) -> Option<&str> {
+        self.texts.text(code)
+    }
+
+    /// An epoch takes back only the ids of an open group, which nobody else has read.
+    fn identity(&self) -> Weak<dyn Debug + Send + Sync> {
+        self.epoch.identity()
+    }
+
+    fn measure(&self, codes: &[u32]) -> Option<(usize, usize)> {
+        measure(codes, |code| self.text(code).map(symbol_size))
+    }
+}
+
 /// [`Texts::measure`], given the size of each symbol.
 #[inline]
 pub(super) fn measure(
@@ -112,6 +146,6 @@ pub(super) fn measure(
 
 /// A symbol's share of [`Pending::bytes`](crate::Pending::bytes).
 #[inline]
-pub(super) fn symbol_size(text: &str) -> usize {
+pub(crate) fn symbol_size(text: &str) -> usize {
     text.len() + varint::len(text.len())
 }

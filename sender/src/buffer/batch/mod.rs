@@ -9,10 +9,10 @@ mod values;
 
 use std::fmt;
 
-use qwp_protocol::Timestamp;
+use qwp_protocol::{Block, Timestamp};
 
 pub use dictionary::Dictionary;
-pub(crate) use dictionary::Texts;
+pub(crate) use dictionary::{EpochTexts, Texts, symbol_size};
 pub(crate) use gather::Gatherer;
 pub(crate) use series::{Content, Series};
 pub use values::{Symbols, Values};
@@ -71,6 +71,19 @@ impl<'a> Batch<'a> {
     /// [`Timestamp`]s. A row without one gets the server's clock.
     pub fn at(self, times: impl Into<Values<'a>>) -> Self {
         self.with_time(times.into().into_series(DEFAULT_TIME_NAME))
+    }
+
+    /// The rows of `block`, whose symbols are in `texts`.
+    pub(crate) fn of_block(block: &'a Block<'a>, texts: &EpochTexts<'a>) -> Self {
+        let series =
+            block.columns.iter().map(|column| Series::of_column(column, block.rows, texts));
+        let mut columns = Vec::from_iter(series);
+        let time = columns.iter().position(|it| it.name.is_empty()).map(|at| columns.remove(at));
+        let time = time.map(|mut series| {
+            series.name = DEFAULT_TIME_NAME;
+            series
+        });
+        Self { table: block.table, columns, time, error: None }
     }
 
     pub(crate) fn rows(&self) -> usize {

@@ -4,9 +4,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use qwp_protocol::{ColumnType, Kind, Timestamp};
+use qwp_protocol::{Column, ColumnType, Kind, Timestamp, varint};
 
-use super::dictionary::Texts;
+use super::dictionary::{EpochTexts, Texts};
 use super::in_row;
 use crate::buffer::invalid;
 use crate::error::Error;
@@ -91,6 +91,39 @@ impl<'a> Series<'a> {
         })?;
         series.content = Content::Coded { dictionary, codes };
         Ok(series)
+    }
+
+    /// From a block's column of `rows` rows. It leaves `bytes` at 0, since the block's owner has
+    /// counted them already.
+    pub(super) fn of_column(column: &'a Column<'a>, rows: usize, texts: &EpochTexts<'a>) -> Self {
+        let (mut series, kind) = (Self::new(column.name, rows), column.kind);
+        if column.count == 0 {
+            series.add_nulls(0..rows);
+            return series;
+        }
+        let bytes = column.nulls.iter().enumerate().filter(|(_, byte)| **byte != 0);
+        for (index, byte) in bytes {
+            let nulls = (0..8).filter(|bit| byte >> bit & 1 == 1).map(|bit| 8 * index + bit);
+            nulls.filter(|&row| row < rows).for_each(|row| series.add_nulls(row..row + 1));
+        }
+        series.kinds = vec![(0, kind)];
+        let values = &column.values[..];
+        (series.content, series.largest) = match kind.width() {
+            Some(width) => (Content::Wire { bytes: values.into(), ends: Vec::new() }, width),
+            None if kind.ty == ColumnType::Symbol => {
+                let codes = match values.len() == column.count {
+                    true => values.iter().map(|&id| id.into()).collect(),
+                    false => varint::iter(values).take(column.count).collect(),
+                };
+                (Content::Coded { dictionary: Box::new(texts.clone()), codes }, texts.largest())
+            }
+            None => {
+                let ends = Vec::from_iter(column.value_ends());
+                let largest = (0..ends.len()).map(|at| span(&ends, at..at + 1).len()).max();
+                (Content::Wire { bytes: values.into(), ends }, largest.unwrap_or(0) + 4)
+            }
+        };
+        series
     }
 
     /// How many of its rows are not null.

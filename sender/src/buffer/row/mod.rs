@@ -18,7 +18,7 @@ pub use value::{ColumnValue, RowTime, SymbolValue};
 use qwp_protocol::Timestamp;
 use staged::Stage;
 
-use super::set::{AutoFlush, BufferSet};
+use super::set::{BufferSet, RowObserver};
 use super::writer::Cursor;
 use crate::error::Error;
 
@@ -30,18 +30,14 @@ use crate::error::Error;
 #[must_use = "a row is kept only if it ends with `at` or `at_now`"]
 pub struct Row<'a> {
     buffers: &'a mut BufferSet,
-    owner: &'a mut dyn AutoFlush,
+    owner: &'a mut dyn RowObserver,
     cursor: Cursor,
 }
 
 impl<'a> Row<'a> {
+    /// The row that has just been begun in `buffers`.
     #[inline(always)]
-    pub(crate) fn begin(
-        buffers: &'a mut BufferSet,
-        owner: &'a mut dyn AutoFlush,
-        table: &str,
-    ) -> Self {
-        buffers.begin(table);
+    pub(crate) fn new(buffers: &'a mut BufferSet, owner: &'a mut dyn RowObserver) -> Self {
         Self { buffers, owner, cursor: Cursor::START }
     }
 
@@ -99,7 +95,7 @@ impl<'a> Row<'a> {
     /// Discards the row.
     #[inline]
     pub fn cancel(self) {
-        self.buffers.roll_back_if_open();
+        self.buffers.roll_back_row();
     }
 }
 
@@ -109,18 +105,18 @@ impl<'a> Row<'a> {
 #[inline(never)]
 fn commit_or_make_room(
     buffers: &mut BufferSet,
-    owner: &mut dyn AutoFlush,
+    owner: &mut dyn RowObserver,
     bytes: usize,
     time: Option<Timestamp>,
 ) -> Result<(), Error> {
     let copy = buffers.check_room(bytes).is_err().then(|| Stage::of_open_row(buffers, time));
-    match (buffers.commit_with_care(bytes, time), copy) {
+    let kept = match (buffers.commit_with_care(bytes, time), copy) {
         (Err(error), Some(copy)) if buffers.has_room_after_flush(&error) => {
-            owner.make_room(buffers)?;
-            buffers.put(&copy)
+            owner.make_room(buffers).and_then(|()| buffers.put(&copy))
         }
         (kept, _) => kept,
-    }
+    };
+    kept.inspect_err(|_| owner.handle_refusal())
 }
 
 impl std::fmt::Debug for Row<'_> {

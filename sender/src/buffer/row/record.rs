@@ -152,6 +152,18 @@ impl BufferSet {
     #[inline(always)]
     pub(crate) fn put(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
         self.begin(record.table());
+        self.fill(record)
+    }
+
+    /// Like [`Self::put`], in the open group.
+    #[inline(always)]
+    pub(crate) fn put_in_group(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
+        self.begin_in_group(record.table());
+        self.fill(record)
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
         let mut cursor = Cursor::START;
         let mut row = RowWriter { writer: self.writer(&mut cursor), time: None };
         record.write_fields(&mut row);

@@ -1,0 +1,170 @@
+//! The open group of a buffer set.
+//!
+//! Its rows are written and counted as any others are. The savepoint notes how far each thing
+//! reached when the group first touched it, so a rollback only has to cut things back. The two
+//! changes that cutting cannot undo, rescaling and sealing, first copy the table.
+
+use super::interner::SymbolMark;
+use super::seal::SealMark;
+use super::set::BufferSet;
+use super::table::{Table, TableMark};
+use crate::error::{Error, ErrorKind};
+use crate::frame::{GroupId, Run};
+use crate::status::Pending;
+
+/// A group's symbols must share one dictionary, which may be all but full when the group opens.
+const MAX_NEW_SYMBOLS: usize = 500_000;
+
+#[derive(Default)]
+pub(super) struct Savepoint {
+    pub is_open: bool,
+    pub pending: Pending,
+    /// Tables from this id on are the group's own.
+    tables: usize,
+    symbols: SymbolMark,
+    sealed: SealMark,
+    touched: Vec<Touched>,
+    /// By their index in `touched`.
+    copies: Vec<(usize, Table)>,
+}
+
+#[derive(Clone, Copy)]
+struct Touched {
+    id: usize,
+    mark: TableMark,
+    /// The group's first row in the table's columns.
+    start: usize,
+    is_copied: bool,
+}
+
+impl Savepoint {
+    /// Forgets the table `id`, which the last row added and took with it.
+    pub fn forget_table(&mut self, id: usize) {
+        self.touched.pop_if(|table| table.id == id);
+    }
+}
+
+impl BufferSet {
+    /// Opens a group, which needs an epoch that no other set shares.
+    #[inline]
+    pub fn open_group(&mut self) {
+        self.roll_back_if_open();
+        let savepoint = &mut self.savepoint;
+        (savepoint.is_open, savepoint.pending) = (true, self.ledger.pending);
+        savepoint.tables = self.tables.len();
+        (savepoint.symbols, savepoint.sealed) = (self.symbols.mark(), self.sealer.mark());
+        self.sealer.has_groups = true;
+        // No flush can make room while it is open, so it gets the room that one would have made.
+        if self.auto_flush {
+            let room = self.ledger.pending.bytes.saturating_add(self.max_buf_size);
+            self.max_bytes = room.min(u32::MAX as usize);
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_in_group(&self) -> bool {
+        self.savepoint.is_open
+    }
+
+    /// Like [`Self::begin`], for a row of the open group.
+    #[inline(always)]
+    pub fn begin_in_group(&mut self, table: &str) {
+        self.roll_back_row();
+        self.open_row(table);
+        let (id, table) = (self.tables.current_id(), &self.tables.current);
+        let touched = &mut self.savepoint.touched;
+        if touched.get(table.place_in_group().get()).is_none_or(|it| it.id != id) {
+            let mark = table.mark();
+            table.place_in_group().set(touched.len());
+            touched.push(Touched { id, mark, start: mark.rows, is_copied: false });
+        }
+    }
+
+    /// Makes the open group's rows pending. It gets no id if it has none.
+    #[inline]
+    pub fn commit_group(&mut self) -> Option<GroupId> {
+        self.roll_back_row();
+        if self.ledger.pending.rows == self.savepoint.pending.rows {
+            self.roll_back_group();
+            return None;
+        }
+        self.last_group = self.last_group.next();
+        for &Touched { id, start, .. } in &self.savepoint.touched {
+            add_run(&mut self.tables[id], self.last_group, start);
+        }
+        self.close_group();
+        self.roll_over_if_full();
+        Some(self.last_group)
+    }
+
+    #[cold]
+    pub(super) fn roll_back_group(&mut self) {
+        for (index, copy) in self.savepoint.copies.drain(..) {
+            self.tables[self.savepoint.touched[index].id].restore(copy);
+        }
+        // The newest table goes first, so that no other changes its id.
+        while let Some(Touched { id, mark, .. }) = self.savepoint.touched.pop() {
+            self.tables[id].roll_back_to(mark, id, &mut self.ledger);
+            if id >= self.savepoint.tables {
+                self.tables.remove(id);
+            }
+        }
+        self.symbols.roll_back_to(self.savepoint.symbols);
+        self.sealer.roll_back_to(self.savepoint.sealed);
+        self.close_group();
+    }
+
+    #[inline(always)]
+    fn close_group(&mut self) {
+        self.savepoint.is_open = false;
+        self.savepoint.touched.clear();
+        self.savepoint.copies.clear();
+        self.max_bytes = self.max_buf_size;
+    }
+
+    /// Lets an open group undo a change to the values that the current table has now.
+    pub(super) fn preserve_current(&mut self) {
+        let (table, savepoint) = (&self.tables.current, &mut self.savepoint);
+        let index = table.place_in_group().get();
+        if let Some(touched) = savepoint.touched.get_mut(index).filter(|it| !it.is_copied) {
+            touched.is_copied = true;
+            savepoint.copies.push((index, table.copy(|vec| vec.capacity())));
+        }
+    }
+
+    /// Ends the open group's run in the current table, which is about to be sealed.
+    pub(super) fn end_run(&mut self) {
+        self.preserve_current();
+        let table = &mut self.tables.current;
+        if let Some(touched) = self.savepoint.touched.get_mut(table.place_in_group().get()) {
+            add_run(table, self.last_group.next(), std::mem::take(&mut touched.start));
+        }
+    }
+
+    /// Fails if a group is open and cannot take `count` more new symbols.
+    pub(super) fn check_group_symbols(&self, count: usize) -> Result<(), Error> {
+        let held = self.symbols.count.saturating_sub(self.savepoint.symbols.count) as usize;
+        if !self.savepoint.is_open || held + count <= MAX_NEW_SYMBOLS {
+            return Ok(());
+        }
+        let cause = format_args!(
+            "the group is too large: it may bring {MAX_NEW_SYMBOLS} new symbols; write smaller \
+             groups, or store text that does not repeat with `column`"
+        );
+        Err(Error::new(ErrorKind::BufferFull, cause))
+    }
+}
+
+/// Gives the table's rows from `start` on to `group`.
+#[inline(always)]
+fn add_run(table: &mut Table, group: GroupId, start: usize) {
+    table.edit(|_, columns| {
+        if columns.rows > start {
+            columns.runs.push(Run {
+                group,
+                row: start as u32,
+                rows: (columns.rows - start) as u32,
+            });
+        }
+    });
+}
