@@ -4,7 +4,7 @@
 //! *delivery order*: each group in turn, behind the ungrouped rows that precede it in its tables,
 //! and then the rest. Without groups that is the order of the bytes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use qwp_protocol::{DecodeError, Splitter};
@@ -21,42 +21,50 @@ struct Stretch {
     group: Option<GroupId>,
 }
 
+impl Stretch {
+    fn is_grouped_with(&self, other: &Self) -> bool {
+        self.group.is_some() && self.group == other.group
+    }
+}
+
 impl Frame {
-    /// What can be delivered apart, as ranges in delivery order: each group, and each other row.
-    pub fn units(&self) -> impl Iterator<Item = Range<u64>> + use<> {
-        let (stretches, mut start) = (self.stretches(), 0);
-        let mut spans = Vec::new();
-        for same in stretches.chunk_by(|a, b| a.group == b.group) {
-            let rows: u64 = same.iter().map(|stretch| stretch.rows).sum();
-            spans.push((start..start + rows, if same[0].group.is_some() { rows } else { 1 }));
-            start += rows;
-        }
-        let split =
-            |(rows, len): (Range<u64>, u64)| rows.step_by(len as usize).map(move |at| at..at + len);
-        spans.into_iter().flat_map(split)
+    /// Whether its rows may be delivered apart: it is neither part of a transaction nor one group.
+    pub fn is_divisible(&self) -> bool {
+        let is_one_group = self.runs.first().zip(self.runs.last()).is_some_and(|(first, last)| {
+            first.group == last.group
+                && self.runs.iter().map(|run| u64::from(run.rows)).sum::<u64>() == self.rows
+        });
+        self.role == Role::Loose && !is_one_group
     }
 
-    /// The unit of the row that has index `row` in the order of the bytes.
+    /// The place in delivery order of the row that has index `row` in the order of the bytes, or of
+    /// its whole group if it has one.
     pub fn unit_of(&self, row: u64) -> Option<Range<u64>> {
-        let mut before = 0;
-        let stretches = self.stretches();
-        let stretch = stretches.iter().find(|stretch| {
-            let is_found = (stretch.row..stretch.row + stretch.rows).contains(&row);
-            before += if is_found { row - stretch.row } else { stretch.rows };
-            is_found
-        })?;
-        match stretch.group {
-            None => Some(before..before + 1),
-            Some(_) => self.units().find(|unit| unit.contains(&before)),
+        let (stretches, mut start) = (self.stretches(), 0);
+        for same in stretches.chunk_by(Stretch::is_grouped_with) {
+            let end = start + rows_in(same);
+            if let Some(it) = same.iter().find(|it| (it.row..it.row + it.rows).contains(&row)) {
+                let at = start + (row - it.row);
+                return Some(if it.group.is_some() { start..end } else { at..at + 1 });
+            }
+            start = end;
         }
+        None
     }
 
-    /// The cut between two units that is nearest to `rows`, if it has more than one unit.
+    /// The cut nearest to `rows` that divides no group and leaves rows on both sides, if any does.
     pub fn cut_near(&self, rows: u64) -> Option<u64> {
-        if self.runs.is_empty() {
-            return (self.rows > 1).then(|| rows.clamp(1, self.rows - 1));
+        let rows = (self.rows > 1).then(|| rows.clamp(1, self.rows - 1))?;
+        let (stretches, mut start) = (self.stretches(), 0);
+        for same in stretches.chunk_by(Stretch::is_grouped_with) {
+            let end = start + rows_in(same);
+            if same[0].group.is_some() && start < rows && rows < end {
+                let cuts = [start, end].into_iter().filter(|cut| (1..self.rows).contains(cut));
+                return cuts.min_by_key(|cut| cut.abs_diff(rows));
+            }
+            start = end;
         }
-        self.units().skip(1).map(|unit| unit.start).min_by_key(|cut| cut.abs_diff(rows))
+        Some(rows)
     }
 
     /// The first `rows` rows in delivery order, and the others.
@@ -67,7 +75,7 @@ impl Frame {
 
     /// The pieces between `cuts`, which rise. A group that is cut becomes a transaction, so unless
     /// the frame is part of one, there must be cuts at both ends of that group too.
-    pub fn split(&self, cuts: impl IntoIterator<Item = u64>) -> Result<Vec<Self>, DecodeError> {
+    fn split(&self, cuts: impl IntoIterator<Item = u64>) -> Result<Vec<Self>, DecodeError> {
         let blocks = self.blocks().collect::<Result<Vec<_>, _>>()?;
         let mut splitters: Vec<_> = blocks.iter().map(Splitter::new).collect();
         let mut stretches = self.stretches();
@@ -78,8 +86,7 @@ impl Frame {
         while let Some(end) = cuts.next().or((done < self.rows).then_some(self.rows)) {
             let mut taken = take_rows(&mut stretches, end.saturating_sub(done));
             let is_in_group = taken.last().zip(stretches.last());
-            let is_in_group =
-                is_in_group.is_some_and(|(a, b)| a.group.is_some() && a.group == b.group);
+            let is_in_group = is_in_group.is_some_and(|(a, b)| a.is_grouped_with(b));
             done = end;
 
             let (mut runs, mut row) = (Vec::new(), 0);
@@ -143,6 +150,26 @@ impl Frame {
         [0, 1].map(finish).into()
     }
 
+    /// The tables that are `wanted`, and all that groups link to them. [`Self::partition`] can
+    /// take these apart from the others.
+    pub fn linked_tables(&self, wanted: impl Fn(&str) -> bool) -> HashSet<&str> {
+        let mut links = HashMap::<_, HashSet<_>>::new();
+        for ((group, a), (next, b)) in self.group_tables().zip(self.group_tables().skip(1)) {
+            if group == next {
+                links.entry(a).or_default().insert(b);
+                links.entry(b).or_default().insert(a);
+            }
+        }
+        let tables = self.tables().map(|(table, _)| table);
+        let mut due = Vec::from_iter(tables.filter(|table| wanted(table)));
+        let mut linked = HashSet::new();
+        while let Some(table) = due.pop() {
+            linked.insert(table);
+            due.extend(links.remove(table).into_iter().flatten());
+        }
+        linked
+    }
+
     /// Each group, once for each run of its rows, with the table that the run lies in.
     pub fn group_tables(&self) -> impl Iterator<Item = (GroupId, &str)> {
         self.placed_runs().map(|(run, block, _)| (run.group, self.table_of(&self.spans[block])))
@@ -165,7 +192,7 @@ impl Frame {
         let stretches = self.stretches();
         let is_wanted = |stretch: &Stretch| stretch.group.is_some_and(&wanted);
         let ends = stretches.chunk_by(|a, b| is_wanted(a) == is_wanted(b)).scan(0, |end, same| {
-            *end += same.iter().map(|stretch| stretch.rows).sum::<u64>();
+            *end += rows_in(same);
             Some(*end)
         });
         self.split(ends)
@@ -189,12 +216,14 @@ impl Frame {
             earlier
                 .extend(self.tables().enumerate().map(|(at, (table, _))| latest.insert(table, at)));
         }
-        let runs = Vec::from_iter(self.placed_runs());
+        // A piece must have the order that its rows had in the whole, however its runs are listed.
+        let mut runs = Vec::from_iter(self.placed_runs());
+        runs.sort_by_key(|(run, ..)| (run.group, run.row));
         for group in runs.chunk_by(|a, b| a.0.group == b.0.group) {
             // The ungrouped rows before any of its runs go before all of them.
             for &(run, block, _) in group {
                 let before = std::iter::successors(earlier[block].take(), |&it| earlier[it].take());
-                let is_ungrouped = |it: &usize| group.iter().all(|&(_, block, _)| block != *it);
+                let is_ungrouped = |it: &usize| group.binary_search_by_key(it, |it| it.1).is_err();
                 for before in Vec::from_iter(before).into_iter().rev().filter(is_ungrouped) {
                     take(before, starts[before + 1], None);
                 }
@@ -218,6 +247,10 @@ impl Frame {
     }
 }
 
+fn rows_in(stretches: &[Stretch]) -> u64 {
+    stretches.iter().map(|stretch| stretch.rows).sum()
+}
+
 fn block_at(starts: &[u32], row: u32) -> usize {
     starts.partition_point(|&start| start <= row) - 1
 }
@@ -236,3 +269,6 @@ fn take_rows(stretches: &mut Vec<Stretch>, mut rows: u64) -> Vec<Stretch> {
     }
     taken
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,11 @@
 //! A frame as one QWP message that defines all its own symbols, and so decodes alone.
 
-use qwp_protocol::{DecodeError, Message, Renumbering, Symbols, encode};
+use std::collections::HashMap;
 
-use super::{Epoch, Frame, FrameBuilder, Role};
+use qwp_protocol::limits::MAX_SYMBOLS;
+use qwp_protocol::{ColumnType, DecodeError, Message, Renumbering, Symbols, encode, varint};
+
+use super::{Epoch, Frame, FrameBuilder, Role, Run};
 
 /// Writes standalone messages. It keeps its allocations from one frame to the next.
 #[derive(Default)]
@@ -91,5 +94,41 @@ impl Frame {
         let mut bytes = Vec::new();
         StandaloneEncoder::default().write_renumbered(self, &mut bytes)?;
         Ok(Self::read_standalone(&bytes, self.role)?.with_runs(self.runs.clone()))
+    }
+
+    /// The rows of consecutive `frames` as one transaction, with an epoch of their own. `None` if
+    /// they are more than a standalone message can hold.
+    pub fn join<'a>(frames: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+        const MAX_LEN: usize = 1 << 30;
+        let (epoch, mut ids) = (Epoch::default(), HashMap::<String, u32>::new());
+        let mut new_id = |text: &str| match ids.get(text) {
+            Some(&id) => id,
+            None => *ids.entry(text.to_owned()).or_insert(epoch.define(text).0),
+        };
+        let (mut builder, mut runs, mut rows) = (FrameBuilder::default(), Vec::new(), 0u32);
+        for frame in frames {
+            let symbols = frame.epoch.read();
+            builder.gorilla |= frame.gorilla && builder.block_count() == 0;
+            for block in frame.blocks() {
+                let mut block = block.ok()?;
+                let columns = block.columns.iter_mut();
+                for column in columns.filter(|column| column.kind.ty == ColumnType::Symbol) {
+                    let mut values = Vec::with_capacity(column.values.len());
+                    for id in varint::iter(&column.values).take(column.count) {
+                        varint::write(&mut values, new_id(symbols.text(id)?) as usize);
+                    }
+                    column.values = values.into();
+                }
+                builder.push(&block);
+            }
+            let start = rows;
+            rows = rows.checked_add(frame.rows.try_into().ok()?)?;
+            runs.extend(frame.runs.iter().map(|run| Run { row: start + run.row, ..*run }));
+            if builder.len() > MAX_LEN || builder.block_count() > u16::MAX.into() {
+                return None;
+            }
+        }
+        let joined = builder.finish(&epoch, ids.len() as u32).with_runs(runs.into());
+        (ids.len() <= MAX_SYMBOLS).then_some(Self { role: Role::Whole, ..joined })
     }
 }
