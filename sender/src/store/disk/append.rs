@@ -62,8 +62,8 @@ impl Spool {
         let mut appending = lock(&self.appending);
         let appending = appending.as_mut().ok_or_else(closed)?;
         self.report_loss(appending)?;
-        let size = frames.iter().map(|it| (Header::LEN + it.body().len()) as u64).sum::<u64>();
-        let size = size.saturating_add(symbol_bytes);
+        let len = |it: &Frame| (Header::LEN + size_of_val(it.runs()) + it.body().len()) as u64;
+        let size = frames.iter().map(len).sum::<u64>().saturating_add(symbol_bytes);
         if let Err(error) = self.write(appending, allowance, frames, size) {
             self.delivering(|delivery| Ok(self.check_slot(appending, delivery)))?;
             self.report_loss(appending)?;

@@ -19,7 +19,7 @@
 //! ```text
 //! <sf_dir>/<sender_id>/
 //!     .lock                            locked by the owner; its length is the reserve
-//!     <position>-<rows>-<salt>.seg     a stamp, then records: a 48-byte header and a QWP message
+//!     <position>-<rows>-<salt>.seg     a stamp, then records: a 48-byte header, groups, a message
 //!     spare                            a delivered segment, to be renamed and overwritten
 //!     checkpoint.0, checkpoint.1       a stamp, the acked mark and the tail; two copies
 //!     dead-letters/<id>-<0>-<salt>.seg a stamp, then records that also hold a reason
@@ -43,6 +43,7 @@ mod record;
 pub(crate) mod recovery;
 mod reserve;
 mod restore;
+mod runs;
 mod segment;
 pub(crate) mod spare;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use qwp_protocol::Timestamp;
 use crate::error::{Error, ErrorKind};
 use crate::frame::Role;
 
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 pub(super) const STAMP_LEN: usize = 16;
 const STAMP_MAGIC: &[u8; 8] = b"QWPSPOOL";
 
@@ -77,6 +77,9 @@ impl Mark {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Header {
     pub role: Role,
+    /// Whether the payload has the fields that version 2 added. A record says so itself, since the
+    /// stamp of its file may be damaged.
+    pub is_extended: bool,
     /// Only a dead letter can be deleted.
     pub deleted: bool,
     pub payload_len: u32,
@@ -116,7 +119,8 @@ impl Header {
             return Err(Error::new(ErrorKind::Spool, why));
         }
         let (written, payload_sum) = (Timestamp::now(), crc32fast::hash(payload));
-        Ok(Self { role, deleted: false, payload_len, rows, start, written, payload_sum })
+        let (is_extended, deleted) = (false, false);
+        Ok(Self { role, is_extended, deleted, payload_len, rows, start, written, payload_sum })
     }
 
     pub fn end(&self) -> Mark {
@@ -130,7 +134,8 @@ impl Header {
         out.put_slice(Self::MAGIC);
         // An abort is stored as a whole transaction without rows, which nothing else is.
         let stored = if self.role == Role::Abort { Role::Whole } else { self.role };
-        out.put_u16_le(ROLES.iter().take_while(|role| **role != stored).count() as u16);
+        out.put_u8(ROLES.iter().take_while(|role| **role != stored).count() as u8);
+        out.put_u8(self.is_extended.into());
         out.put_u16_le(self.deleted.into());
         out.put_u32_le(self.payload_len);
         out.put_u32_le(self.rows);
@@ -146,7 +151,8 @@ impl Header {
         let bytes = bytes.get(..Self::LEN).filter(|bytes| bytes.starts_with(Self::MAGIC))?;
         let mut fields = &checked(bytes, location.seed())?[Self::MAGIC.len()..];
         let mut header = Self {
-            role: *ROLES.get(usize::from(fields.get_u16_le()))?,
+            role: *ROLES.get(usize::from(fields.get_u8()))?,
+            is_extended: *[false, true].get(usize::from(fields.get_u8()))?,
             deleted: fields.get_u16_le() != 0,
             payload_len: fields.get_u32_le(),
             rows: fields.get_u32_le(),

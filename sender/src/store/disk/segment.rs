@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use super::dir::NamedFile;
 use super::fs::DirEntry;
 use super::record::{self, Header, Location, Mark, STAMP_LEN, VERSION};
+use super::runs;
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, StandaloneEncoder};
 
@@ -72,7 +73,8 @@ impl Segment {
     }
 
     /// Appends to `out` the bytes that add a record to this segment, and counts them in its
-    /// length. The payload is `prefix` and then the frame, whose parts must agree.
+    /// length. The payload is a dead letter's `prefix`, if any, and then the frame, whose parts
+    /// must agree.
     pub(super) fn add(
         &mut self,
         out: &mut Vec<u8>,
@@ -88,10 +90,15 @@ impl Segment {
         let at = out.len();
         out.extend_from_slice(&[0; Header::LEN]);
         out.extend_from_slice(prefix);
-        encoder.write(frame, out).map_err(|error| {
+        let is_extended = !prefix.is_empty() || !frame.runs().is_empty();
+        if is_extended {
+            runs::write(frame.runs(), out);
+        }
+        runs::check(frame).and_then(|()| encoder.write(frame, out)).map_err(|error| {
             Error::caused(ErrorKind::Spool, "the spool refuses a frame whose parts disagree", error)
         })?;
         let header = Header::describing(&out[at + Header::LEN..], start, frame.rows(), frame.role)?;
+        let header = Header { is_extended, ..header };
         let location = self.location(self.len + (at - before) as u64);
         out[at..][..Header::LEN].copy_from_slice(&header.encode(location));
         self.len += (out.len() - before) as u64;
@@ -160,12 +167,18 @@ impl SegmentRecord {
         Ok(len == payload.len() && crc32fast::hash(payload) == self.header.payload_sum)
     }
 
-    /// The frame in `message`, or why there never will be one.
-    pub fn decode(&self, message: &[u8]) -> Result<Frame, String> {
-        match Frame::read_standalone(message, self.header.role) {
-            Ok(frame) if frame.rows() == u64::from(self.header.rows) => Ok(frame),
-            Ok(_) => Err("disagrees with its header on the number of rows".into()),
-            Err(error) => Err(format!("does not decode: {error}")),
+    /// The frame in `bytes`, or why there never will be one.
+    pub fn decode(&self, mut bytes: &[u8]) -> Result<Frame, String> {
+        let runs = match self.header.is_extended {
+            true => runs::read(&mut bytes).ok_or("has a list of groups longer than itself")?,
+            false => Default::default(),
+        };
+        let undecodable = |error| format!("does not decode: {error}");
+        let frame = Frame::read_standalone(bytes, self.header.role).map_err(undecodable)?;
+        if frame.rows() != u64::from(self.header.rows) {
+            return Err("disagrees with its header on the number of rows".into());
         }
+        let frame = frame.with_runs(runs);
+        runs::check(&frame).map(|()| frame).map_err(undecodable)
     }
 }

@@ -240,9 +240,9 @@ fn a_half_written_checkpoint_gives_way_to_the_older_and_then_to_a_scan() {
 #[test]
 fn a_newer_version_and_another_client_are_left_untouched() {
     let mut newer = Vec::new();
-    record::write_stamp(&mut newer, 2);
+    record::write_stamp(&mut newer, 3);
     let names = ["checkpoint.1", "named-otherwise.seg", "sf-0000000000000001.sfa"];
-    for (name, says) in names.into_iter().zip(["version 2", "version 2", "another QuestDB client"])
+    for (name, says) in names.into_iter().zip(["version 3", "version 3", "another QuestDB client"])
     {
         let sim = closed_spool();
         sim.remove(&Path::new(SLOT).join(".lock")).unwrap();
@@ -259,7 +259,7 @@ fn a_newer_version_and_another_client_are_left_untouched() {
 fn a_damaged_version_and_stray_files_do_not_stop_a_slot() {
     let sim = closed_spool();
     for path in sim.paths("").iter().filter(|path| !path.ends_with(".lock")) {
-        sim.edit(path, |bytes| bytes[STAMP_LEN - 8] = 2);
+        sim.edit(path, |bytes| bytes[STAMP_LEN - 8] = 3);
     }
     for name in ["notes.txt", "1-1-1.seg", "99999999999999999999-0-00000000.seg"] {
         dir(&sim).open_or_create(name).unwrap().write_at(0, b"anything").unwrap();

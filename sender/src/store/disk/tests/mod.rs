@@ -4,6 +4,7 @@ mod crashes;
 mod damage;
 mod dead_letters;
 mod full_disk;
+mod groups;
 mod limits;
 mod lost_slot;
 mod sim;
