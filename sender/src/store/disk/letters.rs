@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use qwp_protocol::Timestamp;
+use qwp_protocol::{Status, Timestamp};
 
 use super::dir::{Dir, NamedFile, await_lock};
 use super::fs::{Access, LockMode};
@@ -16,7 +16,7 @@ use super::reader::Damage;
 use super::record::{Header, Mark, STAMP_LEN};
 use super::segment::{Segment, SegmentRecord};
 use crate::error::{Error, ErrorKind};
-use crate::frame::StandaloneEncoder;
+use crate::frame::{Frame, StandaloneEncoder};
 use crate::status::DeadLetter;
 
 pub(crate) const DIR: &str = "dead-letters";
@@ -93,11 +93,8 @@ impl LetterWriter {
         let used = self.used.map_or_else(|| self.scan(), Ok)?;
         let start = Mark { position: self.next_id, rows: 0 };
         let before = self.batch.as_ref().map_or_else(|| Segment::new(start, 0), |it| it.segment);
-        let mut prefix = vec![letter.tried.into()];
-        prefix.put_u32_le(letter.reason.len() as u32);
-        prefix.put_slice(letter.reason.as_bytes());
         let (mut segment, mut bytes) = (before, Vec::new());
-        segment.add(&mut bytes, start, &prefix, &letter.frame, &mut self.encoder)?;
+        segment.add(&mut bytes, start, &encode_prefix(letter), &letter.frame, &mut self.encoder)?;
         let used = self.with_room_for(bytes.len() as u64, used)?;
 
         let batch = match self.batch.take() {
@@ -219,14 +216,36 @@ pub(super) fn read(slot: &Dir, segment: Segment) -> Result<Vec<Result<Letter, Da
     Ok(found)
 }
 
+/// What a letter's record holds before its frame.
+fn encode_prefix(letter: &DeadLetter) -> Vec<u8> {
+    let put_text = |out: &mut Vec<u8>, text: &str| {
+        out.put_u32_le(text.len() as u32);
+        out.put_slice(text.as_bytes());
+    };
+    let mut out = vec![letter.tried.into()];
+    put_text(&mut out, &letter.reason);
+    out.extend(letter.status.map_or([0, 0], |status| [1, status.0]));
+    put_text(&mut out, letter.table.as_deref().unwrap_or_default());
+    out
+}
+
 fn decode(record: &SegmentRecord, mut payload: &[u8]) -> Result<DeadLetter, String> {
+    let text = |bytes: &mut &[u8]| {
+        let len = bytes.try_get_u32_le().ok()? as usize;
+        Some(String::from_utf8_lossy(bytes.split_off(..len)?).into_owned())
+    };
     let mut prefix = || {
         let tried = payload.try_get_u8().ok()? != 0;
-        let len = payload.try_get_u32_le().ok()? as usize;
-        Some((tried, String::from_utf8_lossy(payload.split_off(..len)?).into_owned()))
+        let mut letter = DeadLetter::new(Frame::default(), text(&mut payload)?, tried);
+        if record.header.is_extended {
+            let [has_status, status] = payload.try_get_u16().ok()?.to_be_bytes();
+            letter.status = (has_status != 0).then_some(Status(status));
+            letter.table = Some(text(&mut payload)?).filter(|table| !table.is_empty());
+        }
+        Some(letter)
     };
-    let (tried, reason) = prefix().ok_or("has a reason longer than itself")?;
-    Ok(DeadLetter::new(record.decode(payload)?, reason, tried))
+    let letter = prefix().ok_or("has a reason or a table longer than itself")?;
+    Ok(DeadLetter { frame: record.decode(payload)?, ..letter })
 }
 
 /// Deletes the letters with these ids, and says how many it found.

@@ -1,5 +1,7 @@
 //! Keeping, listing and deleting dead letters.
 
+use qwp_protocol::Status;
+
 use super::*;
 
 fn listed(sim: &Sim) -> Vec<(u64, u64)> {
@@ -21,6 +23,18 @@ fn a_letter_comes_back_with_its_rows_and_reason() {
     let letters = letters::list(&slot).unwrap().map(|it| it.unwrap().contents);
     let found: Vec<_> = letters.map(|it| (number_of(&it.frame), it.reason, it.tried)).collect();
     assert_eq!(found, [(4, "no 4".into(), true), (5, "no 5".into(), false)]);
+}
+
+#[test]
+fn a_letter_keeps_its_status_and_table() {
+    let (sim, spool) = filled(0..0);
+    let details = [(None, None), (Some(Status(0)), Some("é".into())), (Some(Status(255)), None)];
+    for (status, table) in details.clone() {
+        spool.keep(&DeadLetter { status, table, ..letter(0) }).unwrap();
+    }
+    let slot = dir(&sim);
+    let letters = letters::list(&slot).unwrap().map(|it| it.unwrap().contents);
+    assert_eq!(Vec::from_iter(letters.map(|it| (it.status, it.table))), details);
 }
 
 #[test]
