@@ -126,7 +126,8 @@ impl Feed {
         self.resume_at.take_if(|at| *at <= now).or(self.resume_at)
     }
 
-    /// Works towards the next frame for `connection`. Loose rows come at most `max_rows` at a time.
+    /// Works towards the next frame for `connection`. Rows that may be delivered apart come at most
+    /// `max_rows` at a time.
     pub fn poll(&mut self, connection: Connection, max_rows: u64, now: Instant) -> Next {
         self.run(now, |feed| feed.step(connection, max_rows, now))
     }
@@ -257,7 +258,6 @@ impl Feed {
     /// Gives the next frame if it fits, or else takes one step towards that.
     fn fit(&mut self, cap: usize, max_rows: u64, now: Instant) -> Step {
         let unit = self.window.current()?;
-        let max_rows = if unit.divisible().is_some() { max_rows.max(1) } else { u64::MAX };
         let Some(frame) = unit.peek() else { return Some(Next::Wait) };
         let symbol_size =
             |frame: &Frame| frame.epoch().read().longest() + Frame::OVERHEAD + SYMBOL_OVERHEAD;
@@ -269,7 +269,7 @@ impl Feed {
         }
         let (rows, symbol_size) = (frame.rows(), symbol_size(frame));
         let size = symbol_size.max(frame.body().len() + Frame::OVERHEAD);
-        if rows == 0 || (size <= cap && rows <= max_rows) {
+        if rows == 0 || (size <= cap && (rows <= max_rows.max(1) || !frame.is_divisible())) {
             return Some(Next::Send(frame.clone()));
         }
         match self.window.cut(rows / 2) {
@@ -308,7 +308,7 @@ impl Feed {
         })
     }
 
-    /// Discards a rejected unit, or sets its next frame aside.
+    /// Discards a rejected unit, or sets its next frame aside, with the rest of its last group.
     fn settle_rejected(&mut self, index: usize, now: Instant) -> Step {
         // Its abort may be in the queue already.
         if self.window.rejected[index].is_open() && self.take(now) {
@@ -322,9 +322,10 @@ impl Feed {
             return None;
         };
         let (key, tried) = (unit.key, tried && unit.was_sent());
-        let Some(frame) = unit.peek().cloned() else {
-            return self.reload_rejected(index, key.position, now);
-        };
+        if let Some(position) = unit.transaction().and_then(Transaction::missing_for_letter) {
+            return self.reload_rejected(index, position, now);
+        }
+        let (frame, positions) = unit.next_letter()?;
         let (rows, bytes) = (frame.rows(), frame.body().len() as u64);
         if rows > 0 {
             let letter = DeadLetter::caused_by(&cause, frame.clone(), tried);
@@ -336,7 +337,7 @@ impl Feed {
             self.stats.bytes_set_aside += bytes;
             self.lose(Extent::Piece { position: key.position, frame }, rows, cause);
         }
-        self.window.settle_rejected(index, 1, rows);
+        self.window.settle_rejected(index, positions, rows);
         None
     }
 
@@ -348,6 +349,9 @@ impl Feed {
                 self.window.rejected[index].transaction_mut()?.restore(frame)
             }
             Some(Stored::Lost { positions, rows, reason }) => {
+                if self.window.rejected[index].transaction_mut()?.end_letter() {
+                    return None;
+                }
                 let end = self.window.rejected[index].extent().positions().end;
                 let extent = Extent::Frames(position..end.min(position + positions.max(1)));
                 let rows = self.window.settle_rejected(index, positions.max(1), rows);

@@ -235,8 +235,8 @@ impl Session {
         self.peek_frame(now, u64::MAX).inspect(|frame| self.send_peeked(frame.rows()))
     }
 
-    /// The next frame, without putting it in flight. Outside a transaction it has at most
-    /// `max_rows` rows.
+    /// The next frame, without putting it in flight. Unless it is one group or part of a
+    /// transaction, it has at most `max_rows` rows.
     pub fn peek_frame(&mut self, now: Instant, max_rows: u64) -> Option<Frame> {
         let Phase::Connected { connection, .. } = self.phase else { return None };
         match self.feed.poll(connection, max_rows, now) {
@@ -251,8 +251,16 @@ impl Session {
     }
 
     /// Puts the first `rows` rows of the frame just peeked at in flight, as a frame of their own.
+    /// A frame that is divisible and has groups must be taken whole, or else halved.
     pub fn send_peeked(&mut self, rows: u64) {
         self.feed.send(rows);
+    }
+
+    /// Cuts the frame just peeked at near its middle, between groups. Says whether it could.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP cannot foresee sizes"))]
+    pub fn halve_peeked(&mut self) -> bool {
+        let rows = self.feed.window.current().map_or(0, |unit| unit.rows());
+        self.feed.window.cut(rows / 2)
     }
 
     /// Whether the frames in flight end with the start of a transaction, and not yet its commit.

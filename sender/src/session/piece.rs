@@ -1,6 +1,6 @@
 //! A frame that can be cut without changing how many bytes it counts for.
 
-use crate::frame::Frame;
+use crate::frame::{Frame, Role};
 
 /// A queued frame, or a run of its rows.
 #[derive(Debug)]
@@ -16,16 +16,33 @@ impl Piece {
         Self { size: frame.body().len() as u64, frame }
     }
 
-    /// The first `rows` rows and the others, unless one side would be empty.
-    pub fn split_at(&self, rows: u64) -> Option<(Self, Self)> {
-        let halves = (0 < rows && rows < self.frame.rows()).then(|| self.frame.split_at(rows));
-        Some(self.share_between(halves?.ok()?))
+    /// About the first `rows` rows in delivery order, and the others, to be delivered apart. No
+    /// group is divided. `None` if that leaves no cut.
+    pub fn split_near(&self, rows: u64) -> Option<(Self, Self)> {
+        let halves = self.frame.split_at(self.frame.cut_near(rows)?);
+        Some(self.share_between(halves.ok()?))
     }
 
-    /// The tables that are `wanted` and the others, unless one side would be empty.
+    /// The tables that are `wanted`, with those that groups link to them, and the others, unless
+    /// one side would be empty.
     pub fn split_tables(&self, wanted: impl Fn(&str) -> bool) -> Option<(Self, Self)> {
-        let has = |side| self.frame.tables().any(|(table, _)| wanted(table) == side);
-        (has(true) && has(false)).then(|| self.share_between(self.frame.partition(&wanted)))
+        let linked = self.frame.linked_tables(wanted);
+        let has = |side| self.frame.tables().any(|(table, _)| linked.contains(table) == side);
+        let halves = || self.frame.partition(|table| linked.contains(table));
+        (has(true) && has(false)).then(|| self.share_between(halves()))
+    }
+
+    /// The first `rows` rows in the order of the bytes, and the others, as frames of one
+    /// transaction. They are only for a link, and know nothing of groups.
+    pub fn cut(&self, rows: u64) -> Option<(Self, Self)> {
+        if rows == 0 || rows >= self.frame.rows() {
+            return None;
+        }
+        let mut frame = self.frame.clone().with_runs(Default::default());
+        if frame.role == Role::Loose {
+            frame.role = Role::Whole;
+        }
+        Some(self.share_between(frame.split_at(rows).ok()?))
     }
 
     fn share_between(&self, (front, back): (Frame, Frame)) -> (Self, Self) {

@@ -10,7 +10,7 @@ use qwp_protocol::limits::MAX_TABLES;
 
 use super::piece::Piece;
 use crate::error::{Error, ErrorKind};
-use crate::frame::{Frame, Role};
+use crate::frame::{Frame, GroupId, Role};
 use crate::store::Stored;
 
 /// A transaction up to this size is read from the queue only once.
@@ -23,6 +23,9 @@ pub(super) struct Transaction {
     rows: u64,
     bytes: u64,
     tables: BTreeSet<String>,
+    /// The positions of the frames that start inside a group, and the newest frame's last group.
+    inside_group: BTreeSet<u64>,
+    last_group: Option<GroupId>,
     /// Whether more of its frames may come.
     is_open: bool,
     /// Whether any of its frames have been set aside or discarded.
@@ -56,6 +59,8 @@ impl Transaction {
             rows: 0,
             bytes: 0,
             tables: BTreeSet::new(),
+            inside_group: BTreeSet::new(),
+            last_group: None,
             is_open: true,
             is_partly_settled: false,
             kept: VecDeque::new(),
@@ -85,6 +90,10 @@ impl Transaction {
                 self.tables.insert(table.to_owned());
             }
         }
+        if frame.runs().first().is_some_and(|run| Some(run.group) == self.last_group) {
+            self.inside_group.insert(self.positions.end);
+        }
+        self.last_group = frame.runs().last().map(|run| run.group);
         if self.kept.is_empty() {
             self.kept_bytes = 0;
         }
@@ -132,6 +141,33 @@ impl Transaction {
         (self.kept.is_empty() && !self.is_caught_up()).then_some(self.kept_until)
     }
 
+    /// Like [`Self::missing`], before [`Self::next_letter`].
+    pub fn missing_for_letter(&self) -> Option<u64> {
+        self.missing().or(self.inside_group.get(&self.kept_until).copied())
+    }
+
+    /// Gives up on the rest of a group, which is lost from the first frame that is not kept. Says
+    /// whether any frames are kept, which are then to be set aside first.
+    pub fn end_letter(&mut self) -> bool {
+        self.inside_group.remove(&self.kept_until);
+        !self.kept.is_empty()
+    }
+
+    /// The rows of its next dead letter, and how many frames they are. The frames of a group are
+    /// joined, so that whoever sends the letter again sends all of the group.
+    pub fn next_letter(&mut self) -> Option<(Frame, u64)> {
+        let first = self.kept.front()?.frame.clone();
+        let later = self.start() + 1..self.kept_until;
+        let count = 1 + later.take_while(|it| self.inside_group.contains(it)).count();
+        if count > 1 {
+            match Frame::join(self.kept.range(..count).map(|piece| &piece.frame)) {
+                Some(joined) => return Some((joined, count as u64)),
+                None => self.inside_group = self.inside_group.split_off(&self.kept_until),
+            }
+        }
+        Some((first, 1))
+    }
+
     pub fn restore(&mut self, frame: Frame) {
         self.kept.push_back(Piece::new(frame));
         self.kept_until += 1;
@@ -148,7 +184,7 @@ impl Transaction {
 
     /// Cuts the frame at the cursor behind its first `rows` rows, and says whether it could.
     pub fn cut(&mut self, rows: u64) -> bool {
-        let Some((front, back)) = self.peek().and_then(|it| it.split_at(rows)) else {
+        let Some((front, back)) = self.peek().and_then(|it| it.cut(rows)) else {
             return false;
         };
         self.kept[0] = back;

@@ -14,6 +14,8 @@ use crate::store::Stored;
 pub(super) struct Unit {
     pub key: UnitKey,
     content: Content,
+    /// What the link has yet to take of a frame that goes as a deferred run, last part first.
+    parts: Vec<Piece>,
     /// The memory that its frames take when all are loaded.
     pub weight: u64,
     /// Its rows that were given to a link, and its bytes that a socket took.
@@ -101,12 +103,17 @@ impl Unit {
     pub fn new(position: u64, frame: Frame, weight: u64, is_next: bool) -> Self {
         let fate = frame.role.continues().then(Fate::cut_short);
         let content = match frame.role.defers() || frame.role.continues() {
-            true => Content::transaction(position, frame, is_next.then_some(weight)),
+            true => {
+                let mut transaction = Box::new(Transaction::new(position));
+                transaction.push(frame, is_next.then_some(weight));
+                Content::Transaction(transaction)
+            }
             false => Content::Frame(Piece::new(frame)),
         };
         Self {
             key: UnitKey { position, offset: 0 },
             content,
+            parts: Vec::new(),
             weight,
             rows_sent: HighWater::default(),
             bytes_written: HighWater::default(),
@@ -162,8 +169,13 @@ impl Unit {
         }
     }
 
-    /// Its rows, if they may be delivered apart.
+    /// Its rows, if it may be split: it is neither a transaction nor one group.
     pub fn divisible(&self) -> Option<&Piece> {
+        self.loose().filter(|piece| piece.frame.is_divisible())
+    }
+
+    /// Its rows, if they are one frame outside any transaction.
+    pub fn loose(&self) -> Option<&Piece> {
         match &self.content {
             Content::Frame(piece) if piece.frame.role == Role::Loose => Some(piece),
             _ => None,
@@ -198,6 +210,7 @@ impl Unit {
     /// For a unit in flight: whether the link has its commit, so that the server will answer.
     pub fn awaits_ack(&self) -> bool {
         self.fate.is_none()
+            && self.parts.is_empty()
             && self.transaction().is_none_or(|it| !it.is_open() && it.is_caught_up())
     }
 
@@ -209,20 +222,30 @@ impl Unit {
     /// Its next frame, if that is in memory.
     pub fn peek(&mut self) -> Option<&mut Frame> {
         match &mut self.content {
-            Content::Frame(piece) => Some(&mut piece.frame),
+            Content::Frame(piece) => Some(&mut self.parts.last_mut().unwrap_or(piece).frame),
             Content::Transaction(transaction) => transaction.peek().map(|piece| &mut piece.frame),
         }
     }
 
-    /// Cuts the next frame of a transaction behind its first `rows` rows, and says whether it
-    /// could. Both halves stay in this unit.
+    /// Cuts the next frame behind its first `rows` rows, and says whether it could. Both halves
+    /// stay in this unit, and the server commits neither without the other.
     pub fn cut(&mut self, rows: u64) -> bool {
-        if let Content::Frame(Piece { frame, .. }) = &self.content
-            && rows < frame.rows()
-        {
-            self.content = Content::transaction(self.key.position, frame.clone(), Some(0));
+        let piece = match &mut self.content {
+            Content::Frame(piece) => self.parts.last().unwrap_or(piece),
+            Content::Transaction(transaction) => return transaction.cut(rows),
+        };
+        let Some((front, back)) = piece.cut(rows) else { return false };
+        self.parts.pop();
+        self.parts.extend([back, front]);
+        true
+    }
+
+    /// The rows of its next dead letter, if they are in memory, and how many frames they are.
+    pub fn next_letter(&mut self) -> Option<(Frame, u64)> {
+        match &mut self.content {
+            Content::Frame(piece) => Some((piece.frame.clone(), 1)),
+            Content::Transaction(transaction) => transaction.next_letter(),
         }
-        self.transaction_mut().is_some_and(|transaction| transaction.cut(rows))
     }
 
     /// Keeps `front`, and returns a unit for `back` that inherits all that is known of this one.
@@ -231,6 +254,7 @@ impl Unit {
         let back = Self {
             key: UnitKey { offset: self.key.offset + front.frame.rows(), ..self.key },
             content: Content::Frame(back),
+            parts: Vec::new(),
             weight,
             rows_sent: self.rows_sent.split_off(front.frame.rows()),
             bytes_written: self.bytes_written.split_off(front.size),
@@ -246,7 +270,7 @@ impl Unit {
     pub fn send(&mut self) -> Option<Sent> {
         let measure = |it: &Piece| (it.frame.rows(), it.frame.body().len() as u64, it.size);
         let (rows, bytes, size) = match &mut self.content {
-            Content::Frame(piece) => measure(piece),
+            Content::Frame(piece) => measure(self.parts.pop().as_ref().unwrap_or(piece)),
             Content::Transaction(transaction) => measure(&transaction.advance()?),
         };
         self.bytes_unwritten += size;
@@ -268,6 +292,7 @@ impl Unit {
     /// Readies it to be read again from its start.
     pub fn rewind(&mut self) {
         (self.rows_sent.now, self.bytes_written.now, self.bytes_unwritten) = (0, 0, 0);
+        self.parts.clear();
         self.transaction_mut().into_iter().for_each(Transaction::rewind);
     }
 
@@ -278,13 +303,5 @@ impl Unit {
         self.key.position = transaction.start();
         self.rows_sent = self.rows_sent.split_off(rows);
         rows
-    }
-}
-
-impl Content {
-    fn transaction(position: u64, first: Frame, weight: Option<u64>) -> Self {
-        let mut transaction = Box::new(Transaction::new(position));
-        transaction.push(first, weight);
-        Self::Transaction(transaction)
     }
 }

@@ -158,13 +158,13 @@ impl Window {
         if self.is_in_transaction() { self.in_flight.back_mut() } else { self.waiting.front_mut() }
     }
 
-    /// Cuts the next frame behind its first `rows` rows, and says whether it could.
+    /// Cuts the next frame behind its first `rows` rows, and says whether it could. Where there are
+    /// several groups to choose from, it cuts between the nearest two.
     pub fn cut(&mut self, rows: u64) -> bool {
-        match self.current() {
-            Some(unit) if unit.divisible().is_none() => unit.cut(rows),
-            Some(_) => self.split_at(0, rows),
-            None => false,
-        }
+        let Some(unit) = self.current().filter(|unit| 0 < rows && rows < unit.rows()) else {
+            return false;
+        };
+        if unit.divisible().is_some() { self.split_near(0, rows) } else { unit.cut(rows) }
     }
 
     /// Puts the next frame in flight.
@@ -221,12 +221,14 @@ impl Window {
 
 /// Splitting and rejecting.
 impl Window {
-    /// Makes two units of a waiting one, behind its first `rows` rows. Says whether it could.
-    pub fn split_at(&mut self, index: usize, rows: u64) -> bool {
-        self.split(index, |piece| piece.split_at(rows))
+    /// Makes two units of a waiting one, behind its first `rows` rows or at the nearest place that
+    /// divides no group. Says whether it could.
+    pub fn split_near(&mut self, index: usize, rows: u64) -> bool {
+        self.split(index, |piece| piece.split_near(rows))
     }
 
-    /// Makes two units of a waiting one, with the `wanted` tables in front. Says whether it could.
+    /// Makes two units of a waiting one, with the `wanted` tables in front, and those that groups
+    /// link to them. Says whether it could.
     pub fn split_tables(&mut self, index: usize, wanted: impl Fn(&str) -> bool) -> bool {
         self.split(index, |piece| piece.split_tables(wanted))
     }

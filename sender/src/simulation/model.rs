@@ -9,7 +9,7 @@ use qwp_protocol::{Block, Column, ColumnType, Kind, Symbols, varint};
 
 use super::plan::{Plan, TABLES, Theme};
 use crate::error::{Error, ErrorKind};
-use crate::frame::{Epoch, Frame, FrameBuilder, Role};
+use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
 use crate::queue::{Extent, Progress};
 use crate::session::Outbox;
 use crate::status::{DeadLetter, Event, State};
@@ -29,8 +29,9 @@ pub struct Row {
     pub table: usize,
     pub symbol: String,
     pub position: usize,
-    /// The first row of its transaction, or itself.
+    /// The first row of its transaction or else of its group, or itself.
     pub unit: usize,
+    pub group: Option<GroupId>,
     pub is_bad: bool,
     pub is_committed: bool,
     pub is_aborted: bool,
@@ -108,7 +109,9 @@ impl Model {
         // A long run of the bad table alone leaves no good row near to compare it with.
         let tables = if plan.frames > 100 { 1 } else { plan.random.usize(1..=TABLES.len()) };
         let mut tables = Vec::from_iter((0..count).map(|_| plan.random.usize(..tables)));
-        tables.sort_unstable();
+        if !plan.has_groups {
+            tables.sort_unstable();
+        }
         let defers = !is_last && !is_bare_commit && plan.random.bool();
         self.write(&tables, defers, false);
     }
@@ -118,44 +121,108 @@ impl Model {
         self.write(&[1], false, true);
     }
 
+    /// Queues a row for each of `tables`: as one frame or, as if they were an oversized group, as
+    /// several.
     fn write(&mut self, tables: &[usize], defers: bool, is_good: bool) {
         if self.plan.one_in(4) {
             self.epoch = Epoch::default();
         }
-        let (first, mut builder) = (self.rows.len(), FrameBuilder::new(true, 0));
-        let mut role = Role::Loose;
-        if self.plan.settings.queue.transaction {
-            role = Role::in_transaction(self.transaction.is_some(), defers);
-            self.transaction.get_or_insert(first);
+        let (first, continues) = (self.rows.len(), self.transaction.is_some());
+        let is_transaction = self.plan.settings.queue.transaction;
+        self.transaction = self.transaction.or(is_transaction.then_some(first));
+        let is_oversized = self.plan.has_groups && tables.len() > 1 && self.plan.one_in(5);
+        let (mut symbols, mut rest) = (Vec::new(), tables);
+        while !rest.is_empty() {
+            let (start, plan) = (self.rows.len(), &mut self.plan);
+            let is_group = is_oversized || (plan.has_groups && plan.random.bool());
+            let len = match is_group {
+                true if is_oversized => rest.len(),
+                true => plan.random.usize(1..=rest.len().min(6)),
+                false => 1,
+            };
+            for &table in rest.split_off(..len).unwrap() {
+                let group = is_group.then_some(GroupId(start as u64 + 1));
+                symbols.push(self.add_row(
+                    table,
+                    self.transaction.unwrap_or(start),
+                    group,
+                    is_good,
+                ));
+            }
         }
-        for run in tables.chunk_by(PartialEq::eq) {
+        self.transaction.take_if(|_| !defers);
+
+        let (mut start, end) = (first, self.rows.len());
+        loop {
+            let until = if is_oversized { self.plan.random.usize(start + 1..=end) } else { end };
+            let mut frame = self.seal(start..until, &symbols[start - first..]);
+            if is_transaction || (start, until) != (first, end) {
+                let defers = (is_transaction && defers) || until < end;
+                frame.role = Role::in_transaction(continues || start > first, defers);
+            }
+            self.rows[start..until].iter_mut().for_each(|row| row.position = self.queue.len());
+            let is_lost = !is_good && self.plan.mishap(25);
+            self.queue.push(((!is_lost).then_some(frame), start..until));
+            start = until;
+            if start == end {
+                return;
+            } else if self.plan.mishap(10) {
+                // The process died here. The next one closes the run with a frame outside it.
+                self.rows.truncate(start);
+                self.rows[first..].iter_mut().for_each(|row| row.is_aborted = true);
+                self.transaction = None;
+                return self.queue.push((Some(Frame::default()), start..start));
+            }
+        }
+    }
+
+    /// A frame of the rows with these `ids`, whose symbol ids start `symbols`.
+    fn seal(&self, ids: Range<usize>, symbols: &[u32]) -> Frame {
+        let mut rows =
+            Vec::from_iter(ids.zip(symbols).map(|(id, symbol)| (id, &self.rows[id], symbol)));
+        rows.sort_by_key(|(_, row, _)| row.table);
+        let (mut builder, mut runs, mut row) = (FrameBuilder::new(true, 0), Vec::new(), 0);
+        for block in rows.chunk_by(|a, b| a.1.table == b.1.table) {
             let (mut ids, mut symbols) = (Vec::new(), Vec::new());
-            for &table in run {
-                ids.extend((self.rows.len() as i64).to_le_bytes());
-                varint::write(&mut symbols, self.add_row(table, is_good) as usize);
+            for &(id, _, &symbol) in block {
+                ids.extend((id as i64).to_le_bytes());
+                varint::write(&mut symbols, symbol as usize);
             }
             let column = |name, ty, values: Vec<u8>| Column {
                 name,
                 kind: Kind::of(ty),
                 nulls: Default::default(),
-                count: run.len(),
+                count: block.len(),
                 values: values.into(),
                 ends: Default::default(),
                 dictionary: None,
             };
             let columns =
                 vec![column("n", ColumnType::Long, ids), column("s", ColumnType::Symbol, symbols)];
-            builder.push(&Block { table: TABLES[run[0]], rows: run.len(), columns });
+            builder.push(&Block { table: TABLES[block[0].1.table], rows: block.len(), columns });
+            for same in block.chunk_by(|a, b| a.1.group == b.1.group) {
+                runs.extend(same[0].1.group.map(|group| Run {
+                    group,
+                    row,
+                    rows: same.len() as u32,
+                }));
+                row += same.len() as u32;
+            }
         }
-        self.transaction.take_if(|_| !defers);
-        let mut frame = builder.finish(&self.epoch, self.epoch.read().len());
-        frame.role = role;
-        let is_lost = !is_good && self.plan.mishap(25);
-        self.queue.push(((!is_lost).then_some(frame), first..self.rows.len()));
+        runs.sort_by_key(|run| run.group);
+        builder.finish(&self.epoch, self.epoch.read().len()).with_runs(runs.into())
+    }
+
+    /// The ids of the rows of the group that row `id` is in, if any.
+    fn group_of(&self, id: usize) -> impl Iterator<Item = usize> {
+        let group = self.rows[id].group;
+        let start = group.map_or(id, |group| group.0 as usize - 1);
+        (start..self.rows.len())
+            .take_while(move |&it| group.is_some() && self.rows[it].group == group)
     }
 
     /// Returns the id of its symbol.
-    fn add_row(&mut self, table: usize, is_good: bool) -> u32 {
+    fn add_row(&mut self, table: usize, unit: usize, group: Option<GroupId>, is_good: bool) -> u32 {
         let (id, plan, known) = (self.rows.len(), &mut self.plan, self.epoch.read().len());
         let symbol_id = match known > 0 && !is_good && plan.random.bool() {
             true => plan.random.u32(..known),
@@ -168,7 +235,8 @@ impl Model {
             table,
             symbol: self.epoch.read().text(symbol_id).unwrap().to_owned(),
             position: self.queue.len(),
-            unit: self.transaction.unwrap_or(id),
+            unit,
+            group,
             is_bad: is_unlucky || (plan.has_bad_table && table == 0),
             is_committed: false,
             is_aborted: false,
@@ -179,8 +247,15 @@ impl Model {
 
     /// The server has committed these rows in one step.
     pub fn commit(&mut self, ids: &[usize]) {
-        for &id in ids {
+        // The rows of one table come in order, and those of different tables in any.
+        let mut ids = ids.to_vec();
+        for table in 0..TABLES.len() {
+            assert!(ids.iter().filter(|&&id| self.rows[id].table == table).is_sorted(), "{ids:?}");
+        }
+        ids.sort_unstable();
+        for &id in &ids {
             let Row { table, unit, position, .. } = self.rows[id];
+            assert!(self.group_of(id).all(|it| ids.contains(&it)), "row {id} left its group");
             if self.plan.settings.queue.transaction && (id == ids[0] || id == unit) {
                 let whole = (unit..self.rows.len()).take_while(|&id| self.rows[id].unit == unit);
                 assert_eq!(
@@ -236,9 +311,12 @@ impl Model {
         let theme = self.plan.theme;
         for unit in self.rows.chunk_by(|a, b| a.unit == b.unit) {
             let acked = unit.iter().filter(|row| row.account == Account::Acked).count();
-            assert!(acked == 0 || acked == unit.len(), "part of a transaction arrived: {unit:?}");
+            assert!(acked == 0 || acked == unit.len(), "part of a unit arrived: {unit:?}");
             let may_be_missing = unit.iter().any(|row| row.is_bad || row.is_aborted);
-            let is_exact = !matches!(theme, Theme::ManyBadRows | Theme::Anything);
+            let is_exact = match theme {
+                Theme::ManyBadRows => unit[0].group.is_some(),
+                theme => theme != Theme::Anything,
+            };
             assert!(!is_exact || may_be_missing || acked > 0, "good rows were set aside: {unit:?}");
         }
         if theme == Theme::Aborts {
@@ -252,7 +330,7 @@ impl Model {
             let canaries = usize::from(self.has_stalled);
             assert!(self.overtakers.len() <= canaries, "out of order: {:?}", self.overtakers);
         }
-        if theme == Theme::ManyBadRows {
+        if theme == Theme::ManyBadRows && !self.plan.has_groups {
             assert!(self.refusals.values().all(|&count| count <= 32), "{:?}", self.refusals);
         }
     }
@@ -287,11 +365,21 @@ impl Outbox for Rc<RefCell<Model>> {
             return Err(Error::new(ErrorKind::DiskFull, "no room for dead letters"));
         }
         model.untried += u64::from(!letter.tried);
+        let mut ids = Vec::new();
         for block in letter.frame.blocks() {
             for (id, symbol) in cells(&block.unwrap()) {
                 assert_eq!(letter.frame.epoch().read().text(symbol), Some(&*model.rows[id].symbol));
                 model.settle(id, Account::Dead);
+                ids.push(id);
             }
+        }
+        for (at, &id) in (0..).zip(&ids) {
+            let mut runs = letter.frame.runs().iter();
+            let run = runs.find(|run| (run.row..run.row + run.rows).contains(&at));
+            assert_eq!(run.map(|run| run.group), model.rows[id].group, "the group of row {id}");
+            let is_damaged = |it: usize| model.queue[model.rows[it].position].0.is_none();
+            let is_whole = model.group_of(id).all(|it| ids.contains(&it));
+            assert!(is_whole || model.group_of(id).any(is_damaged), "row {id} left its group");
         }
         Ok(())
     }

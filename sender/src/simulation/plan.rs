@@ -44,6 +44,7 @@ pub struct Plan {
     /// The frames to write, and the most rows in one.
     pub frames: usize,
     pub max_rows: usize,
+    pub has_groups: bool,
     pub has_small_caps: bool,
     /// One message in this many meets a fault of chance.
     pub fault_odds: u32,
@@ -95,6 +96,7 @@ impl Plan {
             settings,
             frames,
             max_rows,
+            has_groups: random.bool(),
             has_small_caps: !matches!(theme, Theme::ManyBadRows | Theme::BadTable) && random.bool(),
             fault_odds: pick(&mut random, [4, 16, 64]),
             outage: start..start + length,

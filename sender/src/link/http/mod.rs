@@ -219,7 +219,7 @@ impl HttpLink {
             Verdict::TooLarge(error) => {
                 let (kind, len) = (error.kind(), request.len());
                 let error = error.restated(kind, |it| {
-                    format!("a row or transaction of {len} bytes is too large for it: {it}")
+                    format!("a row, group or transaction of {len} bytes is too large for it: {it}")
                 });
                 return Err(request.blame(Cause::RequestTooLarge, error, None));
             }

@@ -23,7 +23,7 @@ impl Default for Pace {
 }
 
 impl Pace {
-    /// Only a lone row or a lone transaction may take more.
+    /// Only a lone row, group or transaction may take more.
     pub fn max_body_len(&self, now: Instant) -> usize {
         self.lowered.filter(|&(_, at)| now < at + MEMORY).map_or(MAX_BODY_LEN, |(len, _)| len)
     }

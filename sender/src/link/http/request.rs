@@ -8,7 +8,7 @@ use qwp_protocol::ilp::Lines;
 use super::pace::{MAX_BODY_LEN, Pace};
 use crate::buffer::uncarried;
 use crate::error::Error;
-use crate::frame::{Frame, Role};
+use crate::frame::Frame;
 use crate::link::peer;
 use crate::session::{Cause, Failure, Refusal, Session};
 
@@ -16,8 +16,8 @@ use crate::session::{Cause, Failure, Refusal, Session};
 const MAX_UNITS: usize = 1024;
 const LEN_TO_KEEP: usize = 16 << 20;
 
-/// The lines of the units in flight. A transaction that outgrows a body has the request to itself,
-/// and `body` is then one chunk of it at a time.
+/// The lines of the units in flight. A transaction or group that outgrows a body has the request to
+/// itself, and `body` is then one chunk of it at a time.
 #[derive(Debug, Default)]
 pub(super) struct Request {
     pub body: Vec<u8>,
@@ -76,21 +76,29 @@ impl Request {
     ) -> Result<bool, Failure> {
         while self.has_room(pace) {
             let Some(frame) = session.peek_frame(now, pace.max_rows) else { break };
-            let (leads, is_loose) =
-                (self.ends.is_empty() || self.is_open, frame.role == Role::Loose);
+            let (leads, is_divisible) =
+                (self.ends.is_empty() || self.is_open, frame.is_divisible());
             // A transaction that may outgrow the request has to start one.
             if !leads && (frame.role.defers() || frame.rows() > pace.max_rows) {
                 break;
             }
-            let max_len = if leads && !is_loose { MAX_BODY_LEN } else { pace.max_body_len(now) };
+            let max_len =
+                if leads && !is_divisible { MAX_BODY_LEN } else { pace.max_body_len(now) };
             let start = self.body.len();
             let (rows, stop) = write_lines(&frame, version, max_len, &mut self.body);
 
             match stop {
                 None => self.take(session, &frame, rows),
-                Some(_) if is_loose && rows > 0 => {
+                Some(_) if is_divisible && frame.runs().is_empty() && rows > 0 => {
                     self.take(session, &frame, rows);
                     break;
+                }
+                // Lines come table by table, so those that fit may hold a part of every group.
+                Some(Stop::Full) if leads && is_divisible => {
+                    self.body.truncate(start);
+                    if !session.halve_peeked() {
+                        break;
+                    }
                 }
                 Some(Stop::Full) if leads => {
                     if rows > 0 {
@@ -140,7 +148,7 @@ impl Request {
     fn take(&mut self, session: &mut Session, frame: &Frame, rows: u64) {
         session.send_peeked(rows);
         self.can_shrink |=
-            (self.rows > 0 && !self.is_open && rows > 0) || (frame.role == Role::Loose && rows > 1);
+            (self.rows > 0 && !self.is_open && rows > 0) || (frame.is_divisible() && rows > 1);
         self.rows += rows;
         self.ends.pop_if(|_| self.is_open);
         self.ends.push(self.rows);

@@ -20,7 +20,8 @@ use super::window::Window;
 use crate::config::{RetrySettings, Settings, Transport};
 use crate::error::{Error, ErrorKind};
 
-/// Each refusal costs a connection, so this many are all that one frame may cause.
+/// Each refusal costs a connection, so this many are all that one frame may cause, apart from those
+/// that it takes to find its bad groups.
 const REFUSALS_PER_FRAME: u32 = 32;
 /// A canary is chosen from this much of the queue, which a spool may have to bring into memory.
 const LOOK_AHEAD_BYTES: u64 = 64 << 20;
@@ -69,11 +70,14 @@ impl Suspects {
         self.stall.as_ref().map(|stall| &stall.cause)
     }
 
-    /// Makes the `row` that a server names a unit of its own, and returns that unit's index.
+    /// Makes the `row` that a server names, or its group, a unit of its own. Returns its index.
     pub fn isolate(window: &mut Window, mut index: usize, row: Option<u64>) -> usize {
-        if let Some(row) = row {
-            index += usize::from(window.split_at(index, row));
-            window.split_at(index, 1);
+        let named = row.zip(window.waiting[index].divisible());
+        if let Some(rows) = named.and_then(|(row, piece)| piece.frame.unit_of(row)) {
+            index += usize::from(rows.start > 0 && window.split_near(index, rows.start));
+            if rows.end - rows.start < window.waiting[index].rows() {
+                window.split_near(index, rows.end - rows.start);
+            }
         }
         // The rows before it are good, and must not share a request with it again.
         if let Some(before) = index.checked_sub(1) {
@@ -195,11 +199,11 @@ impl Suspects {
             self.quarantine.note_refused(table, now);
         }
 
-        let is_split = self.can_afford_split(window, key.position)
-            && match tables.len() {
-                0 | 1 => window.split_at(index, rows / 2),
-                count => window.split_tables(index, |table| table < &*tables[count / 2]),
-            };
+        // A group's outcome is reported for itself, so it must never share a neighbour's.
+        let has_groups = unit.loose().is_some_and(|piece| !piece.frame.runs().is_empty());
+        let is_split = (has_groups || self.can_afford_split(window, key.position))
+            && (window.split_tables(index, |table| table < &*tables[tables.len() / 2])
+                || window.split_near(index, rows / 2));
         if is_split {
             return;
         }
@@ -226,19 +230,23 @@ impl Suspects {
 
     fn apply_quarantine(&mut self, window: &mut Window, now: Instant) -> bool {
         let is_subject =
-            |it: &&Unit| it.divisible().is_some() && it.suspicion.diagnosis != Diagnosis::Probe;
+            |it: &&Unit| it.loose().is_some() && it.suspicion.diagnosis != Diagnosis::Probe;
         let first = window.waiting.front().filter(is_subject);
         let Some(table) = first.and_then(|unit| self.quarantine.first_in(unit)) else {
             return false;
         };
         window.split_tables(0, |other| other == table);
+        let first = &window.waiting[0];
+        if first.divisible().is_some_and(|piece| !quarantine::covers(&table, &piece.frame)) {
+            return window.split_near(0, first.rows() / 2);
+        }
         let backoff = Backoff::of(&self.retry);
         match self.quarantine.cause_unless_probe_is_due(&table, now, backoff, &mut self.random) {
             Some(cause) => {
                 window.reject(window.waiting[0].key, Fate::DeadLetter { cause, tried: false })
             }
             None => {
-                window.split_at(0, 1);
+                window.split_near(0, 1);
                 let probe = &mut window.waiting[0];
                 self.release(probe);
                 (probe.suspicion.diagnosis, probe.is_barrier) = (Diagnosis::Probe, true);

@@ -1,13 +1,14 @@
 //! Keeps back a table that the server always refuses, so that the search for bad rows in each of
 //! its frames does not slow the other tables.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use qwp_protocol::limits::MAX_TABLES;
 use qwp_protocol::names;
 
 use crate::error::Error;
+use crate::frame::Frame;
 use crate::session::hosts::Backoff;
 use crate::session::unit::Unit;
 
@@ -110,4 +111,14 @@ impl Quarantine {
         probing.next_probe = now + backoff.pause(probing.probes, random);
         None
     }
+}
+
+/// Whether each row of `frame` is in `table`, or in a group that has a row there.
+pub(super) fn covers(table: &str, frame: &Frame) -> bool {
+    let groups = frame.group_tables().filter(|&(_, it)| it == table).map(|(group, _)| group);
+    let groups = HashSet::<_>::from_iter(groups);
+    let runs = frame.runs().iter().zip(frame.group_tables());
+    let tied = runs.filter(|(_, (group, it))| *it != table && groups.contains(group));
+    let others = frame.tables().filter(|&(it, _)| it != table).map(|(_, rows)| rows);
+    tied.map(|(run, _)| u64::from(run.rows)).sum::<u64>() == others.sum::<u64>()
 }

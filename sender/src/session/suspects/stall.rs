@@ -28,12 +28,12 @@ impl Stall {
         Self { cause, have_others_passed: false, is_canary_due, canaries }
     }
 
-    /// Moves one row, or one whole transaction, ahead of the stalled rows, if there is any other.
+    /// Moves one row, group or transaction ahead of the stalled rows, if there is any other.
     pub fn promote_canary(&mut self, window: &mut Window, random: &mut fastrand::Rng) {
         self.is_canary_due = false;
         let Some((mut index, table)) = self.choose_canary(window, random) else { return };
         index += usize::from(window.split_tables(index, |other| other != table));
-        index += usize::from(window.split_at(index, window.waiting[index].rows() - 1));
+        index += usize::from(window.split_near(index, window.waiting[index].rows()));
         *self.canaries.entry(table).or_default() += 1;
         if let Some(mut canary) = window.waiting.remove(index) {
             canary.is_barrier = true;
