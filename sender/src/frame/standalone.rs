@@ -98,7 +98,7 @@ impl Frame {
 
     /// The rows of consecutive `frames` as one transaction, with an epoch of their own. `None` if
     /// they are more than a standalone message can hold.
-    pub fn join<'a>(frames: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+    pub fn join_detached<'a>(frames: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         const MAX_LEN: usize = 1 << 30;
         let (epoch, mut ids) = (Epoch::default(), HashMap::<String, u32>::new());
         let mut new_id = |text: &str| match ids.get(text) {

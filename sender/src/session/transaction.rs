@@ -160,7 +160,7 @@ impl Transaction {
         let later = self.start() + 1..self.kept_until;
         let count = 1 + later.take_while(|it| self.inside_group.contains(it)).count();
         if count > 1 {
-            match Frame::join(self.kept.range(..count).map(|piece| &piece.frame)) {
+            match Frame::join_detached(self.kept.range(..count).map(|piece| &piece.frame)) {
                 Some(joined) => return Some((joined, count as u64)),
                 None => self.inside_group = self.inside_group.split_off(&self.kept_until),
             }

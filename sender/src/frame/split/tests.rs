@@ -147,7 +147,7 @@ fn the_pieces_of_a_transaction_stay_one_and_join_again() {
             assert_eq!(piece.role, Role::in_transaction(at > 0, at + 1 < pieces.len()));
         }
         assert_eq!(delivered(&pieces), delivered([&frame]));
-        assert_eq!(delivered([&Frame::join(&pieces).unwrap()]), delivered([&frame]));
+        assert_eq!(delivered([&Frame::join_detached(&pieces).unwrap()]), delivered([&frame]));
     });
 }
 
