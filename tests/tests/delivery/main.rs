@@ -3,6 +3,7 @@
 mod connecting;
 mod dead_letters;
 mod failover;
+mod groups;
 mod refusals;
 mod resuming;
 mod security;

@@ -6,23 +6,29 @@ use std::process::Stdio;
 
 use super::*;
 
-/// Rows are written in groups of this many, with a flush after each.
-const GROUP: i64 = 25;
+/// Rows are written in batches of this many, with a flush after each.
+const BATCH: i64 = 25;
+/// A group of this many rows takes several frames and segments.
+const GROUP: i64 = 500;
 
-/// Writes until it is killed, and prints the first number of each group that it has flushed.
-fn produce(builder: Builder) -> ! {
+/// Writes until it is killed, and prints the first number of each batch that it has flushed.
+fn produce(
+    builder: Builder,
+    len: i64,
+    write: fn(&mut Sender, Range<i64>) -> Result<(), Error>,
+) -> ! {
     let first: i64 = std::env::var("SPOOL_TEST_FIRST").unwrap().parse().unwrap();
     let mut sender = builder.auto_flush_rows(7).connect().unwrap();
     println!("\nopen");
-    for start in (first..).step_by(GROUP as usize).take(1000) {
-        write(&mut sender, start..start + GROUP).and_then(|()| sender.flush()).unwrap();
+    for start in (first..).step_by(len as usize).take(1000) {
+        write(&mut sender, start..start + len).and_then(|()| sender.flush()).unwrap();
         println!("{start}");
     }
     // The parent has fallen behind, or is gone.
     std::process::exit(0)
 }
 
-/// Kills `count` producers in turn, and returns the groups that they flushed.
+/// Kills `count` producers in turn, and returns the batches that they flushed.
 fn kill_producers(site: &Site, count: i64) -> Vec<i64> {
     let (mut random, mut flushed) = (fastrand::Rng::with_seed(5), Vec::new());
     for round in 0..count {
@@ -55,13 +61,13 @@ fn kill_producers(site: &Site, count: i64) -> Vec<i64> {
 #[test]
 fn flushed_rows_survive_a_hundred_kills() {
     if let Some(builder) = as_child() {
-        produce(builder);
+        produce(builder, BATCH, write);
     }
     let site = Site::for_children(Receiver::builder(Scheme::Ws));
     let flushed = kill_producers(&site, 100);
     site.drain().1.unwrap();
     let received = BTreeSet::from_iter(site.received());
-    let rows = flushed.into_iter().flat_map(|start| start..start + GROUP);
+    let rows = flushed.into_iter().flat_map(|start| start..start + BATCH);
     assert_eq!(Vec::from_iter(rows.filter(|number| !received.contains(number))), [0; 0]);
     assert_eq!(segments(&site.slot_path()).len(), 0);
 }
@@ -69,16 +75,28 @@ fn flushed_rows_survive_a_hundred_kills() {
 #[test]
 fn a_transaction_cut_short_by_a_kill_is_never_committed() {
     if let Some(builder) = as_child() {
-        produce(builder.transaction(true));
+        produce(builder.transaction(true), BATCH, write);
     }
+    assert_kills_leave_whole_batches(BATCH);
+}
+
+#[test]
+fn an_oversized_group_cut_short_by_a_kill_is_never_committed() {
+    if let Some(builder) = as_child() {
+        produce(builder, GROUP, write_group);
+    }
+    assert_kills_leave_whole_batches(GROUP);
+}
+
+fn assert_kills_leave_whole_batches(len: i64) {
     let site = Site::for_children(Receiver::builder(Scheme::Ws));
     let flushed = kill_producers(&site, 30);
     let kind = site.drain().1.err().map(|error| error.kind());
     assert!(matches!(kind, None | Some(ErrorKind::SetAside)), "{kind:?}");
 
-    let mut groups = BTreeMap::<i64, i64>::new();
-    site.received().iter().for_each(|it| *groups.entry(it - it % GROUP).or_default() += 1);
-    assert!(groups.values().all(|rows| rows % GROUP == 0), "{groups:?}");
-    assert!(flushed.iter().all(|start| groups.contains_key(start)));
-    assert!(site.slot().verify().unwrap().dead_letters > 0, "no kill fell inside a transaction");
+    let mut batches = BTreeMap::<i64, i64>::new();
+    site.received().iter().for_each(|it| *batches.entry(it - it % len).or_default() += 1);
+    assert!(batches.values().all(|rows| rows % len == 0), "{batches:?}");
+    assert!(flushed.iter().all(|start| batches.contains_key(start)));
+    assert!(site.slot().verify().unwrap().dead_letters > 0, "no kill fell inside a batch");
 }

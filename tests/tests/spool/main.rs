@@ -4,6 +4,7 @@ mod damage;
 mod dead_letters;
 mod fixture;
 mod full_disk;
+mod groups;
 mod kill;
 #[cfg(target_os = "linux")]
 mod large;
@@ -83,6 +84,13 @@ impl Site {
     fn received(&self) -> Vec<i64> {
         self.receiver.rows().iter().map(number_of).collect()
     }
+
+    /// The numbers in each dead letter of the default slot, sorted.
+    fn dead_numbers(&self) -> Vec<Vec<i64>> {
+        let slot = self.slot();
+        let letters = slot.dead_letters().unwrap().map(|it| it.unwrap().contents.rows());
+        letters.map(|rows| sorted(rows.iter().map(number_of).collect())).collect()
+    }
 }
 
 /// A sender with small segments, which never waits for a server unless it is told to.
@@ -109,6 +117,23 @@ fn write(sender: &mut Sender, numbers: Range<i64>) -> Result<(), Error> {
         let row = sender.table("numbers").symbol("s", symbol_for(number)).column("n", number);
         row.at(Timestamp::from_micros(number))
     })
+}
+
+/// Like [`write`], but as one group, whose odd numbers go to a second table.
+fn write_group(sender: &mut Sender, numbers: Range<i64>) -> Result<(), Error> {
+    let mut group = sender.group();
+    for number in numbers {
+        let row = group.table(if number % 2 == 0 { "numbers" } else { "odd" });
+        row.symbol("s", symbol_for(number))
+            .column("n", number)
+            .at(Timestamp::from_micros(number))?;
+    }
+    group.commit().map(drop)
+}
+
+fn sorted(mut numbers: Vec<i64>) -> Vec<i64> {
+    numbers.sort_unstable();
+    numbers
 }
 
 /// Checks that the row has the symbol that it was written with.

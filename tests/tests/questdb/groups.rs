@@ -1,0 +1,33 @@
+//! Groups that span tables.
+
+use qwp_tests::with_letters;
+
+use super::*;
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn a_bad_row_costs_its_group_in_every_table_and_nothing_else() {
+    SHARED.create("group_orders", "n short", "");
+    SHARED.create("group_fills", "n short, size short", "");
+    // Events 100 and 200 are oversized, and the second of them is bad.
+    let (mut sender, letters) = with_letters(SHARED.builder().sf_max_segment_bytes(16 << 10));
+    let fills = |n| if n % 100 == 0 { 3000 } else { 3 };
+    let is_bad = |n: &i64| n % 13 == 5;
+    for n in 1..300 {
+        let mut group = sender.group();
+        group.table("group_orders").column("n", n).at(micros(n)).unwrap();
+        for fill in 1..=fills(n) {
+            let size = if is_bad(&n) && fill == fills(n) { 1 << 20 } else { 1i64 };
+            group.table("group_fills").column("n", n).column("size", size).at(micros(n)).unwrap();
+        }
+        group.commit().unwrap();
+    }
+    assert_eq!(deliver(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
+
+    let good = || (1..300).filter(|n| !is_bad(n));
+    assert_numbers(&SHARED, "group_orders", good());
+    assert_numbers(&SHARED, "group_fills", good().flat_map(|n| vec![n; fills(n)]));
+    let dead = letters.try_iter().map(|it| (it.rows()[0].at, it.rows().len(), it.was_tried()));
+    let bad = (1..300).filter(is_bad).map(|n| (Some(micros(n)), 1 + fills(n), true));
+    assert_eq!(Vec::from_iter(dead), Vec::from_iter(bad));
+}
