@@ -1,7 +1,20 @@
-//! The slot in `version-1/`, which every release must drain. Never change its files.
+//! The slots in `version-1/` and `version-2/`, which every release must drain. Never change their
+//! files.
 //!
-//! It is as a crash leaves it. It holds new and reused segments, a row of every type, a committed
-//! transaction, one cut short, a dead letter and a deleted one.
+//! The first is as a crash leaves it. It holds new and reused segments, a row of every type, a
+//! committed transaction, one cut short, a dead letter and a deleted one.
+//!
+//! The second holds these numbers:
+//!
+//! | Numbers | Are |
+//! |---|---|
+//! | 4..8, 12..212, 213 | dead letters: a group, an oversized group and a row; 212 is a deleted one |
+//! | 300..350 | a group of four and then a row, ten times over |
+//! | 350..550 | an oversized group |
+//! | 550..560 | a frame without groups |
+//! | 560..600 | a committed transaction, with groups |
+//! | 600..640 | an aborted one |
+//! | 640..650 | a transaction of one frame |
 
 use std::fs;
 
@@ -23,10 +36,18 @@ fn copy(from: &Path, to: &Path) {
     names.for_each(|name| copy(&from.join(&name), &to.join(&name)));
 }
 
+fn site_with(fixture: &str) -> Site {
+    let site = Site::new();
+    copy(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/spool").join(fixture),
+        &site.slot_path(),
+    );
+    site
+}
+
 #[test]
 fn a_slot_of_version_1_drains() {
-    let site = Site::new();
-    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/spool/version-1"), &site.slot_path());
+    let site = site_with("version-1");
     let report = site.slot().verify().unwrap();
     assert_eq!((report.summary.rows, report.summary.open_transaction), (146, true));
     assert_eq!(report.damage, []);
@@ -45,4 +66,52 @@ fn a_slot_of_version_1_drains() {
     let rows = letters.iter().flat_map(|letter| letter.contents.rows());
     let numbers = Vec::from_iter(rows.map(|row| number_of(&row)));
     assert_eq!(numbers, Vec::from_iter([17].into_iter().chain(225..245)));
+}
+
+#[test]
+fn a_slot_of_version_2_drains() {
+    let site = site_with("version-2");
+    let report = site.slot().verify().unwrap();
+    assert_eq!((report.summary.rows, report.dead_letters, report.damage), (350, 3, vec![]));
+    assert_eq!(site.dead_numbers(), [4..8, 12..212, 213..214].map(Vec::from_iter));
+    let letters =
+        Vec::from_iter(site.slot().dead_letters().unwrap().map(|it| it.unwrap().contents));
+    assert!(
+        letters.iter().all(|it| it.was_tried() && it.status() == Some(Status::SCHEMA_MISMATCH))
+    );
+    assert_eq!(Vec::from_iter(letters.iter().map(|it| it.table())), [None, None, Some("numbers")]);
+
+    let (stats, outcome) = site.drain();
+    assert_eq!((outcome.ok(), stats.rows_discarded), (Some(()), 40));
+    assert_eq!(sorted(site.received()), Vec::from_iter((300..600).chain(640..650)));
+}
+
+#[test]
+fn a_slot_of_version_2_knows_its_groups() {
+    let site = site_with("version-2");
+    [311, 324, 549].into_iter().for_each(|number| refuse(&site.receiver, number));
+    assert_eq!(site.drain().1.unwrap_err().rows(), Some(205));
+    assert_eq!(site.dead_numbers()[3..], [310..314, 324..325, 350..550].map(Vec::from_iter));
+}
+
+#[test]
+fn a_slot_may_hold_both_versions() {
+    let site = site_with("version-1");
+    let mut sender = site.builder().connect().unwrap();
+    [1000..1004, 1004..1008].into_iter().for_each(|it| write_group(&mut sender, it).unwrap());
+    sender.flush().unwrap();
+    abandon(sender);
+    assert_eq!(site.slot().verify().unwrap().damage, []);
+
+    let is_bad = |row: &Row| row.get("n") == Some(&Value::I64(1005));
+    site.receiver.always(When::row(is_bad), Fault::Refuse(Status::PARSE_ERROR, "no".into()));
+    site.drain().1.unwrap_err();
+    let rows = site.receiver.rows().into_iter().filter(|row| row.table != "every_type");
+    let numbers = sorted(rows.map(|row| number_of(&row)).collect());
+    assert_eq!(numbers, Vec::from_iter((100..225).chain(1000..1004)));
+    let expected = [17..18, 225..235, 235..245, 1004..1008].map(Vec::from_iter);
+    assert_eq!(site.dead_numbers(), expected);
+    let slot = site.slot();
+    let statuses = slot.dead_letters().unwrap().map(|it| it.unwrap().contents.status());
+    assert_eq!(Vec::from_iter(statuses), [None, None, None, Some(Status::PARSE_ERROR)]);
 }
