@@ -37,6 +37,8 @@ fn list(output: Output, path: &Path) -> Outcome {
                 "rows": contents.row_count(),
                 "tried": contents.was_tried(),
                 "reason": contents.reason(),
+                "status": contents.status().map(|status| status.to_string()),
+                "table": contents.table(),
             });
             output.print(object, []);
             rows.push([

@@ -157,6 +157,8 @@ fn dead_letters_are_listed_and_printed_with_their_text_escaped() {
     site.run("dead print default 2").expect(0, r#"quotes  note="a\u{1b}[2J\n\u{9b}\u{202e}z""#);
     let ids = site.run("dead list default --json").objects().into_iter().map(|it| it["id"].clone());
     assert_eq!(Vec::from_iter(ids), [1, 2, 3]);
+    let letter = site.run("dead list default --json").objects().remove(0);
+    assert_eq!([&letter["status"], &letter["table"]], ["SCHEMA_MISMATCH", "quotes"]);
     let rows = site.run("dead print default --all --json").objects();
     assert_eq!((rows.len(), &rows[0]["columns"]), (3, &json!({ "note": HOSTILE })));
     site.run("dead print default 9").expect(1, "no intact dead letter 9");
