@@ -18,6 +18,8 @@ use qwp_testkit::{Receiver, Scheme};
 const MESSAGE: &[u8] =
     b"QWP1\x01\x08\x01\0\x10\0\0\0\0\x02\x01a\x01b\x01t\x02\x01\x01s\x09\0\0\x01";
 const LETTER_PREFIX: &[u8] = b"\x01\x02\0\0\0no";
+/// What version 2 adds to that: a status, and a table.
+const LETTER_DETAILS: &[u8] = b"\x01\x03\x01\0\0\0t";
 const SALT: u32 = 0x5a17;
 
 static SERVER: LazyLock<Receiver> =
@@ -45,6 +47,8 @@ struct Record {
     rows: Option<u32>,
     len: Option<u32>,
     role: u8,
+    /// Each run's group, first row and rows. `None` makes a record of version 1.
+    runs: Option<Vec<[Count; 3]>>,
     deleted: bool,
     before_checksum: Harm,
     after_checksum: Harm,
@@ -103,7 +107,20 @@ fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 fn stamp() -> Vec<u8> {
-    with_checksum(b"QWPSPOOL\x01\0\0\0".into())
+    with_checksum(b"QWPSPOOL\x02\0\0\0".into())
+}
+
+fn payload(record: &Record, prefix: &[u8]) -> Vec<u8> {
+    let mut bytes = prefix.to_vec();
+    if let Some(runs) = &record.runs {
+        bytes.extend(if prefix.is_empty() { &[] } else { LETTER_DETAILS });
+        bytes.extend((runs.len() as u32).to_le_bytes());
+        for [group, row, rows] in runs {
+            bytes.extend(group.get().to_le_bytes());
+            bytes.extend([row, rows].map(|it| (it.get() as u32).to_le_bytes()).concat());
+        }
+    }
+    [&bytes, MESSAGE].concat()
 }
 
 fn write_segment(dir: &Path, segment: &Segment, prefix: &[u8], mark: &mut [u64; 2]) {
@@ -113,10 +130,10 @@ fn write_segment(dir: &Path, segment: &Segment, prefix: &[u8], mark: &mut [u64; 
     let mut file = stamp();
     for record in &segment.records {
         *mark = record.start.map_or(*mark, Mark::get);
-        let payload = record.before_checksum.apply([prefix, MESSAGE].concat());
+        let payload = record.before_checksum.apply(payload(record, prefix));
         let rows = record.rows.unwrap_or(2);
         let mut bytes = Vec::from(*b"QWPR");
-        bytes.extend([record.role % 6, 0, record.deleted.into(), 0]);
+        bytes.extend([record.role % 6, record.runs.is_some().into(), record.deleted.into(), 0]);
         bytes.extend(record.len.unwrap_or(payload.len() as u32).to_le_bytes());
         bytes.extend(rows.to_le_bytes());
         bytes.extend([mark[0], mark[1], mark[0].rotate_left(2)].map(u64::to_le_bytes).concat());
