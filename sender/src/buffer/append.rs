@@ -9,6 +9,8 @@ use qwp_protocol::{Block, ColumnType, Dictionary, Row, Symbols, varint};
 
 use super::batch::{Batch, EpochTexts, symbol_size};
 use super::bulk::{SYMBOLS_PER_PIECE, most_symbols};
+use super::column::Column;
+use super::columns::TIME;
 use super::set::BufferSet;
 use super::table::Table;
 use crate::error::Error;
@@ -50,6 +52,19 @@ impl BufferSet {
             }
         }
         Ok((self.last_group != earlier_group).then_some(self.last_group))
+    }
+
+    /// Drops the columns that have had only nulls, which an append does not pass on. Any column that
+    /// is new to its target is then new here too, so earlier uses have no say in their order.
+    pub fn drop_null_columns(&mut self) {
+        let has_had_values = |column: &Column<'_>| column.is_used() || column.is_recent;
+        for id in self.ledger.waiting_tables() {
+            self.tables[id].edit(|_, columns| {
+                if !columns.list[TIME + 1..].iter().all(has_had_values) {
+                    columns.retain(has_had_values);
+                }
+            });
+        }
     }
 
     /// Decodes the pending rows.
@@ -164,12 +179,11 @@ impl<'a> Part<'a> {
     }
 }
 
-/// It has the columns that rows named with a null too, since those take their place in the order
-/// of the columns. It always has the time, so that rows without any cells still count.
+/// The time is there even without values, so that rows without any cells still count.
 fn block_of(table: &Table) -> (Block<'_>, Cow<'_, [Run]>) {
     let columns = table.columns();
-    let named = columns.in_wire_order().filter(|it| it.filled > 0 || it.label.as_str().is_empty());
-    let used = named.map(|column| column.source().into()).collect();
+    let used = columns.in_wire_order().filter(|it| it.count() > 0 || it.label.as_str().is_empty());
+    let used = used.map(|column| column.source().into()).collect();
     let block = Block { table: table.label().as_str(), rows: columns.rows, columns: used };
     (block, Cow::Borrowed(&columns.runs))
 }

@@ -181,6 +181,7 @@ impl<'a, S> StagedGroup<'a, S> {
         const MOST_SPARES: usize = 16;
         let is_small =
             self.buffers.pending().bytes <= 64 << 10 && self.buffers.symbol_count() <= 16 << 10;
+        self.buffers.drop_null_columns();
         self.buffers.recycle();
         if let Some(mut spares) = try_lock(&core.spare_buffers).filter(|it| it.len() < MOST_SPARES)
         {

@@ -3,6 +3,7 @@
 mod blocking;
 mod buffer_limit;
 mod cancellation;
+mod groups;
 mod metrics;
 mod shared;
 mod tasks;

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::{Mutex, PoisonError};
 
 use counting::{allocations, live_bytes};
-use qwp_sender::{Array, ColumnHandle, Decimal, Sender, Timestamp};
+use qwp_sender::{Array, Buffer, ColumnHandle, Decimal, Sender, Timestamp};
 use qwp_testkit::{Receiver, Scheme};
 
 const KIB: usize = 1 << 10;
@@ -167,4 +167,23 @@ fn assert_does_not_pile_up(step: impl Fn(&mut Sender, &str)) {
         assert!(held < 64 * KIB, "{held}");
         assert_eq!(sender.pending().rows, 1);
     });
+}
+
+#[test]
+fn a_cleared_buffer_allocates_nothing_for_its_next_rows_and_groups() {
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let (mut buffer, text) = (Buffer::new(), "x".repeat(KIB));
+    let mut fill = || {
+        for n in 0..10_000 {
+            let mut group = buffer.group();
+            group.table("a").symbol("s", "known").column("n", n).at_now().unwrap();
+            group.table("b").column("text", &text).at_now().unwrap();
+            if n % 10 > 0 {
+                group.commit().unwrap();
+            }
+        }
+        buffer.clear();
+    };
+    fill();
+    assert_eq!(allocations(|| (0..20).for_each(|_| fill())), 0);
 }

@@ -1,8 +1,10 @@
 //! Rows, from the setters to the wire, on WebSocket and UDP.
 
 mod bad_input;
+mod buffers;
 mod clearing;
 mod flushing;
+mod groups;
 mod handles;
 mod model;
 mod official;

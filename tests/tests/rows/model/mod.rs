@@ -1,6 +1,7 @@
 //! Random rows, refusals, clears and flushes, against a plain model and against a twin sender that
 //! sees only the rows that are kept. `QWP_SEEDS=1000` runs more seeds.
 
+mod groups;
 mod plain;
 pub mod values;
 
@@ -9,7 +10,7 @@ use std::collections::HashMap;
 use fastrand::Rng;
 use qwp_protocol::{ColumnType, Kind};
 use qwp_sender::{ColumnHandle, DecodedRow, Row, Sender, Timestamp, Value};
-use qwp_testkit::Scheme;
+use qwp_testkit::{Receiver, Scheme};
 
 use crate::rig::*;
 use crate::rollback::Doom;
@@ -32,17 +33,31 @@ fn udp_agrees_with_the_model_and_the_twin() {
 }
 
 fn run_seeds(scheme: Scheme) {
-    let seeds = std::env::var("QWP_SEEDS").map_or(24, |count| count.parse().unwrap());
-    // They outlive each sender, so they come to the next one stale.
-    let handles = (0..COLUMNS)
-        .flat_map(|column| [column_name(column), column_name(column).to_uppercase()])
-        .map(|name| (name.clone(), ColumnHandle::new(&name).unwrap()))
-        .collect();
-    for seed in 0..seeds {
-        println!("seed {seed}");
+    let handles = handles();
+    for seed in seeds() {
         let mut run = Run::new(scheme, Rng::with_seed(seed), &handles);
         (0..STEPS).for_each(|_| run.step());
         run.finish();
+    }
+}
+
+fn seeds() -> impl Iterator<Item = u64> {
+    let count = std::env::var("QWP_SEEDS").map_or(24, |count| count.parse().unwrap());
+    (0..count).inspect(|seed| println!("seed {seed}"))
+}
+
+/// They outlive each sender, so they come to the next one stale.
+fn handles() -> Handles {
+    let names = (0..COLUMNS).map(column_name).chain(["group".into()]);
+    (names.flat_map(|name| [name.to_uppercase(), name]))
+        .map(|name| (name.clone(), ColumnHandle::new(&name).unwrap()))
+        .collect()
+}
+
+/// Lets the convertible columns change their type between flushes.
+fn allow_any_type(receiver: &Receiver) {
+    for (table, column) in TABLES.iter().flat_map(|it| (0..CONVERTIBLE).map(move |n| (it, n))) {
+        receiver.create_column(table, &column_name(column), Kind::of(ColumnType::Varchar));
     }
 }
 
@@ -64,7 +79,11 @@ struct Given {
 
 impl Given {
     fn start<'a>(&self, sender: &'a mut Sender, handles: Option<&Handles>) -> Row<'a> {
-        self.cells.iter().fold(sender.table(&self.table), |row, (name, value)| match handles {
+        self.fill(sender.table(&self.table), handles)
+    }
+
+    fn fill<'a>(&self, row: Row<'a>, handles: Option<&Handles>) -> Row<'a> {
+        self.cells.iter().fold(row, |row, (name, value)| match handles {
             Some(handles) => row.column(&handles[name], value),
             None => row.column(name, value),
         })
@@ -103,14 +122,7 @@ impl<'a> Run<'a> {
         );
         let cap = random.usize(500..=CAP);
         let [rig, twin] = [(); 2].map(|()| Rig::with(scheme, cap, &keys));
-        // So that the receiver lets these columns change their type between flushes.
-        for receiver in [&rig.receiver, &twin.receiver] {
-            for (table, column) in
-                TABLES.iter().flat_map(|it| (0..CONVERTIBLE).map(move |n| (it, n)))
-            {
-                receiver.create_column(table, &column_name(column), Kind::of(ColumnType::Varchar));
-            }
-        }
+        [&rig.receiver, &twin.receiver].into_iter().for_each(allow_any_type);
         Self {
             rig,
             twin,
@@ -175,10 +187,6 @@ impl<'a> Run<'a> {
 
     fn finish(mut self) {
         self.model.flush();
-        let by_table = |mut rows: Vec<DecodedRow>| {
-            rows.sort_by_key(|row| row.table.to_lowercase());
-            rows.iter().map(line).collect::<Vec<_>>()
-        };
         assert_same(&by_table(self.rig.rows()), &by_table(self.model.flushed));
         assert_same(&self.rig.messages(), &self.twin.messages());
     }
@@ -227,6 +235,11 @@ fn some_columns(random: &mut Rng) -> Vec<usize> {
     random.shuffle(&mut columns);
     columns.truncate(random.usize(..=6));
     columns
+}
+
+fn by_table(mut rows: Vec<DecodedRow>) -> Vec<String> {
+    rows.sort_by_key(|row| row.table.to_lowercase());
+    rows.iter().map(line).collect()
 }
 
 /// Shows only the first difference.

@@ -49,7 +49,7 @@ impl Model {
     }
 }
 
-fn is_in(row: &DecodedRow, table: &str) -> bool {
+pub fn is_in(row: &DecodedRow, table: &str) -> bool {
     row.table.to_lowercase() == table.to_lowercase()
 }
 
@@ -62,7 +62,7 @@ fn have_one_type(a: &Value<'_>, b: &Value<'_>) -> bool {
     }
 }
 
-fn row_size(row: &DecodedRow) -> usize {
+pub fn row_size(row: &DecodedRow) -> usize {
     row.cells.iter().map(|(_, value)| size(value)).sum::<usize>() + row.at.map_or(0, |_| 8)
 }
 
