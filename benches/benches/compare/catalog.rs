@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use qwp_benches::workload::{
-    Columns, Fluent, POOL, Trade, cpu, half_cancelled, logs, long_symbols, new_symbols, read_csv,
-    routed, shuffled, sparse, trades,
+    Columns, Ending, Event, Fluent, POOL, Trade, cpu, events, half_cancelled, logs, long_symbols,
+    new_symbols, read_csv, routed, shuffled, sparse, trades,
 };
 use qwp_sender::Record;
 
@@ -61,6 +61,11 @@ fn typical() -> Vec<Entry> {
         case("ack/one-row-vs-spinning", || one_row(theirs::spinning)),
         case("shared/1-thread", || shared(1)),
         case("shared/2-threads", || shared(2)).base("shared/1-thread"),
+        case("group/none", || grouped(&[Ending::Ungrouped], FLUSH)),
+        case("group/4-rows", || grouped(&[Ending::Committed], FLUSH)).target(4.0).base("group/none"),
+        case("group/rollback", || grouped(&[Ending::Committed, Ending::RolledBack], FLUSH)),
+        case("group/rollback-20x-pending", || grouped(&[Ending::Committed, Ending::RolledBack], 20 * FLUSH)).base("group/rollback"),
+        case("append/trades", || appended(trades(POOL), 5000)).base("fluent/trades"),
     ]
 }
 
@@ -118,6 +123,18 @@ fn derived<R: Record + Official>(pool: &'static [R], flushes: usize) -> Case {
 
 fn by_rows<R: Fluent + Official>(batches: Batches<R>) -> Case {
     Case::new(batches.len(), batches.size, ours::rows(batches, R::write), theirs::rows(batches))
+}
+
+/// A million rows, `flush` at a time, counting those that are rolled back.
+fn grouped(endings: &[Ending], flush: usize) -> Case {
+    let batches =
+        Batches { pool: events(endings), size: flush / Event::ROWS, count: 1_000_000 / flush };
+    Case { rows: batches.len() * Event::ROWS, flush, ..by_rows(batches) }
+}
+
+fn appended<R: Record + Official>(pool: &'static [R], flushes: usize) -> Case {
+    let batches = batches(pool, flushes);
+    Case::new(batches.len(), FLUSH, ours::filled(batches), theirs::filled(batches))
 }
 
 /// The same rows in all, however many threads share them.

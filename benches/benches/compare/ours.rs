@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use qwp_benches::workload::{self, Coded, Columns, Fluent};
 use qwp_benches::{PATIENCE, Stopwatch, Timing};
-use qwp_sender::{Batch, Dictionary, Error, Record, Sender, SharedSender, Values};
+use qwp_sender::{Batch, Buffer, Dictionary, Error, Record, Sender, SharedSender, Values};
 
 use crate::case::{Batches, Client, Pace, together};
 
@@ -30,6 +30,17 @@ pub fn rows<R>(
         deliver(&mut sender)?;
         Ok(watch.stop())
     })
+}
+
+/// Fills a buffer with each batch of the pool before the clock starts, and then appends those.
+pub fn filled<R: Record>(batches: Batches<R>) -> Client {
+    let fill = |batch: &[R]| {
+        let mut buffer = Buffer::new();
+        buffer.write_all(batch).expect("valid rows");
+        buffer
+    };
+    let pool = batches.pool.chunks(batches.size).map(fill).collect::<Vec<_>>().leak();
+    rows(Batches { pool, size: 1, count: batches.count }, |buffer, sender| sender.append(buffer))
 }
 
 /// Sends columns, with one dictionary for each symbol column of the whole pool.

@@ -7,7 +7,9 @@ use anyhow::Result;
 use questdb::QuestDb;
 use questdb::ingress::column_sender::Chunk;
 use questdb::ingress::{AckLevel, Buffer, ColumnName, Sender, TableName, TimestampMicros};
-use qwp_benches::workload::{Cell, Columns, Cpu, CsvRow, Doubtful, Log, Routed, Scattered, Trade};
+use qwp_benches::workload::{
+    Cell, Columns, Cpu, CsvRow, Doubtful, Ending, Event, Log, Routed, Scattered, Trade,
+};
 use qwp_benches::{PATIENCE, Stopwatch, Timing};
 use qwp_sender::Timestamp;
 
@@ -68,6 +70,24 @@ fn send<R: Official>(
         sender.wait(AckLevel::Ok, PATIENCE)?;
     }
     Ok(watch.stop())
+}
+
+/// Fills a buffer with each batch of the pool before the clock starts, and then only sends those.
+pub fn filled<R: Official>(batches: Batches<R>) -> Client {
+    Box::new(move |conf, _| {
+        let mut sender = Sender::from_conf(conf)?;
+        let fill = |batch: &[R]| {
+            let mut buffer = sender.new_buffer();
+            batch.iter().try_for_each(|row| row.append(&mut buffer)).map(|()| buffer)
+        };
+        let buffers = batches.pool.chunks(batches.size).map(fill).collect::<Result<Vec<_>, _>>()?;
+        let mut watch = Stopwatch::start();
+        for buffer in buffers.iter().cycle().take(batches.count) {
+            watch.flush(|| sender.flush_and_keep(buffer))?;
+        }
+        sender.wait(AckLevel::Ok, PATIENCE)?;
+        Ok(watch.stop())
+    })
 }
 
 pub fn columns(batches: Batches<Columns>) -> Client {
@@ -156,6 +176,24 @@ impl Official for Doubtful {
         // An application could not know which rows need the marker, and would pay for it on all.
         buffer.set_marker()?;
         open_trade(buffer, "trades", &self.trade)?.rewind_to_marker()
+    }
+}
+
+impl Official for Event {
+    fn append(&self, buffer: &mut Buffer) -> questdb::Result<()> {
+        let bookmark = (self.ending != Ending::Ungrouped).then(|| buffer.bookmark()).transpose()?;
+        open_trade(buffer, "orders", &self.order)?.at(micros(self.order.time))?;
+        for trade in &self.fills {
+            open_trade(buffer, "fills", trade)?.at(micros(trade.time))?;
+        }
+        match bookmark {
+            Some(bookmark) if self.ending == Ending::RolledBack => {
+                buffer.rewind_to_bookmark(bookmark)?
+            }
+            Some(bookmark) => buffer.clear_bookmark(bookmark),
+            None => {}
+        }
+        Ok(())
     }
 }
 

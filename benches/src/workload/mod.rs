@@ -7,12 +7,14 @@
 
 mod columns;
 mod csv;
+mod events;
 mod pool;
 mod shapes;
 mod typical;
 
 pub use self::csv::{Cell, CsvRow, read_csv};
 pub use columns::{Coded, Columns};
+pub use events::{Ending, Event, events};
 pub use pool::{Fluent, POOL};
 pub use shapes::{
     Doubtful, Scattered, half_cancelled, long_symbols, new_symbols, shuffled, sparse,

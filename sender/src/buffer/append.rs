@@ -10,7 +10,7 @@ use qwp_protocol::{Block, ColumnType, Dictionary, Row, Symbols, varint};
 use super::batch::{Batch, EpochTexts, symbol_size};
 use super::bulk::{SYMBOLS_PER_PIECE, most_symbols};
 use super::column::Column;
-use super::columns::TIME;
+use super::columns::{Columns, TIME};
 use super::set::BufferSet;
 use super::table::Table;
 use crate::error::Error;
@@ -179,13 +179,16 @@ impl<'a> Part<'a> {
     }
 }
 
-/// The time is there even without values, so that rows without any cells still count.
 fn block_of(table: &Table) -> (Block<'_>, Cow<'_, [Run]>) {
-    let columns = table.columns();
-    let used = columns.in_wire_order().filter(|it| it.count() > 0 || it.label.as_str().is_empty());
-    let used = used.map(|column| column.source().into()).collect();
-    let block = Block { table: table.label().as_str(), rows: columns.rows, columns: used };
-    (block, Cow::Borrowed(&columns.runs))
+    let Columns { list, rows, runs, .. } = table.columns();
+    let used = table.columns().in_wire_order().filter(|column| column.count() > 0);
+    let mut columns: Vec<qwp_protocol::Column<'_>> = used.map(|it| it.source().into()).collect();
+    // Rows without any value are a time of nulls, as they are on the wire.
+    if columns.is_empty() {
+        let nulls = vec![0xFF; rows.div_ceil(8)].into();
+        columns.push(qwp_protocol::Column { nulls, ..list[TIME].source().into() });
+    }
+    (Block { table: table.label().as_str(), rows: *rows, columns }, runs.into())
 }
 
 /// The [`Pending::bytes`] of a block's rows.
