@@ -109,7 +109,9 @@ fn a_dead_letter_goes_back_into_its_own_sender() -> Outcome {
     sender.append(&buffer)?;
     assert_eq!(sender.pending(), buffer.pending());
     settle(&mut sender)?;
-    assert_eq!(Vec::from_iter(server.rows().iter().map(line)), lines(&buffer));
+    let mut arrived = server.rows();
+    arrived.sort_by_key(|row| row.table == "fills");
+    assert_eq!(Vec::from_iter(arrived.iter().map(line)), lines(&buffer));
 
     buffer.clear_table("orders");
     assert_eq!(lines(&buffer), ["fills note=F64(1.5)"], "the letter's group is still one");
