@@ -10,7 +10,8 @@ use qwp_protocol::Status;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The connect string or a builder setting is wrong, or a receipt is another sender's. Fix it.
+    /// The connect string or a builder setting is wrong, or the call cannot work as it was made,
+    /// such as a wait for another sender's receipt. Fix it.
     Config,
     /// The row or batch is not valid and was not kept. Earlier rows still are.
     InvalidRow,
@@ -38,6 +39,10 @@ pub enum ErrorKind {
     Timeout,
     /// The sender is closed.
     Closed,
+    /// The group was dropped by `clear`, `rollback` or `discard`.
+    Discarded,
+    /// The sender no longer knows whether the rows arrived, since thousands of losses came later.
+    Forgotten,
 }
 
 /// Any failure of this crate. Its `Display` alone tells the whole story.
@@ -77,7 +82,8 @@ impl Error {
         self.0.column.as_deref()
     }
 
-    /// How many rows are unconfirmed or, for [`ErrorKind::SetAside`], were set aside.
+    /// How many rows are unconfirmed or, for [`ErrorKind::SetAside`], were set aside. For a
+    /// group, that includes any other rows of its dead letter.
     pub fn rows(&self) -> Option<u64> {
         self.0.rows
     }

@@ -32,7 +32,8 @@
 //! | see which types a column takes | [`ColumnValue`] |
 //! | configure with types, and set callbacks | [`Builder`] |
 //! | keep rows through a crash | [`Builder::sf_dir`], [`spool`] |
-//! | watch delivery | [`Stats`], [`Event`], [`DeadLetter`] |
+//! | learn what became of rows | [`Receipt`], [`Outcome`] |
+//! | watch delivery | [`Handle`], [`Stats`], [`Event`], [`DeadLetter`] |
 
 #![warn(missing_debug_implementations)]
 
@@ -60,11 +61,11 @@ pub use config::{Builder, Durability, ErrorPolicy, InitialConnect, Scheme};
 pub use error::{Error, ErrorKind};
 #[cfg(feature = "tokio")]
 pub use front::{AsyncSender, TryWriteError};
-pub use front::{Buffer, Group, Sender, SharedSender, StagedGroup};
+pub use front::{Buffer, Group, Handle, Sender, SharedSender, StagedGroup};
 pub use qwp_protocol::{
     Array, Date, Decimal, GeoHash, Long256, Row as DecodedRow, Status, Timestamp, Uuid, Value,
 };
-pub use status::{DeadLetter, Event, EventKind, Failures, Pending, Receipt, State, Stats};
+pub use status::{DeadLetter, Event, EventKind, Failures, Outcome, Pending, Receipt, State, Stats};
 
 #[cfg(feature = "derive")]
 #[doc(hidden)]

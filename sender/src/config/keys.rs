@@ -111,6 +111,8 @@ keys! {
     "sf_max_segment_bytes" on ACKED: pub sf_max_segment_bytes(usize) = size, at_least(1024);
     /// Whether auto-flushed rows are committed only by the next explicit flush.
     "transaction" on ACKED: pub transaction(bool) = switch;
+    /// Whether writes and flushes fail during a halt, with its cause. Default: they are queued.
+    "fail_on_halt" on ACKED: pub fail_on_halt(bool) = switch;
 
     /// Keeps flushed rows on disk, in `<sf_dir>/<sender_id>/`, until the server has them.
     "sf_dir" on ACKED: pub sf_dir(impl Into<PathBuf> => PathBuf) = path, some_path;

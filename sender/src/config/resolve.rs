@@ -192,6 +192,7 @@ impl Builder {
                 (limit, _) => CloseLimit::Total(time(limit, 5000)),
             },
             transaction: given.transaction.unwrap_or(false),
+            fail_on_halt: given.fail_on_halt.unwrap_or(false),
         }
     }
 

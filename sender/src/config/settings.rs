@@ -90,6 +90,7 @@ pub(crate) struct QueueSettings {
     pub append_deadline: Duration,
     pub close_limit: CloseLimit,
     pub transaction: bool,
+    pub fail_on_halt: bool,
 }
 
 /// When a closing sender gives up on its rows.

@@ -80,6 +80,10 @@ impl Driver {
             queue.publish(progress(&session));
             meter.follow(&queue);
             if is_stopping {
+                if !queue.is_on_disk {
+                    // A flush that was under way may yet move the tail.
+                    queue.record_unsettled(session.unsettled(u64::MAX));
+                }
                 link.into_iter().for_each(|link| link.close(CloseReason::Normal));
                 return Ok(());
             }
@@ -128,13 +132,14 @@ impl Outbox for QueueOutbox {
         self.queue.store.release(mark);
     }
 
-    fn keep(&mut self, _position: u64, letter: DeadLetter) -> Result<(), Error> {
+    fn keep(&mut self, position: u64, mut letter: DeadLetter) -> Result<(), Error> {
         // `close` may have returned, and counted these rows as unconfirmed.
         if self.queue.is_stopping() {
             return Err(Error::closed());
         }
         self.queue.store.keep(&letter)?;
         let Some(handler) = &self.on_dead_letter else { return Ok(()) };
+        letter.receipts = self.queue.receipts_in(position, &letter.frame);
         let reason = letter.reason.clone();
         match catch_unwind(AssertUnwindSafe(|| handler(letter))) {
             // Without a disk, the handler was the rows' only way out.
@@ -147,7 +152,11 @@ impl Outbox for QueueOutbox {
     }
 
     fn lose(&mut self, rows: Extent, cause: Error) {
-        self.queue.record_loss(rows.positions().start, cause);
+        self.queue.record_loss(&rows, cause);
+    }
+
+    fn discard(&mut self, rows: Extent) {
+        self.queue.record_discard(&rows);
     }
 
     fn report(&mut self, event: Event) {

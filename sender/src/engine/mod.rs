@@ -19,7 +19,7 @@ use crate::buffer::RowLimits;
 use crate::config::{InitialConnect, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::link::{Connector, Reactor};
-use crate::queue::Queue;
+use crate::queue::{Listener, Queue};
 use crate::status::Receipt;
 use crate::store::{Backlog, Memory, Store};
 use crate::sync::{block_until, deadline_in, lock};
@@ -33,6 +33,7 @@ pub(crate) struct Engine {
     pub settings: Settings,
     pub limits: Arc<RowLimits>,
     pub timer: Arc<Timer>,
+    listener: Listener,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -70,7 +71,14 @@ impl Engine {
     /// One that has no I/O thread yet.
     pub fn around(queue: Arc<Queue>, settings: Settings, limits: Arc<RowLimits>) -> Self {
         let timer = Arc::new(Timer::new(settings.buffers.flush_interval));
-        Self { queue, settings, limits, timer, thread: Mutex::new(None) }
+        Self {
+            queue,
+            settings,
+            limits,
+            timer,
+            listener: Listener::default(),
+            thread: Mutex::new(None),
+        }
     }
 
     /// Blocks for the first connection, as `initial_connect_retry` says.
@@ -88,10 +96,10 @@ impl Engine {
         })
     }
 
-    /// Blocks until all up to `receipt` is settled.
+    /// Blocks until all up to `receipt` is settled. It is for an engine that has a single caller.
     pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        block_until(deadline_in(timeout), self.queue.confirmation(receipt))
-            .ok_or_else(|| self.queue.confirmation_timed_out())?
+        self.queue.check_flushed(receipt)?;
+        self.queue.wait(receipt, timeout, &self.listener)
     }
 
     /// Stops delivery at once. A spool's slot is free when this returns.

@@ -8,6 +8,7 @@ use crate::buffer::{BufferSet, CurrentEpoch};
 use crate::config::{CloseLimit, Settings};
 use crate::engine::{Engine, cannot_start};
 use crate::error::{Error, ErrorKind, Rows};
+use crate::frame::Frame;
 use crate::queue::{Intent, Queue};
 use crate::spool::Drainers;
 use crate::status::Receipt;
@@ -36,7 +37,7 @@ struct LastFlush {
     wanted: Receipt,
     /// Those up to here can. A transaction that is left open never will.
     awaited: Receipt,
-    unflushed: u64,
+    unflushed: Vec<Frame>,
     error: Option<Error>,
 }
 
@@ -119,12 +120,13 @@ impl Core {
 
     fn flush_last(&self, producers: &mut [impl Access], deadline: &mut Deadline) -> LastFlush {
         let queue = self.queue();
-        let (mut unflushed, mut error) = (0, None);
+        let (mut unflushed, mut error) = (Vec::new(), None);
         for producer in producers {
             let Err(cause) = producer.flush(Intent::BeforeCommit, deadline) else { continue };
             // Taken out, or another call could yet flush rows that are reported as lost.
-            if let rows @ 1.. = take_pending(producer) {
-                unflushed += rows;
+            let frames = producer.with(|buffers, flusher| flusher.take_pending(buffers));
+            if let Some(frames) = frames.ok().filter(|frames| !frames.is_empty()) {
+                unflushed.extend(frames);
                 error.get_or_insert(cause);
             }
         }
@@ -140,8 +142,10 @@ impl Core {
 
     fn abandon(&self, producers: &mut [impl Access]) -> LastFlush {
         let queue = self.queue();
-        let rows = producers.iter_mut().map(take_pending).sum::<u64>() + queue.uncommitted_rows();
+        let rows =
+            producers.iter_mut().map(discard_pending).sum::<u64>() + queue.uncommitted_rows();
         let wanted = queue.committed_receipt();
+        queue.abandon_transaction();
         // A spool is then rid of the rows. If this fails, its next sender sets them aside.
         let awaited = match queue.is_on_disk {
             true => queue.end_transaction(Intent::Abort).unwrap_or(wanted),
@@ -153,7 +157,7 @@ impl Core {
                 Rows(rows)
             );
         }
-        LastFlush { wanted, awaited, unflushed: 0, error: None }
+        LastFlush { wanted, awaited, unflushed: Vec::new(), error: None }
     }
 
     fn drain_and_stop(
@@ -182,7 +186,7 @@ impl Core {
 }
 
 /// Discards a producer's pending rows, and returns their number.
-fn take_pending(producer: &mut impl Access) -> u64 {
+fn discard_pending(producer: &mut impl Access) -> u64 {
     let taken = producer.with(|buffers, flusher| {
         let rows = buffers.pending().rows as u64;
         flusher.clear(buffers, None);

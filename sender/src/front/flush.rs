@@ -3,9 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::producer::{Attempt, Flusher, Request};
+use super::producer::{Admission, Attempt, Flusher, Request};
 use crate::buffer::{BufferSet, RowObserver};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::queue::{Intent, Queue};
 use crate::status::Receipt;
 use crate::sync::{block_on, block_until, deadline_in};
@@ -180,6 +180,24 @@ impl Access for Exclusive<'_> {
     ) -> Result<T, Error> {
         Ok(work(self.0, self.1))
     }
+}
+
+/// Abandons the open transaction. It takes all the sender's producers at once, so that no flush
+/// can commit a part of it.
+pub(super) fn rollback(queue: &Queue, producers: &mut [Exclusive<'_>]) -> Result<(), Error> {
+    if !queue.settings.transaction {
+        let cause = "`rollback` needs `transaction=on`; without it, each flush commits its rows";
+        return Err(Error::new(ErrorKind::Config, cause));
+    } else if producers.iter().any(|it| it.1.admission == Admission::Closed) {
+        return Err(Error::closed());
+    }
+    // This comes first since it may fail, and since a commit passes over empty producers.
+    queue.end_transaction(Intent::Abort)?;
+    for Exclusive(buffers, flusher) in producers {
+        queue.count_rolled_back(buffers.pending().rows as u64);
+        flusher.clear(buffers, None);
+    }
+    Ok(())
 }
 
 impl RowObserver for Flusher {

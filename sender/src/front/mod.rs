@@ -5,6 +5,7 @@ mod buffer;
 mod core;
 mod flush;
 mod group;
+mod handle;
 #[cfg(test)]
 mod model;
 mod producer;
@@ -16,6 +17,7 @@ mod tasks;
 
 pub use buffer::Buffer;
 pub use group::{Group, StagedGroup};
+pub use handle::Handle;
 pub use sender::Sender;
 pub use shared::SharedSender;
 #[cfg(feature = "tokio")]

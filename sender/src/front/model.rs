@@ -18,7 +18,7 @@ use crate::config::Builder;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::queue::{Command, Progress, Queue};
+use crate::queue::{Command, Extent, Progress, Queue};
 use crate::status::{Pending, State};
 use crate::store::{Backlog, Memory, Stored};
 use crate::sync::{lock, model};
@@ -155,7 +155,7 @@ impl World {
             self.write(0, 1000 + next as i64);
             let _ = self.flush_and_wait();
             let rows = self.settle(&mut progress.mark, next, false);
-            self.core.queue().record_loss(next - 1, refusal.counting(rows));
+            self.core.queue().record_loss(&Extent::Frames(next - 1..next), refusal.counting(rows));
             progress.stats.rows_set_aside += rows;
         }
     }

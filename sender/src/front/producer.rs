@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use crate::buffer::{BufferSet, CurrentEpoch};
 use crate::engine::{Alarm, Engine, Timer};
 use crate::error::{Error, ErrorKind};
+use crate::frame::Frame;
 use crate::queue::{Intent, Place, Push, Queue};
 use crate::status::{Pending, Receipt};
 
@@ -36,6 +37,8 @@ pub(super) struct Flusher {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
     Open,
+    /// What `fail_on_halt` makes of `Open`.
+    UnlessHalted,
     /// Not before an auto-flush that is due has succeeded.
     AfterFlush,
     Closed,
@@ -54,6 +57,16 @@ pub(super) enum Attempt {
     InLine(Place),
 }
 
+impl Admission {
+    fn usual(queue: &Queue) -> Self {
+        if queue.settings.fail_on_halt { Self::UnlessHalted } else { Self::Open }
+    }
+
+    fn is_usual(self) -> bool {
+        matches!(self, Self::Open | Self::UnlessHalted)
+    }
+}
+
 impl Producer {
     pub fn new(engine: &Engine, epoch: CurrentEpoch, id: usize) -> Self {
         let settings = engine.settings.buffers;
@@ -62,7 +75,7 @@ impl Producer {
         let flusher = Flusher {
             queue: engine.queue.clone(),
             id,
-            admission: Admission::Open,
+            admission: Admission::usual(&engine.queue),
             flushes: 0,
             triggers: Pending {
                 rows: rows.unwrap_or(usize::MAX),
@@ -114,15 +127,26 @@ impl Flusher {
     #[cold]
     #[inline(never)]
     fn readmit(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {
+        self.check_open()?;
         match self.admission {
+            Admission::AfterFlush => self.try_flush(buffers, Intent::Auto).map(drop),
+            _ => self.queue.check_process(),
+        }
+    }
+
+    /// Says why no flush would let it take a row, if none would.
+    #[inline]
+    pub fn check_open(&self) -> Result<(), Error> {
+        match self.admission {
+            Admission::Open => Ok(()),
             Admission::Closed => Err(Error::closed()),
-            _ => self.try_flush(buffers, Intent::Auto).map(drop),
+            Admission::UnlessHalted | Admission::AfterFlush => self.queue.check_halt(),
         }
     }
 
     /// Whether a trigger has tripped, given that the buffers have reached their watermark.
     pub fn is_due(&mut self, buffers: &mut BufferSet) -> bool {
-        if self.admission != Admission::Open || self.queue.is_forked() {
+        if !self.admission.is_usual() || self.queue.is_forked() {
             return false;
         }
         let pending = buffers.pending();
@@ -137,7 +161,7 @@ impl Flusher {
 
     /// Takes no more rows until a flush has succeeded.
     pub fn owe_flush(&mut self) {
-        if self.admission == Admission::Open {
+        if self.admission.is_usual() {
             self.admission = Admission::AfterFlush;
         }
     }
@@ -176,7 +200,7 @@ impl Flusher {
             buffers.flushed();
             self.flushes += 1;
             if self.admission == Admission::AfterFlush {
-                self.admission = Admission::Open;
+                self.admission = Admission::usual(&self.queue);
             }
         }
         self.follow(buffers);
@@ -185,13 +209,22 @@ impl Flusher {
 
     /// Discards the pending rows of `table`, or of all tables.
     pub fn clear(&mut self, buffers: &mut BufferSet, table: Option<&str>) {
-        let _groups = match table {
+        let groups = match table {
             Some(table) => buffers.clear_table(table),
             None => buffers.clear(),
         };
         if !self.queue.is_forked() {
+            self.queue.discard_groups(&groups);
             self.follow(buffers);
         }
+    }
+
+    /// Takes the pending rows out, for the caller to hand back.
+    pub fn take_pending(&mut self, buffers: &mut BufferSet) -> Vec<Frame> {
+        let frames = buffers.seal().0.to_vec();
+        buffers.clear();
+        self.follow(buffers);
+        frames
     }
 
     fn push<'a>(&self, buffers: &'a mut BufferSet, intent: Intent) -> Push<'a> {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::core::{Core, Ending};
-use super::flush::{Access, Deadline, Exclusive};
+use super::flush::{Access, Deadline, Exclusive, rollback};
+use super::handle::Handle;
 use super::producer::Producer;
 use crate::buffer::{Batch, Record, Row};
 use crate::config::Builder;
 use crate::error::Error;
 use crate::queue::{Command, Intent};
-use crate::status::{Pending, Receipt, Stats};
+use crate::status::{Outcome, Pending, Receipt, Stats};
 
 /// Streams rows into QuestDB. This is the fastest of the three senders: most rows take no
 /// lock, read no clock and make no system call.
@@ -123,17 +124,42 @@ impl Sender {
     /// It does not wait for the network. If the queue is full it blocks, for up to
     /// `sf_append_deadline_millis`. After an error the rows are all still pending.
     pub fn flush(&mut self) -> Result<Receipt, Error> {
+        self.core.queue().check_halt()?;
         let mut deadline = Deadline::for_room(self.core.queue());
         self.access().flush(Intent::Commit, &mut deadline)
     }
 
-    /// Blocks until the server has every row up to `receipt`. UDP has no acks: there it only means
-    /// that the kernel took the datagrams.
+    /// Abandons the open transaction: its pending rows, its queued rows, and what the server holds
+    /// uncommitted. Earlier transactions are unharmed. It needs `transaction=on`.
+    ///
+    /// It waits for neither room nor the network, and ends a halt that this transaction caused.
+    /// The rows count as discarded; the queued ones once the background thread has dropped them.
+    /// After an error the transaction is as it was.
+    pub fn rollback(&mut self) -> Result<(), Error> {
+        let Producer { buffers, flusher } = &mut self.producer;
+        rollback(self.core.queue(), &mut [Exclusive(buffers, flusher)])
+    }
+
+    /// Blocks until the server has the receipt's group, or every row up to its flush. UDP has no
+    /// acks: there it only means that the kernel took the datagrams.
     ///
     /// Fails at the timeout, or when delivery halts or stalls; the rows are then still queued.
-    /// Rows that were set aside fail the first wait that covers them.
+    /// A group that was set aside or discarded fails every wait for it, and one that still needs a
+    /// [`flush`](Self::flush) fails at once. Among the waits for flushes, rows that were set aside
+    /// fail the first that covers them.
     pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
         self.core.engine.wait(receipt, timeout)
+    }
+
+    /// What has become of the receipt's group so far, or of the rows between its flush and the
+    /// explicit flush before. A flush without rows has the outcome of that one. It does not block.
+    pub fn outcome(&self, receipt: Receipt) -> Outcome {
+        self.core.queue().outcome(receipt)
+    }
+
+    /// A handle, with which other threads can wait for rows, read the stats and end a halt.
+    pub fn handle(&self) -> Handle {
+        Handle::new(&self.core.engine.queue, Pending::default)
     }
 
     /// The state of delivery and its counters.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use super::flush::{Access, Deadline};
+use super::flush::{Access, Deadline, Exclusive, rollback};
 use super::producer::{Counts, Flusher, Producer};
 use crate::buffer::BufferSet;
 use crate::error::Error;
@@ -44,11 +44,25 @@ impl Shard {
 pub(super) fn flush_all(queue: &Queue, shards: &[Arc<Shard>]) -> Result<Receipt, Error> {
     // Two records that each flushed the other's shard would wait for each other.
     drop(queue.enter_producer()?);
+    queue.check_halt()?;
     let mut deadline = Deadline::for_room(queue);
     for shard in shards.iter().filter(|shard| shard.counts.pending().rows > 0) {
         (&**shard).flush(Intent::BeforeCommit, &mut deadline)?;
     }
     queue.end_transaction(Intent::Commit)
+}
+
+/// Abandons the open transaction, with all the shards held.
+pub(super) fn rollback_all(queue: &Queue, shards: &[Arc<Shard>]) -> Result<(), Error> {
+    let _entered = queue.enter_producer()?;
+    let mut held = Vec::from_iter(shards.iter().map(|shard| lock(&shard.producer)));
+    let producers = held.iter_mut().map(|producer| {
+        let Producer { buffers, flusher } = &mut **producer;
+        Exclusive(buffers, flusher)
+    });
+    let done = rollback(queue, &mut Vec::from_iter(producers));
+    shards.iter().zip(&held).for_each(|(shard, producer)| shard.counts.follow(producer));
+    done
 }
 
 impl Access for &Shard {

@@ -1,20 +1,21 @@
 //! The sender for many threads.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use qwp_protocol::Timestamp;
 
 use super::core::{Core, Ending};
 use super::flush::Access;
-use super::shard::{Shard, flush_all};
+use super::handle::Handle;
+use super::shard::{Shard, flush_all, rollback_all};
 use crate::buffer::{Batch, Record, RowTime, StagedRow};
 use crate::config::Builder;
 use crate::error::Error;
-use crate::queue::Command;
-use crate::status::{Pending, Receipt, Stats};
+use crate::queue::{Command, Listener};
+use crate::status::{Outcome, Pending, Receipt, Stats};
 
 /// Threads are dealt these in turn, at their first row.
 const SHARDS: usize = 16;
@@ -41,8 +42,7 @@ const SHARDS: usize = 16;
 ///
 /// Its methods behave as those of [`Sender`](crate::Sender) do, but it cannot clear pending rows.
 /// Dropping the last clone is like dropping a `Sender`.
-#[derive(Clone)]
-pub struct SharedSender(Arc<Inner>);
+pub struct SharedSender(Arc<Inner>, Listener);
 
 struct Inner {
     shards: [Arc<Shard>; SHARDS],
@@ -54,7 +54,8 @@ impl Builder {
     pub fn connect_shared(&self) -> Result<SharedSender, Error> {
         let core = Core::connect(self.settings()?)?;
         let shards = std::array::from_fn(|id| Shard::new(core.producer(id)));
-        Ok(SharedSender(Arc::new(Inner { shards, core })))
+        let listener = core.queue().listener();
+        Ok(SharedSender(Arc::new(Inner { shards, core }), listener))
     }
 }
 
@@ -118,12 +119,39 @@ impl SharedSender {
     /// all threads share. After an error, the rows of some threads may be queued and the rest
     /// pending.
     pub fn flush(&self) -> Result<Receipt, Error> {
-        flush_all(self.0.core.queue(), &self.0.shards)
+        flush_all(self.0.core.queue(), &self.0.shards).map(|receipt| self.1.adopt(receipt))
     }
 
-    /// Blocks until the server has every row up to `receipt`.
+    /// Abandons the open transaction, with the rows of all threads. A flush at the same time
+    /// commits all of it or none.
+    pub fn rollback(&self) -> Result<(), Error> {
+        rollback_all(self.0.core.queue(), &self.0.shards)
+    }
+
+    /// Blocks until the server has the receipt's group, or every row up to its flush. A group that
+    /// is not yet flushed is waited for: the timer or another thread may flush it.
+    ///
+    /// Each clone hears of each loss for itself: rows that were set aside fail its first wait that
+    /// covers them. They also fail every wait for their own flush. Threads that share a clone share
+    /// the first of those, so give each its own, or write groups.
     pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        self.0.core.engine.wait(receipt, timeout)
+        self.0.core.queue().wait(receipt, timeout, &self.1)
+    }
+
+    /// What has become of the receipt's group so far, or of the rows between its flush and the
+    /// explicit flush before, which may be another thread's. It does not block.
+    pub fn outcome(&self, receipt: Receipt) -> Outcome {
+        self.0.core.queue().outcome(receipt)
+    }
+
+    /// A handle, which unlike a clone does not keep the sender open.
+    pub fn handle(&self) -> Handle {
+        let shards = self.0.shards.each_ref().map(Arc::downgrade);
+        Handle::new(&self.0.core.engine.queue, move || {
+            let mut sum = Pending::default();
+            shards.iter().filter_map(Weak::upgrade).for_each(|it| sum += it.counts.pending());
+            sum
+        })
     }
 
     /// The state of delivery and its counters.
@@ -159,6 +187,12 @@ impl StagedRow<'_, SharedSender> {
     /// Ends the row with the server's clock.
     pub fn at_now(self) -> Result<(), Error> {
         self.at(None::<Timestamp>)
+    }
+}
+
+impl Clone for SharedSender {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), self.0.core.queue().listener())
     }
 }
 

@@ -1,16 +1,22 @@
 //! The queue between the producers and the I/O thread, and all that they tell each other.
 
+mod ages;
 mod coalescer;
 mod extent;
+mod groups;
 mod lifecycle;
 mod line;
+mod listener;
 mod losses;
+mod receipts;
 mod state;
 mod transaction;
+mod unsent;
 mod waiters;
 mod waits;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Instant;
@@ -18,6 +24,7 @@ use std::time::Instant;
 pub(crate) use extent::Extent;
 pub(crate) use lifecycle::Command;
 use lifecycle::Phase;
+pub(crate) use listener::Listener;
 pub(crate) use state::Progress;
 use state::QueueState;
 pub(crate) use transaction::Intent;
@@ -43,6 +50,12 @@ pub(crate) struct Queue {
     appending: Mutex<()>,
     state: Mutex<QueueState>,
     io_waker: Waker,
+    /// The frames before this position come from an earlier sender.
+    first_own: u64,
+    /// Some wait has covered the positions before this.
+    reported: AtomicU64,
+    /// Whether the I/O thread last reported a halt, for those who ask too often to take the lock.
+    may_be_halted: AtomicBool,
     rows_refused: AtomicU64,
 }
 
@@ -59,9 +72,11 @@ pub(crate) struct Push<'a> {
 }
 
 impl<'a> Push<'a> {
+    const NO_PRODUCER: usize = usize::MAX;
+
     /// For frames that come from no producer.
     pub fn of(frames: &'a mut [Frame], intent: Intent) -> Self {
-        Self { frames, symbol_bytes: 0, intent, producer: usize::MAX, is_overdue: false }
+        Self { frames, symbol_bytes: 0, intent, producer: Self::NO_PRODUCER, is_overdue: false }
     }
 
     /// What it counts against the cap.
@@ -89,6 +104,9 @@ impl Queue {
             appending: Mutex::new(()),
             state: Mutex::new(QueueState::new(backlog, settings.queue.transaction)),
             io_waker,
+            first_own: backlog.tail,
+            reported: AtomicU64::new(0),
+            may_be_halted: AtomicBool::new(false),
             rows_refused: AtomicU64::new(0),
         };
         // A frame outside the transaction ends it. If this one fails, the next flush brings one.
@@ -104,14 +122,14 @@ impl Queue {
     pub fn push(&self, push: &mut Push<'_>) -> Result<Receipt, Error> {
         self.check_process()?;
         let _appending = lock(&self.appending);
-        let state = lock(&self.state);
+        let mut state = lock(&self.state);
         if state.lifecycle.phase() >= Phase::Stopping {
             return Err(Error::closed());
         }
         let transaction = state.transaction;
         if push.frames.is_empty() {
             let Some(frame) = transaction.closing_frame(push.intent) else {
-                return Ok(self.receipt(state.tail));
+                return Ok(self.receipt_for(push.intent, &mut state));
             };
             drop(state);
             return self.append(&Push::of(&mut [frame], push.intent));
@@ -143,30 +161,45 @@ impl Queue {
             _ => self.store.append(push.frames, push.symbol_bytes)?,
         }
         let bytes = push.frames.iter().map(|frame| frame.body().len()).sum();
-        let (tail, must_wake) = self.update(|state| {
+        let now = Instant::now();
+        let (receipt, must_wake) = self.update(|state| {
+            if push.intent == Intent::Abort {
+                state.handle_abort();
+            }
+            // Any groups in other frames are another sender's.
+            if push.producer != Push::NO_PRODUCER {
+                state.groups.handle_appended(state.tail, push.frames);
+            }
+            state.ages.handle_appended(state.tail, now);
             state.transaction.handle_appended(state.tail, push.frames);
             state.tail += push.frames.len() as u64;
             state.rows_flushed += push.frames.iter().map(Frame::rows).sum::<u64>();
             if let Some(ticket) = state.line.serve(push.producer) {
                 state.waiters.notify(Topic::Room(ticket)..=Topic::Room(ticket));
             }
-            (state.tail, state.coalescer.must_wake_for_frame(bytes))
+            (self.receipt_for(push.intent, state), state.coalescer.must_wake_for_frame(bytes))
         });
         if must_wake {
             self.wake_io();
         }
-        Ok(self.receipt(tail))
+        Ok(receipt)
     }
 
     /// Covers all that is queued.
     pub fn tail_receipt(&self) -> Receipt {
-        self.receipt(self.tail())
+        self.receipt(0..self.tail())
     }
 
     /// Covers all that is queued before the open transaction.
     pub fn committed_receipt(&self) -> Receipt {
         let state = lock(&self.state);
-        self.receipt(state.transaction.start().unwrap_or(state.tail))
+        self.receipt(0..state.transaction.start().unwrap_or(state.tail))
+    }
+
+    /// For a flush whose rows another has queued and, if it is to commit, committed.
+    #[cfg(feature = "tokio")]
+    pub fn receipt_of_done(&self, intent: Intent) -> Receipt {
+        self.receipt_for(intent, &mut lock(&self.state))
     }
 
     /// `None` is a group without rows.
@@ -177,6 +210,20 @@ impl Queue {
 
     pub fn count_refused_row(&self) {
         self.rows_refused.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Counts the pending rows that a rollback has cleared.
+    pub fn count_rolled_back(&self, rows: u64) {
+        lock(&self.state).rows_rolled_back += rows;
+    }
+
+    /// With `fail_on_halt`, fails during a halt with its cause.
+    pub fn check_halt(&self) -> Result<(), Error> {
+        if !self.settings.fail_on_halt || !self.may_be_halted.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.check_process()?;
+        self.halt_to_report(&lock(&self.state)).map_or(Ok(()), Err)
     }
 
     /// The queued rows of the open transaction.
@@ -190,16 +237,20 @@ impl Queue {
         }
         let state = lock(&self.state);
         let host = state.progress.host.filter(|_| state.lifecycle.phase() < Phase::Stopped);
+        let (session, rows_queued) = (&state.progress.stats, state.unconfirmed());
+        let is_waiting = rows_queued > 0 && state.lifecycle.phase() < Phase::Stopped;
         Stats {
             state: state.delivery(),
             host: host.map(|host| self.hosts[host].to_string()),
             rows_pending: pending.rows as u64,
             bytes_pending: pending.bytes as u64,
-            rows_flushed: state.rows_flushed,
-            rows_queued: state.unconfirmed(),
+            rows_flushed: state.rows_flushed + state.rows_rolled_back,
+            rows_discarded: session.rows_discarded + state.rows_rolled_back,
+            rows_queued,
+            oldest_queued_age: state.ages.oldest().filter(|_| is_waiting).map(|it| it.elapsed()),
             bytes_queued: self.store.bytes(),
             rows_refused: self.rows_refused.load(Ordering::Relaxed),
-            ..state.progress.stats.clone()
+            ..session.clone()
         }
     }
 
@@ -250,8 +301,22 @@ impl Queue {
         self.io_waker.wake_by_ref();
     }
 
-    fn receipt(&self, position: u64) -> Receipt {
-        Receipt { queue: self.id, position, start: 0, group: None }
+    fn receipt(&self, positions: Range<u64>) -> Receipt {
+        Receipt { queue: self.id, position: positions.end, start: positions.start, group: None }
+    }
+
+    /// The receipt for a flush whose frames are queued.
+    fn receipt_for(&self, intent: Intent, state: &mut QueueState) -> Receipt {
+        self.receipt(match intent {
+            Intent::Auto | Intent::BeforeCommit => 0..state.tail,
+            Intent::Commit | Intent::Abort => {
+                state.end_flush(state.transaction.start().unwrap_or(state.tail))
+            }
+        })
+    }
+
+    fn halt_to_report(&self, state: &QueueState) -> Option<Error> {
+        (self.settings.fail_on_halt && state.delivery() == State::Halted).then(|| state.cause())?
     }
 
     /// An empty queue takes a push of any size, or one larger than the cap could never leave.
@@ -358,19 +423,28 @@ impl Queue {
         self.store.release(progress.mark);
         self.announce(|state| {
             state.lifecycle.finish_command();
-            state.handle_progress(progress);
+            self.handle_progress(state, progress);
         });
     }
 
     pub fn publish(&self, progress: Progress) {
         self.store.release(progress.mark);
-        self.update(|state| state.handle_progress(progress));
+        let has_command = self.update(|state| {
+            self.handle_progress(state, progress);
+            state.lifecycle.command().is_some()
+        });
+        if has_command {
+            self.wake_io();
+        }
     }
 
-    pub fn record_loss(&self, position: u64, cause: Error) {
-        let mut state = lock(&self.state);
-        state.losses.record(position, cause);
-        state.note_movement();
+    fn handle_progress(&self, state: &mut QueueState, progress: Progress) {
+        let is_halted = progress.stats.state == State::Halted;
+        // Each write may read it, so its cache line is left alone while nothing changes.
+        if self.may_be_halted.load(Ordering::Relaxed) != is_halted {
+            self.may_be_halted.store(is_halted, Ordering::Relaxed);
+        }
+        state.handle_progress(progress);
     }
 
     /// Asks to be woken for new frames. Returns when to wake unasked, which is `now` if the tail

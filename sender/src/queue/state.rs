@@ -1,11 +1,15 @@
 //! What a queue keeps behind its lock.
 
+use std::ops::Range;
 use std::time::Instant;
 
+use super::ages::Ages;
 use super::coalescer::WakeCoalescer;
-use super::lifecycle::{Lifecycle, Phase};
+use super::extent::Extent;
+use super::groups::Groups;
+use super::lifecycle::{Command, Lifecycle, Phase};
 use super::line::Line;
-use super::losses::Losses;
+use super::losses::{Losses, discarded};
 use super::transaction::Transaction;
 use super::waiters::{Topic, Waiters};
 use crate::error::{Error, ErrorKind};
@@ -41,12 +45,23 @@ pub(super) struct QueueState {
     /// The position of the next frame.
     pub tail: u64,
     pub rows_flushed: u64,
+    /// The rows that a rollback took before their flush. They count as flushed and discarded.
+    pub rows_rolled_back: u64,
+    /// The frames of the last explicit flush that had any.
+    last_flush: Range<u64>,
     pub transaction: Transaction,
+    /// The last transaction that was abandoned, until a halt on it has been ended.
+    abandoned: Option<Range<u64>>,
     pub lifecycle: Lifecycle,
     pub progress: Progress,
     /// When rows last moved. It is kept only while the sender closes.
     pub moved_at: Option<Instant>,
-    pub losses: Losses,
+    pub ages: Ages,
+    pub groups: Groups,
+    pub set_aside: Losses,
+    pub discarded: Losses,
+    /// What the I/O thread left when it stopped.
+    pub unsettled: Option<Vec<Extent>>,
     pub line: Line,
     pub waiters: Waiters,
     pub coalescer: WakeCoalescer,
@@ -54,14 +69,25 @@ pub(super) struct QueueState {
 
 impl QueueState {
     pub fn new(backlog: &Backlog, uses_transactions: bool) -> Self {
+        let mut ages = Ages::default();
+        if backlog.rows > 0 {
+            ages.handle_appended(backlog.mark, Instant::now());
+        }
         Self {
             tail: backlog.tail,
             rows_flushed: backlog.rows,
+            rows_rolled_back: 0,
+            last_flush: backlog.mark..backlog.tail,
+            abandoned: None,
             transaction: if uses_transactions { Transaction::Idle } else { Transaction::Off },
             lifecycle: Lifecycle::default(),
             progress: Progress { mark: backlog.mark, ..Progress::default() },
             moved_at: None,
-            losses: Losses::default(),
+            ages,
+            groups: Groups::default(),
+            set_aside: Losses::default(),
+            discarded: Losses::default(),
+            unsettled: None,
             line: Line::default(),
             waiters: Waiters::default(),
             coalescer: WakeCoalescer::default(),
@@ -81,6 +107,8 @@ impl QueueState {
         let before = std::mem::replace(&mut self.progress, progress);
         let (now, waiters) = (&self.progress, &mut self.waiters);
         waiters.notify(Topic::Mark(0)..=Topic::Mark(now.mark));
+        self.groups.handle_mark(now.mark, waiters);
+        self.ages.handle_mark(now.mark);
         if now.alarms != before.alarms {
             waiters.notify_all();
         }
@@ -90,6 +118,38 @@ impl QueueState {
         let movement = |it: &Progress| (it.rows_settled(), it.first_sent_bytes);
         if movement(now) != movement(&before) {
             self.note_movement();
+        }
+        self.end_halt_on_abandoned();
+    }
+
+    /// Ends an explicit flush at `end`, and returns its positions. One without frames stands for
+    /// the flush before, which may have taken its caller's rows.
+    pub fn end_flush(&mut self, end: u64) -> Range<u64> {
+        if end > self.last_flush.end {
+            self.last_flush = self.last_flush.end..end;
+        }
+        self.last_flush.clone()
+    }
+
+    /// Gives the groups of the open transaction their outcome, ahead of the I/O thread.
+    pub fn abandon_transaction(&mut self) {
+        let Some(start) = self.transaction.start() else { return };
+        self.groups.lose_rows(&Extent::Frames(start..self.tail), &discarded(), &mut self.waiters);
+    }
+
+    /// Follows the abort that has just been appended.
+    pub fn handle_abort(&mut self) {
+        self.abandon_transaction();
+        self.abandoned = self.transaction.start().map(|start| start..self.tail + 1);
+        self.end_halt_on_abandoned();
+    }
+
+    /// The session ends such a halt once it reads the abort. A command hides it until then, or the
+    /// caller's next wait could still fail for it.
+    fn end_halt_on_abandoned(&mut self) {
+        let (is_halted, mark) = (self.delivery() == State::Halted, self.progress.mark);
+        if self.abandoned.take_if(|it| is_halted && it.contains(&mark)).is_some() {
+            self.lifecycle.give_command(Command::Resume);
         }
     }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::task::Waker;
 
+use crate::frame::GroupId;
+
 /// What a future waits for. A halt, a stall and each step of the lifecycle wake them all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
@@ -14,6 +16,8 @@ pub(super) enum Topic {
     Room(u64),
     /// The acked mark to reach this position.
     Mark(u64),
+    /// This group to be stored or lost.
+    Group(GroupId),
 }
 
 #[derive(Debug, Default)]

@@ -10,6 +10,7 @@ use super::waiters::Topic;
 use super::{Push, Queue};
 use crate::config::InitialConnect;
 use crate::error::{Error, ErrorKind, Rows};
+use crate::frame::Frame;
 use crate::status::{Receipt, State};
 use crate::sync::lock;
 
@@ -68,24 +69,6 @@ impl Queue {
         Error::new(ErrorKind::QueueFull, message).counting(rows)
     }
 
-    /// Ends once all up to `receipt` is settled, or delivery halts or stalls.
-    pub async fn confirmation(&self, receipt: Receipt) -> Result<(), Error> {
-        if receipt.queue != self.id {
-            return Err(Error::new(ErrorKind::Config, "the receipt comes from another sender"));
-        }
-        self.watch(Topic::Mark(receipt.position), |state, is_alarmed| {
-            if state.progress.mark >= receipt.position {
-                return Some(state.losses.report_before(receipt.position).map_or(Ok(()), Err));
-            }
-            is_alarmed.then(|| Err(unconfirmed(state)))
-        })
-        .await
-    }
-
-    pub fn confirmation_timed_out(&self) -> Error {
-        unconfirmed(&lock(&self.state))
-    }
-
     /// Like [`Self::confirmation`], for the caller who closes. The verdict tells the rest.
     pub async fn drained(&self, receipt: Receipt) {
         let look = |state: &mut QueueState, is_alarmed: bool| {
@@ -108,17 +91,25 @@ impl Queue {
     }
 
     /// What `close` returns, once delivery has stopped. The rows up to `wanted` were to arrive.
-    /// `unflushed` more never reached the queue, for the reason given.
+    /// The `unflushed` frames never reached the queue, for the reason given.
     pub fn verdict(
         &self,
         wanted: Receipt,
-        unflushed: u64,
+        unflushed: Vec<Frame>,
         flush_error: Option<Error>,
     ) -> Result<(), Error> {
         let missing = self.store.rows_missing();
+        let rows_in = |frames: &[Frame]| frames.iter().map(Frame::rows).sum::<u64>();
+        let is_drained = lock(&self.state).progress.mark >= wanted.position;
+        let mut unsent =
+            if is_drained || self.is_on_disk { Vec::new() } else { self.take_unsent() };
         let state = lock(&self.state);
-        let queued = if state.progress.mark < wanted.position { state.unconfirmed() } else { 0 };
-        let set_aside = state.losses.report_all();
+        let queued = match self.is_on_disk && !is_drained {
+            true => state.unconfirmed(),
+            false => state.unconfirmed().min(rows_in(&unsent)),
+        };
+        unsent.extend_from_slice(&unflushed);
+        let (unflushed, set_aside) = (rows_in(&unflushed), state.set_aside.total());
         if queued + unflushed == 0 {
             let set_aside = set_aside.map(|error| {
                 error.restated(ErrorKind::SetAside, |it| format!("{it}; 0 rows unconfirmed"))
@@ -145,12 +136,13 @@ impl Queue {
         Err(cause
             .restated(kind, |cause| format!("{notes}: {cause}{also}"))
             .advising(None)
+            .handing_back(unsent)
             .counting(queued + unflushed))
     }
 
     /// Runs `look` at each change to `topic` until it gives an answer. It is told whether to give
     /// up: delivery is halted or over, or has failed again in a stall since this wait began.
-    async fn watch<T>(
+    pub(super) async fn watch<T>(
         &self,
         topic: Topic,
         mut look: impl FnMut(&mut QueueState, bool) -> Option<Result<T, Error>>,
@@ -209,10 +201,13 @@ pub(crate) struct Place {
 impl Place {
     /// Ends once another try is worth making, or delivery halts or stalls.
     pub async fn turn(&self) -> Result<(), Error> {
-        self.queue
+        let queue = &self.queue;
+        queue
             .watch(Topic::Room(self.ticket), |state, is_alarmed| match self.is_due_in(state) {
                 true => Some(Ok(())),
-                false if is_alarmed || !self.queue.can_wait() => Some(Err(self.queue.full(state))),
+                false if is_alarmed || !queue.can_wait() => {
+                    Some(Err(queue.halt_to_report(state).unwrap_or_else(|| queue.full(state))))
+                }
                 false => None,
             })
             .await
@@ -243,12 +238,6 @@ impl Drop for Place {
             self.queue.wake_io();
         }
     }
-}
-
-fn unconfirmed(state: &QueueState) -> Error {
-    let (rows, cause) = (state.unconfirmed(), state.delay());
-    let kind = if state.delivery() == State::Closed { ErrorKind::Closed } else { cause.kind() };
-    cause.restated(kind, |cause| format!("{} unconfirmed: {cause}", Rows(rows))).counting(rows)
 }
 
 fn no_answer() -> Error {

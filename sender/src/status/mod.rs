@@ -7,5 +7,5 @@ mod stats;
 
 pub use dead_letter::DeadLetter;
 pub use event::{Event, EventKind};
-pub use receipt::Receipt;
+pub use receipt::{Outcome, Receipt};
 pub use stats::{Failures, Pending, State, Stats};

@@ -17,3 +17,25 @@ pub struct Receipt {
     pub(crate) start: u64,
     pub(crate) group: Option<GroupId>,
 }
+
+/// What has become of the rows of a [`Receipt`].
+///
+/// Only [`Pending`](Self::Pending) gives way to another outcome, and any other only to
+/// [`Forgotten`](Self::Forgotten).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// They, or rows that were flushed before them, are not yet confirmed.
+    Pending,
+    /// The server has them all; over UDP, the kernel has taken them.
+    Stored,
+    /// The group, or some of the flush's rows, went to the dead letters or were lost to damage.
+    SetAside,
+    /// The group, or some of the flush's rows, were dropped by `clear`, `rollback` or `discard`.
+    Discarded,
+    /// The sender closed first. They may have arrived; if not, they are in the spool or in the
+    /// error of `close`.
+    Unconfirmed,
+    /// The sender cannot tell: thousands of losses have come since, or the receipt is another's.
+    Forgotten,
+}

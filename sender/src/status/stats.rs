@@ -1,6 +1,7 @@
 //! A snapshot of a sender.
 
 use std::ops::AddAssign;
+use std::time::Duration;
 
 use crate::error::Error;
 
@@ -68,10 +69,14 @@ pub struct Stats {
     pub rows_pending: u64,
     /// Their [`Pending::bytes`](crate::Pending::bytes).
     pub bytes_pending: u64,
-    /// All rows that the queue has taken, those recovered from a spool included.
+    /// All rows that the queue has taken, with those recovered from a spool and those that were
+    /// pending at a `rollback`.
     pub rows_flushed: u64,
     /// Flushed rows that are not yet confirmed.
     pub rows_queued: u64,
+    /// How long ago the oldest of them was flushed, or the spool that held it was opened. It may
+    /// be over by 1 ms and a few percent. `None` if there are none, or the sender is closed.
+    pub oldest_queued_age: Option<Duration>,
     /// What the queue holds against `sf_max_total_bytes`.
     pub bytes_queued: u64,
     /// Rows that the server has confirmed; over UDP, that the kernel has taken.
@@ -86,7 +91,7 @@ pub struct Stats {
     pub rows_set_aside: u64,
     /// The encoded size of the dead letters.
     pub bytes_set_aside: u64,
-    /// Rows dropped by `discard`.
+    /// Rows dropped by `discard` or `rollback`.
     pub rows_discarded: u64,
     /// Rows that were refused as they were written, by `at` or `write`. They are in no other count.
     pub rows_refused: u64,

@@ -40,6 +40,7 @@ pub(super) const CASES: &[Case] = &[
     (UDP, "close_flush_timeout_millis=-1", |b| b.close_flush_timeout(Duration::ZERO)),
     (WS, "sf_max_segment_bytes=7777b", |b| b.sf_max_segment_bytes(7777)),
     (HTTP, "transaction=on", |b| b.transaction(true)),
+    (HTTP, "fail_on_halt=on", |b| b.fail_on_halt(true)),
     (HTTP, "sf_dir=d", |b| b.sf_dir("d")),
     (SPOOL, "sender_id=a-1_", |b| b.sender_id("a-1_")),
     (SPOOL, "sf_durability=flush", |b| b.sf_durability(Durability::Flush)),

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::runtime::{off_thread, until};
 use crate::buffer::BufferSet;
 use crate::error::Error;
-use crate::front::flush::{Access, Deadline, Runner, flush};
+use crate::front::flush::{Access, Deadline, Exclusive, Runner, flush, rollback};
 use crate::front::producer::{Admission, Attempt, Counts, Flusher, Producer, Request};
 use crate::queue::{Intent, Queue};
 use crate::status::Receipt;
@@ -83,6 +83,20 @@ impl Lender {
         flush(&mut &*self, intent, &mut Deadline::for_room(&self.queue)).await
     }
 
+    pub async fn rollback(self: &Arc<Self>) -> Result<(), Error> {
+        // Work that starts after this future is dropped would take later rows too.
+        let call = Arc::new(());
+        let (lender, caller) = (self.clone(), Arc::downgrade(&call));
+        let work = move || {
+            (&*lender).with(|buffers, flusher| match caller.strong_count() {
+                0 => Ok(()),
+                _ => rollback(&lender.queue, &mut [Exclusive(buffers, flusher)]),
+            })?
+        };
+        drop(self.queue.enter_producer()?);
+        if self.queue.is_on_disk { off_thread(&self.runtime(), work).await? } else { work() }
+    }
+
     /// `None` if the producer is on loan, and `Some(None)` if a flush must come first.
     ///
     /// A write that `has_waited` for one flush goes in even if the next is owed by then. Otherwise
@@ -95,8 +109,8 @@ impl Lender {
     ) -> Option<Option<Result<(), Error>>> {
         let written = self.try_with(|buffers, flusher| {
             let kept = loop {
-                if flusher.admission == Admission::Closed {
-                    break Some(Err(Error::closed()));
+                if let Err(error) = flusher.check_open() {
+                    break Some(Err(error));
                 } else if !self.flush_if_owed(buffers, flusher) && !has_waited {
                     break None;
                 }
@@ -207,7 +221,7 @@ impl Runner for &Arc<Lender> {
             .await
         {
             Some(booking) => off_thread(&self.runtime(), move || booking.run(attempt)).await?,
-            None => Ok(Attempt::Done(Ok(self.queue.committed_receipt()))),
+            None => Ok(Attempt::Done(Ok(self.queue.receipt_of_done(request.intent)))),
         }
     }
 

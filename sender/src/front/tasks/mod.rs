@@ -13,11 +13,12 @@ use runtime::{off_thread, run_detached, until};
 use tokio::runtime::Handle as Runtime;
 
 use super::core::{Core, Ending};
+use super::handle::Handle;
 use crate::buffer::{Batch, BufferSet, Record, RowTime, StagedRow};
 use crate::config::Builder;
 use crate::error::{Error, ErrorKind};
-use crate::queue::{Command, Intent};
-use crate::status::{Pending, Receipt, Stats};
+use crate::queue::{Command, Intent, Listener};
+use crate::status::{Outcome, Pending, Receipt, Stats};
 use crate::sync::deadline_in;
 
 /// A sender that tokio tasks share, over one connection. Clones are the same sender.
@@ -40,8 +41,7 @@ use crate::sync::deadline_in;
 /// Its methods behave as those of [`Sender`](crate::Sender) do, but it cannot clear pending rows.
 /// Dropping the last clone is like dropping a `Sender`, but on a blocking thread, which a runtime
 /// waits for when it shuts down. Outside a runtime, the drop blocks.
-#[derive(Clone)]
-pub struct AsyncSender(Arc<Inner>);
+pub struct AsyncSender(Arc<Inner>, Listener);
 
 struct Inner {
     core: Arc<Core>,
@@ -89,7 +89,8 @@ impl Builder {
             return Err(error);
         }
         inner.is_connected = true;
-        Ok(AsyncSender(Arc::new(inner)))
+        let listener = inner.core.queue().listener();
+        Ok(AsyncSender(Arc::new(inner), listener))
     }
 }
 
@@ -169,15 +170,39 @@ impl AsyncSender {
     /// If it is cancelled, it happens in full or not at all: the rows are all queued, or all still
     /// pending. With a spool it may be a moment before that is decided.
     pub async fn flush(&self) -> Result<Receipt, Error> {
-        self.0.lender.flush(Intent::Commit).await
+        self.0.core.queue().check_halt()?;
+        self.0.lender.flush(Intent::Commit).await.map(|receipt| self.1.adopt(receipt))
     }
 
-    /// Waits until the server has every row up to `receipt`. Cancelling it changes nothing.
+    /// Abandons the open transaction, with the rows of all tasks. A flush at the same time commits
+    /// all of it or none.
+    ///
+    /// If it is cancelled, it happens in full or not at all, and takes no row written afterwards.
+    pub async fn rollback(&self) -> Result<(), Error> {
+        self.0.lender.rollback().await
+    }
+
+    /// Waits as [`SharedSender::wait`](crate::SharedSender::wait) does, so each clone hears of each
+    /// loss for itself. Cancelling it changes nothing.
     pub async fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
         let queue = self.0.core.queue();
         queue.check_process()?;
-        let confirmed = until(deadline_in(timeout), queue.confirmation(receipt)).await;
-        confirmed.ok_or_else(|| queue.confirmation_timed_out())?
+        let confirmed = until(deadline_in(timeout), queue.confirmation(receipt, &self.1)).await;
+        confirmed.ok_or_else(|| queue.confirmation_timed_out(receipt))?
+    }
+
+    /// What has become of the receipt's group so far, or of the rows between its flush and the
+    /// explicit flush before, which may be another task's.
+    pub fn outcome(&self, receipt: Receipt) -> Outcome {
+        self.0.core.queue().outcome(receipt)
+    }
+
+    /// A handle, which unlike a clone does not keep the sender open. Its `wait` blocks, so that is
+    /// for threads outside the runtime.
+    pub fn handle(&self) -> Handle {
+        let lender = Arc::downgrade(&self.0.lender);
+        let pending = move || lender.upgrade().map(|it| it.counts.pending()).unwrap_or_default();
+        Handle::new(&self.0.core.engine.queue, pending)
     }
 
     /// The state of delivery and its counters.
@@ -205,6 +230,12 @@ impl AsyncSender {
             return close();
         }
         off_thread(&self.0.lender.runtime(), close).await?
+    }
+}
+
+impl Clone for AsyncSender {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), self.0.core.queue().listener())
     }
 }
 

@@ -49,6 +49,7 @@ impl Setup {
             append_deadline: Duration::ZERO,
             close_limit: crate::config::CloseLimit::Total(Duration::ZERO),
             transaction: false,
+            fail_on_halt: false,
         };
         Self { spool, queue }
     }
