@@ -12,12 +12,12 @@ use shuttle::thread::{self, JoinHandle, Thread};
 
 use super::core::{Core, Ending};
 use super::flush::Access;
-use super::shard::{Shard, flush_all};
+use super::shard::{Shard, flush_all, rollback_all};
 use crate::buffer::{Fields, RowLimits, RowWriter};
 use crate::config::Builder;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
-use crate::frame::Frame;
+use crate::frame::{Frame, Role};
 use crate::queue::{Command, Extent, Progress, Queue};
 use crate::status::{Pending, State};
 use crate::store::{Backlog, Memory, Stored};
@@ -125,8 +125,13 @@ impl World {
             });
             if next < tail && progress.stats.state != State::Halted {
                 next += 1;
-                if !frame_at(queue, next - 1).role.defers() {
-                    self.answer(&mut progress, next, has_faults);
+                match frame_at(queue, next - 1).role {
+                    Role::Abort => {
+                        progress.stats.rows_discarded +=
+                            self.settle(&mut progress.mark, next, false)
+                    }
+                    role if role.defers() => {}
+                    _ => self.answer(&mut progress, next, has_faults),
                 }
                 queue.publish(progress.clone());
                 continue;
@@ -229,6 +234,25 @@ fn closing_amid_writes_commands_and_callbacks_ends_and_accounts_for_every_row() 
         assert!(settled.is_subset(&kept));
         assert_eq!(settled.len(), lock(&world.acked).len() + lock(&world.dropped).len());
         assert_eq!(kept.len(), settled.len() + unconfirmed);
+    });
+}
+
+#[test]
+fn a_flush_or_a_close_that_races_a_rollback_commits_all_or_nothing() {
+    model::check(SCHEDULES, || {
+        let (world, io) = World::start("auto_flush_rows=2;transaction=on;", false);
+        // Two rows are queued, and each shard has one pending.
+        [0, 0, 0, 1].into_iter().zip(0..).for_each(|(shard, n)| assert!(world.write(shard, n)));
+        let rollback = world.spawn(|world| rollback_all(world.core.queue(), &world.shards));
+        if one_in(2) {
+            flush_all(world.core.queue(), &world.shards).unwrap();
+        }
+        world.end(Ending::Close).unwrap();
+        let is_rolled_back = rollback.join().unwrap().is_ok();
+        io.join().unwrap();
+        let stats = world.core.queue().stats(Pending::default());
+        let counts = (stats.rows_acked, stats.rows_discarded);
+        assert!(counts == (4, 0) || (counts == (0, 4) && is_rolled_back), "{counts:?}");
     });
 }
 

@@ -64,6 +64,22 @@ impl Any {
         numbers.into_iter().try_for_each(|n| self.try_write(n)).unwrap();
     }
 
+    /// Commits a group, in the tables `even` and `odd`.
+    pub fn try_group(&mut self, numbers: impl IntoIterator<Item = i64>) -> Result<Receipt, Error> {
+        on_any!(self, await |sender| {
+            let mut group = sender.group();
+            for n in numbers {
+                group.table(if n % 2 == 0 { "even" } else { "odd" }).column("n", n).at_now()?;
+            }
+            group.commit()
+        })
+    }
+
+    #[track_caller]
+    pub fn group(&mut self, numbers: Range<i64>) -> Receipt {
+        self.try_group(numbers).unwrap()
+    }
+
     pub fn flush(&mut self) -> Result<Receipt, Error> {
         on_any!(self, await |sender| sender.flush())
     }

@@ -2,7 +2,9 @@
 
 mod flushes;
 mod front;
+mod groups;
 mod rollback;
+mod unsent;
 mod watching;
 
 use std::ops::Range;

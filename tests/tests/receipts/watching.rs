@@ -76,6 +76,16 @@ fn stats_give_the_age_of_the_oldest_queued_row() {
 }
 
 #[test]
+fn stats_count_the_rows_that_were_refused_as_they_were_written() {
+    let server = picky(Scheme::Ws);
+    let mut sender = quick(&server).connect().unwrap();
+    sender.table("t").column("n", 1_i64).at_now().unwrap();
+    sender.table("t").column("n", "text").at_now().unwrap_err();
+    let stats = stats(&sender.handle());
+    assert_eq!((stats.rows_refused, stats.rows_flushed), (1, 0));
+}
+
+#[test]
 fn during_a_halt_rows_are_queued_unless_fail_on_halt_is_set() {
     for (front, fails) in FRONTS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let server = picky(Scheme::Ws);
