@@ -125,16 +125,18 @@ fn old_outcomes_are_forgotten_only_after_many_losses_and_never_turn_into_stored(
     assert!(healthy.iter().all(|&it| sender.outcome(it) == Outcome::Stored));
 
     let mut cleared = Vec::new();
-    for round in 0..5_000 {
+    for _ in 0..5_000 {
         sender.group(0..1);
-        cleared.push(sender.group(1..2));
+        sender.flush().unwrap();
+        cleared.push(sender.group(0..1));
         let Any::Single(single) = &mut sender else { unreachable!() };
-        single.clear_table("odd");
-        if round % 50 == 0 {
-            sender.deliver(0..0).unwrap();
-        }
+        single.clear();
     }
     sender.deliver(0..0).unwrap();
+    // The next loss lets go of those that the queue was holding.
+    sender.group(0..1);
+    let Any::Single(single) = &mut sender else { unreachable!() };
+    single.clear();
     assert_told(&sender, cleared[0], Outcome::Forgotten);
     assert_told(&sender, cleared[1_000], Outcome::Discarded);
     assert!(cleared.iter().all(|&it| sender.outcome(it) != Outcome::Stored));
