@@ -75,10 +75,11 @@ impl Sender {
     /// Writes a record as one row, with the outcomes of [`Row::at`].
     #[inline]
     pub fn write(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        self.access().write(
+        let kept = self.access().write(
             #[inline(always)]
             |buffers| buffers.put(record),
-        )
+        );
+        kept.inspect_err(|_| self.core.queue().count_refused_row())
     }
 
     /// Writes records in order, up to the first that fails. Those before it are kept.

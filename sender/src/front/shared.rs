@@ -78,10 +78,11 @@ impl SharedSender {
     /// Writes a record as one row. If the record's own code uses this sender, that call fails.
     #[inline]
     pub fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        self.shard().write(
+        let kept = self.shard().write(
             #[inline(always)]
             |buffers| buffers.put(record),
-        )
+        );
+        kept.inspect_err(|_| self.core().queue().count_refused_row())
     }
 
     /// Writes records in order, up to the first that fails. Those before it are kept.

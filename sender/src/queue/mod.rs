@@ -208,6 +208,7 @@ impl Queue {
         Receipt { queue: self.id, position: 0, start: 0, group }
     }
 
+    #[cold]
     pub fn count_refused_row(&self) {
         self.rows_refused.fetch_add(1, Ordering::Relaxed);
     }

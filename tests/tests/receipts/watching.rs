@@ -77,12 +77,36 @@ fn stats_give_the_age_of_the_oldest_queued_row() {
 
 #[test]
 fn stats_count_the_rows_that_were_refused_as_they_were_written() {
+    #[derive(qwp_sender::Record)]
+    #[qwp(table = "t")]
+    struct Text {
+        n: &'static str,
+    }
+
     let server = picky(Scheme::Ws);
-    let mut sender = quick(&server).connect().unwrap();
-    sender.table("t").column("n", 1_i64).at_now().unwrap();
-    sender.table("t").column("n", "text").at_now().unwrap_err();
-    let stats = stats(&sender.handle());
-    assert_eq!((stats.rows_refused, stats.rows_flushed), (1, 0));
+    for front in FRONTS {
+        let mut sender = front.connect(&quick(&server));
+        sender.write(0..1);
+        let mut refusals = 2;
+        match &mut sender {
+            Any::Single(it) => {
+                it.table("t").column("n", "text").at_now().unwrap_err();
+                it.write(&Text { n: "text" }).unwrap_err();
+            }
+            Any::Shared(it) => {
+                it.table("t").column("n", "text").at_now().unwrap_err();
+                it.write(&Text { n: "text" }).unwrap_err();
+            }
+            Any::Async(it) => front::RUNTIME.block_on(async {
+                it.table("t").column("n", "text").at_now().await.unwrap_err();
+                it.write(&Text { n: "text" }).await.unwrap_err();
+                assert!(it.try_write(Text { n: "text" }).is_err());
+                refusals += 1;
+            }),
+        }
+        let stats = stats(&sender.handle());
+        assert_eq!((stats.rows_refused, stats.rows_flushed), (refusals, 0));
+    }
 }
 
 #[test]

@@ -116,7 +116,8 @@ impl AsyncSender {
     ///
     /// If it is cancelled, the row was not written.
     pub async fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        self.write_with(|buffers| buffers.put(record)).await
+        let kept = self.write_with(|buffers| buffers.put(record)).await;
+        kept.inspect_err(|_| self.core().queue().count_refused_row())
     }
 
     /// Writes records in order, up to the first that fails. Those before it are kept.
@@ -154,7 +155,9 @@ impl AsyncSender {
     /// with a spool, for a flush to reach the disk.
     pub fn try_write<R: Record>(&self, record: R) -> Result<(), TryWriteError<R>> {
         match self.0.lender.try_write(|buffers| buffers.put(&record)) {
-            Some(kept) => kept.map_err(TryWriteError::Failed),
+            Some(kept) => kept
+                .inspect_err(|_| self.core().queue().count_refused_row())
+                .map_err(TryWriteError::Failed),
             None => Err(TryWriteError::Full(record)),
         }
     }
