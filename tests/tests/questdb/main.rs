@@ -3,6 +3,7 @@
 //! `scripts/questdb-suite` runs these. They are written for any scheme; see `docs/http.md`.
 
 mod crashes;
+mod examples;
 mod groups;
 mod names;
 mod refusals;
