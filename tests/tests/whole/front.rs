@@ -3,7 +3,10 @@
 
 use std::time::Duration;
 
-use qwp_sender::{AsyncSender, Batch, Builder, Error, Receipt, Sender, SharedSender, Stats};
+use qwp_sender::{
+    AsyncSender, Batch, Buffer, Builder, Error, Handle, Outcome, Receipt, Sender, SharedSender,
+    State, Stats, TryWriteError,
+};
 
 use crate::plan::Front;
 use crate::row::{POISON_COLUMN, TestRow};
@@ -57,17 +60,37 @@ impl AnySender {
         on_any!(self, await |sender| sender.write(row))
     }
 
-    /// Writes as a callback can, and says whether the row was kept.
-    pub fn write_from_callback(&mut self, row: &TestRow) -> bool {
+    /// Writes as a callback can, which gives `None` if an async sender hands the row back.
+    pub fn write_from_callback(&mut self, row: &TestRow) -> Option<Result<(), Error>> {
         match self {
-            Self::Single(sender) => sender.write(row).is_ok(),
-            Self::Shared(sender) => sender.write(row).is_ok(),
-            Self::Async(sender) => sender.try_write(row).is_ok(),
+            Self::Single(sender) => Some(sender.write(row)),
+            Self::Shared(sender) => Some(sender.write(row)),
+            Self::Async(sender) => match sender.try_write(row) {
+                Ok(()) => Some(Ok(())),
+                Err(TryWriteError::Failed(error)) => Some(Err(error)),
+                Err(_) => None,
+            },
         }
     }
 
     pub async fn write_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
         on_any!(self, await |sender| sender.write_batch(batch))
+    }
+
+    pub async fn append(&mut self, buffer: &Buffer) -> Result<(), Error> {
+        on_any!(self, await |sender| sender.append(buffer))
+    }
+
+    pub async fn rollback(&mut self) -> Result<(), Error> {
+        on_any!(self, await |sender| sender.rollback())
+    }
+
+    pub fn outcome(&self, receipt: Receipt) -> Outcome {
+        on_any!(self, |sender| sender.outcome(receipt))
+    }
+
+    pub fn handle(&self) -> Handle {
+        on_any!(self, |sender| sender.handle())
     }
 
     pub async fn flush(&mut self) -> Result<Receipt, Error> {
@@ -90,11 +113,17 @@ impl AnySender {
         on_any!(self, |sender| sender.discard());
     }
 
-    /// Checks that the stats add up, as they must at any moment.
     pub fn stats(&self) -> Stats {
-        let it = on_any!(self, |sender| sender.stats());
-        let accounts = it.rows_queued + it.rows_acked + it.rows_set_aside + it.rows_discarded;
-        assert_eq!(it.rows_flushed, accounts, "{it:?}");
-        it
+        checked(on_any!(self, |sender| sender.stats()))
     }
+}
+
+/// Checks that the stats add up, as they must at any moment.
+pub fn checked(it: Stats) -> Stats {
+    let accounts = it.rows_queued + it.rows_acked + it.rows_set_aside + it.rows_discarded;
+    assert_eq!(it.rows_flushed, accounts, "{it:?}");
+    let has_oldest = it.rows_queued > 0 && it.state != State::Closed;
+    assert_eq!(it.oldest_queued_age.is_some(), has_oldest, "{it:?}");
+    assert!(it.state != State::Halted || it.last_error.is_some(), "{it:?}");
+    it
 }

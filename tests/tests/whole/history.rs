@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use qwp_sender::{DecodedRow, Error, Stats};
+use qwp_sender::{DecodedRow, Error, Outcome, Receipt, Stats};
 
 use crate::row::{Shape, TestRow};
 
@@ -17,8 +17,8 @@ pub struct History {
     pub lives: Vec<LifeHistory>,
     /// The rows that the server committed, in order.
     pub arrived: Vec<DecodedRow>,
-    /// The rows that the dead-letter handler was given.
-    pub handled: Vec<DecodedRow>,
+    /// What the dead-letter handler was given.
+    pub handled: Vec<Letter>,
     /// The rows in the spool's dead letters at the very end.
     pub spooled_letters: Vec<DecodedRow>,
 }
@@ -31,26 +31,68 @@ pub struct Write {
     pub during: Range<Tick>,
     /// Whether the call said `Ok`, and no `clear` took the row back.
     pub is_kept: bool,
+    /// Its group, named by the id of the group's first row.
+    pub group: Option<usize>,
+}
+
+pub struct Letter {
+    pub life: usize,
+    pub rows: Vec<DecodedRow>,
+    pub receipts: Vec<Receipt>,
 }
 
 #[derive(Default)]
 pub struct LifeHistory {
     /// The flushes that said `Ok`.
     pub flushes: Vec<Range<Tick>>,
+    /// Likewise the rollbacks.
+    pub rollbacks: Vec<Range<Tick>>,
+    pub receipts: Vec<Issued>,
     pub confirmations: Vec<Confirmation>,
-    /// The stats after the settled phase.
-    pub settled: Option<Stats>,
+    /// How many calls of `at` and `write` failed.
+    pub refused: u64,
+    /// When the settled phase was over, and the stats then.
+    pub settled: Option<(Tick, Stats)>,
+    pub last_stats: Stats,
     /// The rows in the dead letters at the end, those of earlier lives included.
     pub set_aside: u64,
     pub close_error: Option<Error>,
+    /// The rows that it handed back.
+    pub unsent: Vec<DecodedRow>,
     /// The rows that the spool held after the end.
     pub left_in_spool: u64,
 }
 
-/// A wait that said that all up to its receipt was settled.
+pub struct Issued {
+    pub receipt: Receipt,
+    pub subject: Subject,
+    /// The first answer other than `Pending` that anyone got.
+    pub answer: Option<Answer>,
+}
+
+#[derive(Clone)]
+pub enum Subject {
+    /// The ids of its rows.
+    Group(Vec<usize>),
+    Flush(Range<Tick>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Answer {
+    pub outcome: Outcome,
+    /// How many rows the server had by then.
+    pub arrived: usize,
+    /// How many letters the handler had by then.
+    pub handled: usize,
+}
+
+/// A wait that said that all up to its flush was settled.
 pub struct Confirmation {
-    /// The start of the flush that gave the receipt.
-    pub covers: Tick,
+    /// Who waited, named by the time at which it got its clone or handle.
+    pub caller: Tick,
+    pub flush: Range<Tick>,
+    /// Whether it said `SetAside`, not `Ok`.
+    pub reports_loss: bool,
     /// How many rows the server had when the wait returned.
     pub arrived: usize,
 }
@@ -69,17 +111,26 @@ impl History {
     /// Makes the rows for one call. They are not kept until [`Self::keep`] says so.
     pub fn begin(&mut self, writer: usize, count: usize, shape: Shape) -> Vec<TestRow> {
         let (life, now, first) = (self.lives.len() - 1, self.tick(), self.writes.len());
-        let write = |_| Write { shape, life, writer, during: now..now, is_kept: false };
+        let write =
+            |_| Write { shape, life, writer, during: now..now, is_kept: false, group: None };
         self.writes.extend((0..count).map(write));
         (first..first + count).map(|id| TestRow::new(id, shape)).collect()
     }
 
-    pub fn keep(&mut self, rows: &[TestRow]) {
+    pub fn keep<'a>(&mut self, rows: impl IntoIterator<Item = &'a TestRow>) {
         let now = self.tick();
         for row in rows {
             let write = &mut self.writes[row.id as usize];
             (write.is_kept, write.during.end) = (true, now);
         }
+    }
+
+    pub fn join(&mut self, group: &[&TestRow]) {
+        group.iter().for_each(|it| self.writes[it.id as usize].group = Some(group[0].id as usize));
+    }
+
+    pub fn handled_rows(&self) -> Vec<DecodedRow> {
+        self.handled.iter().flat_map(|letter| letter.rows.clone()).collect()
     }
 
     /// Takes back the last `count` rows that were kept.

@@ -3,13 +3,15 @@
 //! A seed draws a [`Plan`]. [`run`] plays it with a real sender and a [`server`], and notes in a
 //! [`history`] what each call said. [`promises`] then compares that with what arrived.
 //!
-//! To cover a new call, add a [`plan::Step`], draw it, play it in [`writer`], and check what it
-//! promises.
+//! To cover a new call, add a [`plan::Step`], draw it, play it in [`writer`], [`groups`] or
+//! [`receipts`], and check what it promises.
 
 mod front;
+mod groups;
 mod history;
 mod plan;
 mod promises;
+mod receipts;
 mod row;
 mod run;
 mod server;

@@ -18,6 +18,7 @@ pub struct Plan {
     pub has_spool: bool,
     pub has_transactions: bool,
     pub has_durable_acks: bool,
+    pub fails_on_halt: bool,
     pub handler: Option<Handler>,
     pub triggers: Triggers,
     pub limits: Limits,
@@ -76,6 +77,8 @@ pub struct Life {
     pub close_millis: Option<u64>,
     /// `sf_append_deadline_millis`, likewise.
     pub append_millis: Option<u64>,
+    /// Whether another thread waits for each receipt, through a handle.
+    pub has_watcher: bool,
     /// After this phase the test waits until all is settled, and checks the stats.
     pub settled_phase: Option<Phase>,
     /// Whether halts in that phase are ended by `discard`, not only by `resume`.
@@ -100,9 +103,9 @@ pub enum Ending {
     /// The first writer closes when it is done, whatever the others are doing.
     CloseUnderLoad,
     Drop,
-    /// Each writer leaves by `?`, in the middle of a row.
+    /// Each writer leaves by `?`, in the middle of a row or a group.
     EarlyReturn,
-    /// Each writer panics, in the middle of a row.
+    /// Each writer panics, in the middle of a row or a group.
     Panic,
 }
 
@@ -113,7 +116,7 @@ pub struct Phase {
     pub disruptions: Vec<Disruption>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub enum Step {
     /// So many fluent rows.
     Rows(usize, Shape),
@@ -122,11 +125,46 @@ pub enum Step {
     /// Records whose writes are cancelled if they have to wait. Only [`Front::Async`] can.
     Hurried(usize, Shape),
     Spoiled(Flaw, Shape),
+    Group(Vec<Part>, GroupEnding),
+    /// Fills a buffer and appends it. Parts with an ending are a group.
+    Append(Vec<(Vec<Part>, Option<GroupEnding>)>, Patience),
     Flush,
     FlushAndWait,
+    /// Waits for the latest groups of any writer, without a flush.
+    WaitForGroups,
+    Rollback,
     /// Only [`Front::Single`] can clear.
     Clear,
     Resume,
+}
+
+/// Rows of a group or a buffer.
+#[derive(Debug, Clone, Copy)]
+pub struct Part(pub Way, pub usize, pub Shape);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Way {
+    Rows,
+    Records,
+    Batch,
+    BadName,
+    Leaked,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum GroupEnding {
+    Commit(Patience),
+    Cancel,
+    Drop,
+    Leak,
+    Panic,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Patience {
+    Waits,
+    /// The call is cancelled if it has to wait. Only on [`Front::Async`] can it be.
+    Hurried,
 }
 
 /// A way for a row not to be kept.
@@ -165,6 +203,7 @@ impl Life {
             front,
             close_millis: None,
             append_millis: None,
+            has_watcher: false,
             settled_phase: Some(Phase::default()),
             discards: false,
             last_phase: Phase::default(),
@@ -173,9 +212,12 @@ impl Life {
         }
     }
 
+    fn phases(&self) -> impl Iterator<Item = &Phase> {
+        self.settled_phase.iter().chain([&self.last_phase])
+    }
+
     fn has_outage(&self) -> bool {
-        let phases = self.settled_phase.iter().chain([&self.last_phase]);
-        let mut disruptions = phases.flat_map(|phase| &phase.disruptions);
+        let mut disruptions = self.phases().flat_map(|phase| &phase.disruptions);
         self.ends_in_outage || disruptions.any(|it| matches!(it, Disruption::Outage(_)))
     }
 }
@@ -192,7 +234,16 @@ impl Plan {
     }
 
     pub fn may_reconnect(&self) -> bool {
-        self.has_poison || !self.faults.is_empty() || self.lives.iter().any(Life::has_outage)
+        self.has_poison
+            || !self.faults.is_empty()
+            || self.lives.iter().any(Life::has_outage)
+            || self.rolls_back()
+    }
+
+    fn rolls_back(&self) -> bool {
+        let mut steps =
+            self.lives.iter().flat_map(Life::phases).flat_map(|it| it.writers.iter().flatten());
+        self.has_transactions && steps.any(|step| matches!(step, Step::Rollback))
     }
 
     /// Whether a sender may end with rows undelivered.
@@ -235,6 +286,7 @@ impl Plan {
             has_spool: false,
             has_transactions: false,
             has_durable_acks: false,
+            fails_on_halt: false,
             handler: None,
             triggers: Triggers::Default,
             limits: Limits::default(),
@@ -248,7 +300,7 @@ impl Plan {
     /// A default sender that ends with six seconds of work queued, which is more than it waits
     /// for a server that makes no progress.
     pub fn with_backlog(front: Front, ending: Ending) -> Self {
-        let steps = [Step::Rows(1, Shape::SMALL), Step::Flush].repeat(200);
+        let steps = (0..200).flat_map(|_| [Step::Rows(1, Shape::SMALL), Step::Flush]).collect();
         let last_phase = Phase { writers: vec![steps], disruptions: Vec::new() };
         Self {
             speed: Speed::PerRow(Duration::from_millis(30)),
@@ -300,6 +352,7 @@ impl Plan {
         self.has_transactions = one_in(rng, 3);
         self.has_durable_acks = is_ws && one_in(rng, 8);
         self.has_poison = one_in(rng, 3);
+        self.fails_on_halt = rng.bool();
         self.handler = pick(
             rng,
             [None, None, Some(Handler::Nothing), Some(Handler::Sleeps), Some(Handler::Writes)],
@@ -339,6 +392,7 @@ impl Plan {
             front,
             close_millis,
             append_millis,
+            has_watcher: rng.bool(),
             // The stats do not say whose rows were discarded, so they must be this sender's own.
             discards: self.lives.is_empty() && (!self.has_dead_letters() || rng.bool()),
             settled_phase,
@@ -369,18 +423,52 @@ impl Plan {
 
     fn draw_step(&self, rng: &mut Rng, front: Front, budget: &mut Budget) -> Option<Step> {
         use Flaw::*;
-        let small = Shape { table: pick(rng, TABLES), len: size(rng, 1, 300), is_poison: false };
-        let (count, shape) = match rng.u8(..20) {
-            0..3 => return Some(Step::Flush),
-            3 => return Some(Step::FlushAndWait),
-            4 if front == Front::Single && rng.bool() => return Some(Step::Clear),
-            4 => return Some(Step::Resume),
-            5 | 6 => {
+        Some(match rng.u8(..32) {
+            0..4 => Step::Flush,
+            4 | 5 => Step::FlushAndWait,
+            6 if front == Front::Single && rng.bool() => Step::Clear,
+            6 => Step::Resume,
+            7 | 8 => {
                 let flaw = pick(rng, [BadName, BadBatch, Cancelled, Dropped, Leaked]);
-                return Some(Step::Spoiled(flaw, small));
+                Step::Spoiled(flaw, small_shape(rng))
             }
-            7 | 8 if self.has_poison => (1, Shape { is_poison: true, ..small }),
-            9 | 10 => {
+            9 => Step::WaitForGroups,
+            10 | 11 if self.has_transactions || one_in(rng, 10) => Step::Rollback,
+            12..20 => Step::Group(self.draw_parts(rng, budget), draw_group_ending(rng)),
+            20..23 => {
+                let has_groups = rng.bool();
+                let pieces = (0..rng.u8(..4)).map(|_| {
+                    let ending = (has_groups && !one_in(rng, 4)).then(|| draw_group_ending(rng));
+                    (self.draw_parts(rng, budget), ending)
+                });
+                Step::Append(pieces.collect(), draw_patience(rng))
+            }
+            _ => {
+                let (count, shape) = self.draw_rows(rng, budget)?;
+                let fluent_or_hurried =
+                    if front == Front::Async { Step::Hurried } else { Step::Rows };
+                pick(rng, [Step::Rows, fluent_or_hurried, Step::Records, Step::Batch])(count, shape)
+            }
+        })
+    }
+
+    fn draw_parts(&self, rng: &mut Rng, budget: &mut Budget) -> Vec<Part> {
+        let parts = (0..pick(rng, [0, 1, 2, 2, 2, 3, 3, 5])).filter_map(|_| {
+            if one_in(rng, 8) {
+                return Some(Part(pick(rng, [Way::BadName, Way::Leaked]), 1, small_shape(rng)));
+            }
+            let (count, shape) = self.draw_rows(rng, budget)?;
+            Some(Part(pick(rng, [Way::Rows, Way::Records, Way::Batch]), count, shape))
+        });
+        parts.collect()
+    }
+
+    /// Rows near a limit make a group that is larger than a message, a buffer or the queue.
+    fn draw_rows(&self, rng: &mut Rng, budget: &mut Budget) -> Option<(usize, Shape)> {
+        let small = small_shape(rng);
+        let (count, shape) = match rng.u8(..14) {
+            0 if self.has_poison => (1, Shape { is_poison: true, ..small }),
+            1 | 2 => {
                 let limit = pick(rng, [self.limits.buffer, self.limits.queue, None]);
                 let limit = limit.unwrap_or(self.row_limit());
                 let len = match rng.bool() {
@@ -389,16 +477,28 @@ impl Plan {
                 };
                 (rng.usize(1..4), Shape { len, ..small })
             }
-            11 if one_in(rng, 6) => (rng.usize(500..1500), small),
+            3 if one_in(rng, 10) => (rng.usize(500..1500), small),
             _ => (size(rng, 1, 40), small),
         };
         *budget = Budget {
             rows: budget.rows.checked_sub(count)?,
             bytes: budget.bytes.checked_sub(count * shape.len)?,
         };
-        let fluent_or_hurried = if front == Front::Async { Step::Hurried } else { Step::Rows };
-        Some(pick(rng, [Step::Rows, fluent_or_hurried, Step::Records, Step::Batch])(count, shape))
+        Some((count, shape))
     }
+}
+
+fn small_shape(rng: &mut Rng) -> Shape {
+    Shape { table: pick(rng, TABLES), len: size(rng, 1, 300), is_poison: false }
+}
+
+fn draw_group_ending(rng: &mut Rng) -> GroupEnding {
+    use GroupEnding::*;
+    if one_in(rng, 4) { pick(rng, [Cancel, Drop, Leak, Panic]) } else { Commit(draw_patience(rng)) }
+}
+
+fn draw_patience(rng: &mut Rng) -> Patience {
+    if one_in(rng, 3) { Patience::Hurried } else { Patience::Waits }
 }
 
 /// What a plan may still write. It keeps the test quick.

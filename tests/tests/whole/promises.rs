@@ -1,11 +1,12 @@
 //! What must be true of a history, whatever the timing was.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
-use qwp_sender::{DecodedRow, Error, ErrorKind};
+use qwp_sender::{DecodedRow, ErrorKind, Outcome, Receipt};
 use qwp_testkit::Scheme;
 
-use crate::history::{History, Tick, Write};
+use crate::history::{Answer, History, Issued, Letter, Subject, Tick, Write};
 use crate::plan::Plan;
 use crate::row::{TestRow, id_of};
 
@@ -14,6 +15,9 @@ pub fn check(plan: &Plan, history: &History) {
     model.only_kept_rows_turn_up();
     model.rows_repeat_only_for_a_reason();
     model.transactions_arrive_whole();
+    model.groups_stay_whole();
+    model.a_lone_bad_row_costs_only_its_group();
+    model.letters_name_their_groups();
     if plan.scheme != Scheme::Udp {
         model.rows_arrive_in_order();
         model.waits_tell_the_truth();
@@ -21,6 +25,8 @@ pub fn check(plan: &Plan, history: &History) {
     for life in 0..plan.lives.len() {
         model.close_tells_the_truth(life);
         model.no_row_vanishes(life);
+        model.outcomes_tell_the_truth(life);
+        model.each_caller_hears_of_each_loss(life);
     }
 }
 
@@ -31,6 +37,8 @@ struct Model<'a> {
     arrivals: Vec<Vec<usize>>,
     /// Likewise among those in the dead letters.
     letters: Vec<Vec<usize>>,
+    /// Likewise among those that `close` handed back.
+    unsent: Vec<Vec<usize>>,
 }
 
 impl<'a> Model<'a> {
@@ -47,14 +55,15 @@ impl<'a> Model<'a> {
             }
             places
         };
-        let letters =
-            places(if plan.has_spool { &history.spooled_letters } else { &history.handled });
+        let handled = history.handled_rows();
+        let letters = places(if plan.has_spool { &history.spooled_letters } else { &handled });
         if plan.handler.is_some() {
             let counts = |places: &[Vec<usize>]| Vec::from_iter(places.iter().map(Vec::len));
-            let is_same = counts(&letters) == counts(&places(&history.handled));
+            let is_same = counts(&letters) == counts(&places(&handled));
             assert!(is_same, "the handler and the spool got different dead letters");
         }
-        Self { plan, history, arrivals: places(&history.arrived), letters }
+        let unsent = places(&Vec::from_iter(history.lives.iter().flat_map(|it| it.unsent.clone())));
+        Self { plan, history, arrivals: places(&history.arrived), letters, unsent }
     }
 
     fn only_kept_rows_turn_up(&self) {
@@ -62,6 +71,11 @@ impl<'a> Model<'a> {
             if !self.arrivals[id].is_empty() {
                 assert!(write.is_kept, "row {id} was not kept, but arrived");
                 assert!(!self.is_abandoned(write), "row {id} was abandoned, but arrived");
+                assert!(!self.is_rolled_back(write), "row {id} was rolled back, but arrived");
+            }
+            if !self.unsent[id].is_empty() {
+                let is_wanted = write.is_kept && !self.is_rolled_back(write);
+                assert!(is_wanted, "row {id} was not kept or was rolled back, but was handed back");
             }
             if !self.letters[id].is_empty() {
                 assert!(write.is_kept, "row {id} was not kept, but is a dead letter");
@@ -71,11 +85,15 @@ impl<'a> Model<'a> {
     }
 
     fn rows_repeat_only_for_a_reason(&self) {
-        for (id, (arrivals, letters)) in self.arrivals.iter().zip(&self.letters).enumerate() {
-            let (arrivals, letters) = (arrivals.len(), letters.len());
-            let is_justified = (arrivals + letters <= 1 || self.plan.may_repeat())
-                && (letters <= 1 || self.plan.may_leave_part_of_a_frame());
-            assert!(is_justified, "row {id} arrived {arrivals} times, and is in {letters} letters");
+        for id in 0..self.history.writes.len() {
+            let [arrivals, letters, unsent] = self.fate(id);
+            let is_justified = (arrivals + letters + unsent <= 1 || self.plan.may_repeat())
+                && (letters <= 1 || self.plan.may_leave_part_of_a_frame())
+                && (unsent == 0 || letters + unsent == 1);
+            assert!(
+                is_justified,
+                "row {id} arrived {arrivals} times, is in {letters} letters, and {unsent} times unsent"
+            );
         }
     }
 
@@ -110,11 +128,120 @@ impl<'a> Model<'a> {
     }
 
     fn waits_tell_the_truth(&self) {
+        for (id, write) in self.history.writes.iter().enumerate().filter(|(_, it)| it.is_kept) {
+            let Some(count) = self.confirmed_at(write) else { continue };
+            let is_late = self.arrivals[id].first().is_some_and(|place| *place >= count);
+            assert!(!is_late, "row {id} arrived after a wait had confirmed it");
+            assert!(self.unsent[id].is_empty(), "row {id} was confirmed, and then handed back");
+        }
+    }
+
+    /// No wait says `Ok` for a row that was set aside, unless its caller has been told before.
+    fn each_caller_hears_of_each_loss(&self, life: usize) {
+        let waits = &self.history.lives[life].confirmations;
+        for (id, write) in self.history.kept_in(life).filter(|(id, _)| self.fate(*id)[1] > 0) {
+            let mut told = BTreeSet::new();
+            for wait in waits.iter().filter(|it| it.caller < write.during.start) {
+                if wait.reports_loss && write.during.start < wait.flush.end {
+                    told.insert(wait.caller);
+                }
+                let is_true = wait.flush.start < write.during.end || told.contains(&wait.caller);
+                assert!(is_true, "row {id} was set aside, but caller {} got `Ok`", wait.caller);
+            }
+        }
+    }
+
+    fn groups_stay_whole(&self) {
         for (id, write) in self.history.writes.iter().enumerate() {
-            if let (Some(place), Some(count)) =
-                (self.arrivals[id].first(), self.confirmed_at(write))
-            {
-                assert!(*place < count, "row {id} arrived after a wait had confirmed it");
+            let Some(first) = write.group else { continue };
+            assert_eq!(self.fate(id), self.fate(first), "rows {id} and {first}, of one group");
+        }
+    }
+
+    /// With many bad rows, a sender may give up on finding each.
+    fn a_lone_bad_row_costs_only_its_group(&self) {
+        let writes = self.history.writes.iter().enumerate();
+        let bad = Vec::from_iter(writes.clone().filter(|(_, it)| it.is_kept && it.shape.is_poison));
+        let ([(bad_id, bad)], false) = (&bad[..], self.plan.has_transactions) else { return };
+        for (id, write) in writes.filter(|(id, _)| self.fate(*id)[1] > 0) {
+            let is_due = id == *bad_id || (bad.group.is_some() && write.group == bad.group);
+            assert!(is_due, "row {id} was set aside for row {bad_id}");
+        }
+    }
+
+    fn outcomes_tell_the_truth(&self, life: usize) {
+        let (planned, actual) = (&self.plan.lives[life], &self.history.lives[life]);
+        for Issued { receipt, subject, answer } in &actual.receipts {
+            let answer = answer.unwrap_or_else(|| panic!("{receipt:?} is pending after the end"));
+            let is_true = match (answer.outcome, subject) {
+                (Outcome::Unconfirmed, _) => self.plan.may_give_up(planned),
+                (_, Subject::Group(ids)) => ids.iter().all(|&id| self.agrees(id, *receipt, answer)),
+                (outcome, Subject::Flush(flush)) => {
+                    let mut own =
+                        self.history.kept_in(life).filter(|(_, it)| self.is_own(it, flush));
+                    match outcome {
+                        Outcome::Stored => own.all(|(id, _)| self.agrees(id, *receipt, answer)),
+                        Outcome::SetAside => actual.last_stats.rows_set_aside > 0,
+                        Outcome::Discarded => actual.last_stats.rows_discarded > 0,
+                        _ => false,
+                    }
+                }
+            };
+            let rows = match subject {
+                Subject::Group(ids) => {
+                    format!("{ids:?}, with {:?}", ids.first().map(|&id| self.fate(id)))
+                }
+                Subject::Flush(_) => "a flush".into(),
+            };
+            assert!(is_true, "sender {life} said {:?} of {rows}", answer.outcome);
+        }
+    }
+
+    /// Whether the row is where the answer for its receipt says.
+    fn agrees(&self, id: usize, receipt: Receipt, answer: Answer) -> bool {
+        let (write, [arrivals, letters, unsent]) = (&self.history.writes[id], self.fate(id));
+        let is_there = match answer.outcome {
+            Outcome::Stored => {
+                let is_in_time =
+                    |&at: &usize| at < answer.arrived || self.plan.scheme == Scheme::Udp;
+                self.arrivals[id].first().is_some_and(is_in_time) && letters == 0
+            }
+            Outcome::SetAside => {
+                let mut handled = self.history.handled[..answer.handled].iter();
+                let is_named = handled.any(|letter| letter.receipts.contains(&receipt));
+                letters > 0 && (is_named || self.plan.handler.is_none())
+            }
+            Outcome::Discarded => {
+                let may_have_arrived = self.may_be_discarded(write) && self.plan.may_repeat();
+                // A transaction that was refused before its rollback goes on to the dead letters.
+                let may_be_letter = self.may_be_rolled_back(write) || self.is_abandoned(write);
+                (!write.is_kept || self.may_be_dropped(write))
+                    && (arrivals == 0 || may_have_arrived)
+                    && (letters == 0 || may_be_letter)
+            }
+            _ => false,
+        };
+        is_there && unsent == 0
+    }
+
+    /// Whether this flush, and no other or a rollback, was the first after the row.
+    fn is_own(&self, write: &Write, flush: &Range<Tick>) -> bool {
+        let mut others = self.boundaries(write.life).filter(|it| *it != flush);
+        write.during.end < flush.start
+            && !others.any(|it| write.during.start < it.end && it.start < flush.end)
+    }
+
+    /// The groups of an appended buffer are named too, though no caller has their receipts.
+    fn letters_name_their_groups(&self) {
+        for Letter { life, rows, receipts } in &self.history.handled {
+            let writes = rows.iter().map(|row| &self.history.writes[id_of(row)]);
+            let groups =
+                BTreeSet::from_iter(writes.filter(|it| it.life == *life).flat_map(|it| it.group));
+            assert_eq!(receipts.len(), groups.len(), "a letter of {groups:?} names {receipts:?}");
+            for issued in &self.history.lives[*life].receipts {
+                let Subject::Group(ids) = &issued.subject else { continue };
+                let is_held = ids.first().is_some_and(|first| groups.contains(first));
+                assert_eq!(receipts.contains(&issued.receipt), is_held, "{ids:?} in {groups:?}");
             }
         }
     }
@@ -127,57 +254,91 @@ impl<'a> Model<'a> {
         let earlier = self.history.lives[..life].last().map_or(0, |it| it.set_aside);
         let (set_aside, left, error) =
             (actual.set_aside - earlier, actual.left_in_spool, &actual.close_error);
+        let unsent = actual.unsent.len() as u64;
         let is_true = match error.as_ref().map(|error| (error.kind(), error.rows())) {
             None => set_aside == 0 && left == 0,
             Some((ErrorKind::SetAside, rows)) => rows == Some(set_aside) && left == 0,
             Some((_, rows)) => {
-                let counts_all = rows >= Some(left) || self.plan.may_leave_part_of_a_frame();
+                // Rows that are settled stay in the spool while earlier ones do.
+                let settled = match self.plan.may_leave_part_of_a_frame() {
+                    true => left,
+                    false if self.plan.has_transactions => {
+                        left.min(actual.last_stats.rows_discarded)
+                    }
+                    false => 0,
+                };
+                let counts_all =
+                    (Some(left - settled + unsent)..=Some(left + unsent)).contains(&rows);
                 self.plan.may_give_up(planned) && counts_all
             }
         };
-        assert!(is_true, "sender {life} set {set_aside} aside and left {left}, but said {error:?}");
+        assert!(
+            is_true,
+            "sender {life} set {set_aside} aside, left {left} and handed back {unsent}, but said {error:?}"
+        );
     }
 
-    /// Each kept row is at the server or in the dead letters, unless the caller discarded it or
-    /// abandoned it, or `close` counted it. The last sender has emptied the spool.
+    /// Each kept row is at the server, in the dead letters or in the error of `close`, unless the
+    /// caller discarded it, rolled it back or abandoned it. The last sender has emptied the spool.
     fn no_row_vanishes(&self, life: usize) {
         let (planned, actual) = (&self.plan.lives[life], &self.history.lives[life]);
-        let (mut confirmed, mut unconfirmed) = (Vec::new(), Vec::new());
-        for (id, write) in self.history.kept_in(life) {
-            if !self.arrivals[id].is_empty() || !self.letters[id].is_empty() {
-                continue;
-            } else if self.confirmed_at(write).is_some() {
-                confirmed.push(id);
-            } else if planned.ending.is_close() || !self.may_go_with_the_drop(write) {
-                unconfirmed.push(id);
-            }
+        let is_missing = |&(id, _): &(usize, _)| self.fate(id) == [0; 3];
+        let missing = Vec::from_iter(self.history.kept_in(life).filter(is_missing));
+        for &(id, write) in &missing {
+            assert!(self.may_be_dropped(write), "row {id} of sender {life} has vanished");
         }
-        let discarded = actual.settled.as_ref().filter(|_| planned.discards);
-        let discarded = discarded.map_or(0, |stats| stats.rows_discarded);
-        let accounts = [
-            (confirmed, discarded, "discarded"),
-            (unconfirmed, self.given_up_by_close(life), "given up by close"),
-        ];
-        for (missing, admitted, how) in accounts {
+
+        let last = &actual.last_stats;
+        let is_drained = planned.ending.is_close() && last.rows_queued == 0;
+        let settled = actual.settled.iter().map(|(end, stats)| (*end, stats.rows_discarded));
+        for (end, discarded) in
+            settled.chain(is_drained.then_some((Tick::MAX, last.rows_discarded)))
+        {
+            let count = missing.iter().filter(|(_, it)| it.during.end < end).count() as u64;
             // A row whose ack was lost may have arrived although the sender gave it up.
-            let count = missing.len() as u64;
+            let may_be_more = planned.discards && self.plan.may_halt() && self.plan.may_repeat();
+            // The spool may hold rows that an earlier sender rolled back or abandoned.
+            let earlier = self.history.lives[..life].last().filter(|_| self.plan.has_transactions);
+            let most = count + earlier.map_or(0, |it| it.left_in_spool);
             assert!(
-                count == admitted || (count < admitted && self.plan.may_repeat()),
-                "sender {life}: {admitted} rows were {how}, but {count} are missing: {missing:?}"
+                count <= discarded && (discarded <= most || may_be_more),
+                "sender {life}: {discarded} rows were discarded by {end}, but {count} are missing"
             );
         }
     }
 
-    /// The rows that `close` counted as unconfirmed, less those that the spool still holds.
-    fn given_up_by_close(&self, life: usize) -> u64 {
-        let actual = &self.history.lives[life];
-        let error = actual.close_error.as_ref().filter(|it| it.kind() != ErrorKind::SetAside);
-        match error.and_then(Error::rows) {
-            None => 0,
-            Some(_) if self.spool_takes_all() => 0,
-            Some(rows) if self.plan.may_leave_part_of_a_frame() => rows,
-            Some(rows) => rows - actual.left_in_spool,
-        }
+    /// How often the row arrived, was set aside, and was handed back.
+    fn fate(&self, id: usize) -> [usize; 3] {
+        [&self.arrivals, &self.letters, &self.unsent].map(|places| places[id].len())
+    }
+
+    /// Whether the caller did something that may have cost the row.
+    fn may_be_dropped(&self, write: &Write) -> bool {
+        let is_drop = !self.plan.lives[write.life].ending.is_close();
+        self.may_be_discarded(write)
+            || self.may_be_rolled_back(write)
+            || (is_drop && self.confirmed_at(write).is_none() && self.may_go_with_the_drop(write))
+    }
+
+    fn may_be_discarded(&self, write: &Write) -> bool {
+        let settled = &self.history.lives[write.life].settled;
+        self.plan.lives[write.life].discards
+            && self.plan.may_halt()
+            && settled.as_ref().is_some_and(|(end, _)| write.during.end < *end)
+    }
+
+    fn may_be_rolled_back(&self, write: &Write) -> bool {
+        let committed = self.flushed_by(write).unwrap_or(Tick::MAX);
+        let mut rollbacks = self.history.lives[write.life].rollbacks.iter();
+        rollbacks.any(|it| write.during.start < it.end && it.start < committed)
+    }
+
+    /// Whether a rollback came after the row, and no flush can have come between them.
+    fn is_rolled_back(&self, write: &Write) -> bool {
+        let life = &self.history.lives[write.life];
+        life.rollbacks.iter().filter(|it| write.during.end < it.start).any(|rollback| {
+            !life.flushes.iter().any(|it| write.during.start < it.end && it.start < rollback.end)
+        })
     }
 
     fn spool_takes_all(&self) -> bool {
@@ -193,17 +354,22 @@ impl<'a> Model<'a> {
     }
 
     fn is_abandoned(&self, write: &Write) -> bool {
-        let commits = self.history.lives[write.life].flushes.len();
         !self.plan.lives[write.life].ending.is_close()
-            && self.transaction_of(write) == Some(commits)
+            && self.transaction_of(write) == Some(self.boundaries(write.life).count())
     }
 
-    /// How many commits came before the row, unless one ran at the same time as its write.
+    /// How many transactions ended before the row, unless one did at the same time as its write.
     fn transaction_of(&self, write: &Write) -> Option<usize> {
-        let flushes = self.history.lives[write.life].flushes.iter();
-        let ended = flushes.clone().filter(|flush| flush.end < write.during.start).count();
-        let begun = flushes.filter(|flush| flush.start < write.during.end).count();
+        let ends = self.boundaries(write.life);
+        let ended = ends.clone().filter(|it| it.end < write.during.start).count();
+        let begun = ends.filter(|it| it.start < write.during.end).count();
         (self.plan.has_transactions && ended == begun).then_some(ended)
+    }
+
+    /// The calls that end a transaction, and the rows that a flush's outcome speaks for.
+    fn boundaries(&self, life: usize) -> impl Iterator<Item = &Range<Tick>> + Clone {
+        let life = &self.history.lives[life];
+        life.flushes.iter().chain(&life.rollbacks)
     }
 
     /// When an explicit flush had surely taken the row.
@@ -215,6 +381,6 @@ impl<'a> Model<'a> {
     /// How many rows the server had when a wait first confirmed this one.
     fn confirmed_at(&self, write: &Write) -> Option<usize> {
         let waits = self.history.lives[write.life].confirmations.iter();
-        waits.filter(|wait| wait.covers > write.during.end).map(|wait| wait.arrived).min()
+        waits.filter(|wait| wait.flush.start > write.during.end).map(|wait| wait.arrived).min()
     }
 }

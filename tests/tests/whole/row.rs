@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use qwp_sender::{DecodedRow, Fields, Record, RowWriter, Timestamp, Value};
+use qwp_sender::{Batch, DecodedRow, Fields, Record, RowWriter, Timestamp, Value};
 
 pub const TABLES: [&str; 3] = ["orders", "fills", "quotes"];
 /// The server has this column as a number, so it refuses a row that has a word in it.
@@ -59,6 +59,38 @@ impl TestRow {
             && row.cells.len() == 3 + usize::from(self.poison.is_some())
             && matches!(row.get("tag"), Some(Value::Symbol(tag)) if *tag == self.tag)
             && matches!(row.get("text"), Some(Value::Text(text)) if *text == self.text)
+    }
+}
+
+/// The rows of one table, as a batch borrows them.
+pub struct Columns<'a> {
+    table: &'static str,
+    ids: Vec<i64>,
+    tags: Vec<&'a str>,
+    texts: Vec<&'a str>,
+    poisons: Vec<Option<&'static str>>,
+    times: Vec<Timestamp>,
+}
+
+impl<'a> Columns<'a> {
+    pub fn of(rows: &'a [TestRow]) -> Self {
+        Self {
+            table: rows[0].table,
+            ids: rows.iter().map(|row| row.id).collect(),
+            tags: rows.iter().map(|row| row.tag.as_str()).collect(),
+            texts: rows.iter().map(|row| row.text.as_str()).collect(),
+            poisons: rows.iter().map(|row| row.poison).collect(),
+            times: rows.iter().map(|row| row.time).collect(),
+        }
+    }
+
+    pub fn batch(&self) -> Batch<'_> {
+        Batch::new(self.table)
+            .column("id", &self.ids[..])
+            .symbol("tag", &self.tags[..])
+            .column("text", &self.texts[..])
+            .column(POISON_COLUMN, &self.poisons[..])
+            .at(&self.times[..])
     }
 }
 

@@ -4,20 +4,19 @@ use std::any::Any;
 use std::fmt::{Display, Write};
 use std::path::Path;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{mem, panic, thread};
 
 use qwp_sender::spool::Slot;
-use qwp_sender::{Builder, DeadLetter, DecodedRow, ErrorKind, State};
+use qwp_sender::{Buffer, Builder, DeadLetter, DecodedRow, ErrorKind, Handle, State};
 use qwp_testkit::{Fault, Scheme};
-use qwp_tests::PATIENCE;
 use tokio::runtime::{self, Runtime};
 use tokio::task::JoinError;
 
-use crate::front::AnySender;
-use crate::history::{History, LifeHistory};
+use crate::front::{AnySender, checked};
+use crate::history::{History, Letter, LifeHistory};
 use crate::plan::{Ending, Front, Handler, Life, Phase, Plan, Step, Triggers};
 use crate::row::{Shape, TestRow};
 use crate::server::Server;
@@ -53,6 +52,8 @@ struct Run<'a> {
     runtime: Option<Runtime>,
     /// The clone that the dead-letter handler writes to.
     handlers_clone: Arc<Mutex<Option<AnySender>>>,
+    /// Takes the index of each new receipt.
+    watcher: Option<mpsc::Sender<usize>>,
 }
 
 impl<'a> Run<'a> {
@@ -61,7 +62,7 @@ impl<'a> Run<'a> {
             let mut builder = runtime::Builder::new_multi_thread();
             builder.worker_threads(2).thread_name(plan_name()).enable_time().build().unwrap()
         });
-        Self { world, life, spool, runtime, handlers_clone: Arc::default() }
+        Self { world, life, spool, runtime, handlers_clone: Arc::default(), watcher: None }
     }
 
     fn play(mut self) {
@@ -72,6 +73,9 @@ impl<'a> Run<'a> {
         if world.plan.handler == Some(Handler::Writes) {
             *self.handlers_clone.lock().unwrap() = sender.try_clone();
         }
+
+        let handle = sender.handle();
+        let watcher = life.has_watcher.then(|| self.start_watcher(handle.clone()));
 
         if let Some(phase) = &life.settled_phase {
             sender = self.play_phase(sender, phase, false).pop().unwrap();
@@ -101,12 +105,26 @@ impl<'a> Run<'a> {
 
         // A runtime's drop waits for that of an async sender.
         self.runtime = None;
+        self.watcher = None;
+        watcher.into_iter().for_each(|it| it.join().unwrap());
+        let receipts = world.history().life().receipts.len();
+        (0..receipts).for_each(|index| world.observe(index, |receipt| handle.outcome(receipt)));
+
         let left_in_spool = self.spool.map_or(0, rows_in_free_slot);
         let spooled_letters = self.spool.map(|dir| dead_letters_in(dir).len());
         world.server.wait_until_idle();
         let mut history = world.history();
-        history.life().set_aside = spooled_letters.unwrap_or(history.handled.len()) as u64;
+        history.life().set_aside = spooled_letters.unwrap_or(history.handled_rows().len()) as u64;
+        history.life().last_stats = checked(handle.stats());
         history.life().left_in_spool = left_in_spool;
+    }
+
+    fn start_watcher(&mut self, handle: Handle) -> thread::JoinHandle<()> {
+        let (world, (post, issued)) = (self.world.clone(), mpsc::channel());
+        let caller = world.history().tick();
+        self.watcher = Some(post);
+        let thread = thread::Builder::new().name(plan_name());
+        thread.spawn(move || world.watch(&handle, caller, issued)).unwrap()
     }
 
     fn builder(&self) -> Builder {
@@ -125,18 +143,25 @@ impl<'a> Run<'a> {
                 // Each call is a writer of its own, since nothing says which thread makes it.
                 let writer = world.history().tick() as usize;
                 let rows = world.history().begin(writer, 1, Shape::SMALL);
-                if sender.write_from_callback(&rows[0]) {
-                    world.history().keep(&rows);
+                match sender.write_from_callback(&rows[0]) {
+                    Some(Ok(())) => world.history().keep(&rows),
+                    Some(Err(_)) => world.history().life().refused += 1,
+                    None => {}
                 }
             }
-            world.history().handled.extend(letter.rows());
+            let (rows, receipts) = (letter.rows(), letter.receipts().to_vec());
+            assert_eq!(Buffer::from(&letter).pending().rows, rows.len());
+            let mut history = world.history();
+            let life = history.lives.len() - 1;
+            history.handled.push(Letter { life, rows, receipts });
         })
     }
 
     fn writer(&self, sender: AnySender, is_last_phase: bool) -> Writer {
         let (world, life) = (self.world.clone(), self.life.clone());
         let number = world.history().tick() as usize;
-        Writer { world, sender, life, number, is_last_phase }
+        let (handle, watcher, buffer) = (sender.handle(), self.watcher.clone(), Buffer::new());
+        Writer { world, sender, life, number, is_last_phase, handle, watcher, buffer, successes: 0 }
     }
 
     /// Gives each writer a clone, and returns those that the writers have not ended.
@@ -179,7 +204,7 @@ impl<'a> Run<'a> {
         loop {
             // The handler may write more rows meanwhile.
             let before = begun();
-            if writer.flush_and_wait(Some(PATIENCE)).await && begun() == before {
+            if writer.flush_and_wait().await && begun() == before {
                 let stats = writer.sender.stats();
                 assert_eq!((stats.rows_pending, stats.rows_queued), (0, 0), "{stats:?}");
                 let mut history = self.world.history();
@@ -191,7 +216,8 @@ impl<'a> Run<'a> {
                     recovered + kept,
                     "{recovered} recovered: {stats:?}"
                 );
-                history.life().settled = Some(stats);
+                assert_eq!(stats.rows_refused, history.life().refused, "{stats:?}");
+                history.life().settled = Some((history.tick(), stats));
                 return writer.sender;
             }
             writer.end_any_halt();
@@ -214,7 +240,7 @@ async fn work(
     is_first: bool,
     spool: Option<&Path>,
 ) -> Option<AnySender> {
-    for &step in steps {
+    for step in steps {
         writer.play(step).await;
     }
     match writer.is_last_phase.then_some(writer.life.ending) {
@@ -230,6 +256,8 @@ async fn work(
 
 async fn close(world: &World, sender: AnySender, spool: Option<&Path>) {
     let error = sender.close().await.err();
+    let unsent = error.as_ref().and_then(|error| error.unsent());
+    world.history().life().unsent = unsent.map(|buffer| buffer.rows()).unwrap_or_default();
     world.history().life().close_error = error;
     spool.map(rows_in_free_slot);
 }
@@ -298,6 +326,9 @@ fn keys(plan: &Plan, life: &Life) -> String {
         .for_each(|(key, size)| set(key, &size));
     if plan.has_transactions {
         set("transaction", &"on");
+    }
+    if plan.fails_on_halt {
+        set("fail_on_halt", &"on");
     }
     if plan.has_durable_acks {
         set("request_durable_ack", &"on");

@@ -2,16 +2,15 @@
 
 use std::mem::ManuallyDrop;
 use std::panic;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
 
-use qwp_sender::{Batch, Error, ErrorKind, State};
-use qwp_tests::PATIENCE;
+use qwp_sender::{Buffer, Error, ErrorKind, Handle, State};
 
 use crate::front::{AnySender, on_any};
-use crate::history::{Confirmation, History};
+use crate::history::{History, Subject};
 use crate::plan::{Ending, Flaw, Front, Life, Plan, Step, Triggers};
-use crate::row::{MAX_OTHER_BYTES, POISON_COLUMN, Shape, TestRow};
+use crate::row::{Columns, MAX_OTHER_BYTES, Shape, TestRow};
 use crate::server::Server;
 
 /// A row whose text is shorter than a message by this much is sure to fit it.
@@ -39,11 +38,35 @@ pub struct Writer {
     pub life: Life,
     pub number: usize,
     pub is_last_phase: bool,
+    pub handle: Handle,
+    /// Takes the index of each new receipt.
+    pub watcher: Option<mpsc::Sender<usize>>,
+    /// It serves all the writer's appends.
+    pub buffer: Buffer,
+    /// How many of its writes and flushes said `Ok`.
+    pub successes: usize,
 }
 
 impl Writer {
-    pub async fn play(&mut self, step: Step) {
-        match step {
+    pub async fn play(&mut self, step: &Step) {
+        let (before, successes) = (self.sender.stats(), self.successes);
+        self.call(step).await;
+        let after = self.sender.stats();
+        // A halt that ended and began again would have counted a failure.
+        let was_halted =
+            [before.state, after.state] == [State::Halted; 2] && before.failures == after.failures;
+        if was_halted && self.world.plan.fails_on_halt {
+            assert_eq!(self.successes, successes, "{step:?} said `Ok` during a halt");
+        }
+        // So each halt that a writer sees lasts for one more of its steps.
+        if before.state == State::Halted {
+            self.end_any_halt();
+        }
+        self.ask_for_outcomes();
+    }
+
+    async fn call(&mut self, step: &Step) {
+        match *step {
             Step::Rows(count, shape) | Step::Records(count, shape) => {
                 for _ in 0..count {
                     let rows = self.begin(1, shape);
@@ -52,7 +75,7 @@ impl Writer {
                         _ => self.sender.write(&rows[0]).await,
                     };
                     // Each further row could wait out the deadline for room.
-                    if !self.judge_write(&rows, result) {
+                    if !self.judge_row(&rows[0], result) {
                         break;
                     }
                 }
@@ -61,22 +84,26 @@ impl Writer {
                 for _ in 0..count {
                     let rows = self.begin(1, shape);
                     let write = tokio::time::timeout(Duration::ZERO, self.sender.write(&rows[0]));
-                    if !write.await.is_ok_and(|result| self.judge_write(&rows, result)) {
+                    if !write.await.is_ok_and(|result| self.judge_row(&rows[0], result)) {
                         break;
                     }
                 }
             }
             Step::Batch(count, shape) => {
                 let rows = self.begin(count, shape);
-                let result = self.write_batch(&rows, None).await;
-                self.judge_write(&rows, result);
+                let result = self.sender.write_batch(&Columns::of(&rows).batch()).await;
+                self.judge_write(&Vec::from_iter(&rows), result);
             }
             Step::Spoiled(flaw, shape) => self.spoil(flaw, shape).await,
-            Step::Flush => _ = self.flush_and_wait(None).await,
-            Step::FlushAndWait => {
-                let timeout = if self.is_in_outage() { Duration::from_millis(1) } else { PATIENCE };
-                self.flush_and_wait(Some(timeout)).await;
+            Step::Group(ref parts, ending) => self.write_group(parts, ending).await,
+            Step::Append(ref pieces, patience) => self.append(pieces, patience).await,
+            Step::Flush => _ = self.flush().await,
+            Step::FlushAndWait => _ = self.flush_and_wait().await,
+            Step::WaitForGroups => {
+                let end = self.world.history().life().receipts.len();
+                self.wait_for_groups(end, false).await;
             }
+            Step::Rollback => self.rollback().await,
             Step::Clear => {
                 let AnySender::Single(sender) = &mut self.sender else { unreachable!() };
                 self.world.history().clear(sender.pending().rows);
@@ -84,30 +111,23 @@ impl Writer {
             }
             Step::Resume => self.sender.resume(),
         }
-        self.end_any_halt();
     }
 
-    fn begin(&self, count: usize, shape: Shape) -> Vec<TestRow> {
+    pub fn begin(&self, count: usize, shape: Shape) -> Vec<TestRow> {
         self.world.history().begin(self.number, count, shape)
     }
 
-    /// Writes the rows as a batch, with one more column if `extra` gives its values.
-    async fn write_batch(&mut self, rows: &[TestRow], extra: Option<&[i64]>) -> Result<(), Error> {
-        let ids = Vec::from_iter(rows.iter().map(|row| row.id));
-        let tags = Vec::from_iter(rows.iter().map(|row| row.tag.as_str()));
-        let texts = Vec::from_iter(rows.iter().map(|row| row.text.as_str()));
-        let poisons = Vec::from_iter(rows.iter().map(|row| row.poison));
-        let times = Vec::from_iter(rows.iter().map(|row| row.time));
-        let mut batch = Batch::new(rows[0].table)
-            .column("id", &ids[..])
-            .symbol("tag", &tags[..])
-            .column("text", &texts[..])
-            .column(POISON_COLUMN, &poisons[..])
-            .at(&times[..]);
-        if let Some(values) = extra {
-            batch = batch.column("extra", values);
+    async fn rollback(&mut self) {
+        let start = self.world.history().tick();
+        match (self.sender.rollback().await, self.world.plan.has_transactions) {
+            (Ok(()), true) => {
+                let end = self.world.history().tick();
+                self.world.history().life().rollbacks.push(start..end);
+            }
+            (Err(error), false) if error.kind() == ErrorKind::Config => {}
+            (Err(error), _) if error.kind() == ErrorKind::Closed && self.may_be_closed() => {}
+            (result, _) => panic!("a rollback said {result:?}"),
         }
-        self.sender.write_batch(&batch).await
     }
 
     /// Begins rows that must not be kept.
@@ -127,72 +147,81 @@ impl Writer {
             Flaw::BadName => {
                 on_any!(sender, await |it| it.table(table).column("id", id).column("?", 1).at(time))
             }
-            Flaw::BadBatch => self.write_batch(&rows, Some(&[1])).await,
+            Flaw::BadBatch => {
+                sender.write_batch(&Columns::of(&rows).batch().column("extra", &[1_i64][..])).await
+            }
         };
         let error = result.expect_err("a bad row was kept");
+        self.count_refusal(matches!(flaw, Flaw::BadName));
         assert!(
             error.kind() == ErrorKind::InvalidRow || self.may_be_turned_away(&error),
             "{error:?}"
         );
     }
 
-    /// Notes the outcome of writing good rows, and says whether they were kept.
-    fn judge_write(&self, rows: &[TestRow], result: Result<(), Error>) -> bool {
-        let Plan { limits, triggers, .. } = self.world.plan;
-        let (count, len) = (rows.len(), rows[0].text.len());
-        let Err(error) = result else {
-            let caps = [limits.message, limits.segment];
-            assert!(caps.into_iter().flatten().all(|cap| len < cap), "kept a row of {len} bytes");
-            assert!(
-                limits.buffer.is_none_or(|cap| count * len < cap),
-                "kept {count} × {len} bytes"
-            );
-            self.world.history().keep(rows);
-            return true;
-        };
-        let is_justified = match error.kind() {
-            // A sender leaves a tenth of the server's cap unused.
-            ErrorKind::RowTooLarge => len + MAX_FRAMING > self.world.plan.row_limit() * 9 / 10,
-            ErrorKind::BufferFull => limits.buffer.is_some_and(|cap| {
-                triggers == Triggers::Off || count * (len + MAX_OTHER_BYTES) > cap
-            }),
-            _ => self.may_be_turned_away(&error),
-        };
-        assert!(is_justified, "refused {count} × {len} bytes: {error:?}");
-        false
+    pub fn count_refusal(&self, is_refused: bool) {
+        self.world.history().life().refused += u64::from(is_refused);
     }
 
-    /// Flushes, and with a timeout waits too. Says whether the rows are known to be settled.
-    pub async fn flush_and_wait(&mut self, timeout: Option<Duration>) -> bool {
+    fn judge_row(&mut self, row: &TestRow, result: Result<(), Error>) -> bool {
+        self.count_refusal(result.is_err());
+        self.judge_write(&[row], result)
+    }
+
+    /// Notes the outcome of writing good rows, and says whether they were kept.
+    pub fn judge_write(&mut self, rows: &[&TestRow], result: Result<(), Error>) -> bool {
+        if let Err(error) = result {
+            self.judge_refusal(rows, &error);
+            return false;
+        }
+        let (limits, (longest, total)) = (self.world.plan.limits, text_lengths(rows));
+        let caps = [limits.message, limits.segment];
+        assert!(
+            caps.into_iter().flatten().all(|cap| longest < cap),
+            "kept a row of {longest} bytes"
+        );
+        assert!(limits.buffer.is_none_or(|cap| total < cap), "kept {total} bytes at once");
+        self.world.history().keep(rows.iter().copied());
+        self.successes += 1;
+        true
+    }
+
+    pub fn judge_refusal(&self, rows: &[&TestRow], error: &Error) {
+        let Plan { limits, triggers, .. } = self.world.plan;
+        let (count, (longest, total)) = (rows.len(), text_lengths(rows));
+        let is_justified = match error.kind() {
+            // A sender leaves a tenth of the server's cap unused.
+            ErrorKind::RowTooLarge => longest + MAX_FRAMING > self.world.plan.row_limit() * 9 / 10,
+            ErrorKind::BufferFull => limits.buffer.is_some_and(|cap| {
+                triggers == Triggers::Off || total + count * MAX_OTHER_BYTES > cap
+            }),
+            _ => self.may_be_turned_away(error),
+        };
+        assert!(is_justified, "refused {count} rows of {total} bytes: {error:?}");
+    }
+
+    /// Returns the index of its receipt.
+    async fn flush(&mut self) -> Option<usize> {
         let start = self.world.history().tick();
         let receipt = match self.sender.flush().await {
             Ok(receipt) => receipt,
             Err(error) => {
                 assert!(self.may_be_turned_away(&error), "a flush failed: {error:?}");
-                return false;
+                return None;
             }
         };
         let end = self.world.history().tick();
         self.world.history().life().flushes.push(start..end);
+        self.successes += 1;
+        Some(self.issue(receipt, Subject::Flush(start..end)))
+    }
 
-        let Some(timeout) = timeout else { return false };
-        let (result, plan) = (self.sender.wait(receipt, timeout).await, &self.world.plan);
-        if let Err(error) = result {
-            let is_justified = match error.kind() {
-                ErrorKind::SetAside => plan.has_poison,
-                ErrorKind::Refused | ErrorKind::NotAllowed => plan.may_halt(),
-                ErrorKind::Timeout => self.is_in_outage(),
-                ErrorKind::Closed => self.may_be_closed(),
-                _ => false,
-            };
-            assert!(is_justified, "a wait failed: {error:?}");
-            if error.kind() != ErrorKind::SetAside {
-                return false;
-            }
-        }
-        let arrived = self.world.server.receiver.row_count();
-        self.world.history().life().confirmations.push(Confirmation { covers: start, arrived });
-        true
+    /// Says whether the rows are known to be settled.
+    pub async fn flush_and_wait(&mut self) -> bool {
+        let earlier = self.world.history().life().receipts.len();
+        let Some(index) = self.flush().await else { return false };
+        self.wait_for_groups(earlier, true).await;
+        self.wait(index, true).await
     }
 
     pub fn end_any_halt(&self) {
@@ -200,8 +229,9 @@ impl Writer {
         if stats.state == State::Halted {
             assert!(self.world.plan.may_halt(), "halted: {stats:?}");
             match self.life.discards && !self.is_last_phase {
+                true if self.number.is_multiple_of(2) => self.handle.discard(),
                 true => self.sender.discard(),
-                false => self.sender.resume(),
+                false => self.handle.resume(),
             }
         }
     }
@@ -221,30 +251,45 @@ impl Writer {
             ErrorKind::QueueFull => {
                 (plan.limits.queue.is_some() && may_not_wait) || may_be_crowded_out
             }
+            ErrorKind::Refused | ErrorKind::NotAllowed => plan.fails_on_halt && plan.may_halt(),
             ErrorKind::Closed => self.may_be_closed(),
             _ => false,
         }
     }
 
-    fn may_be_closed(&self) -> bool {
+    pub fn may_be_closed(&self) -> bool {
         self.is_last_phase && self.life.ending == Ending::CloseUnderLoad
     }
 
-    fn is_in_outage(&self) -> bool {
+    pub fn is_in_outage(&self) -> bool {
         self.is_last_phase && self.life.ends_in_outage
     }
 
-    /// Leaves by `?` or by a panic, with a row open and the sender on the stack.
+    /// Leaves by `?` or by a panic, with a row or a group open and the sender on the stack.
     pub fn leave_abruptly(mut self) -> Result<(), std::num::ParseIntError> {
+        let first = self.begin(1, Shape::SMALL).remove(0);
         let TestRow { table, id, .. } = self.begin(1, Shape::SMALL)[0];
         let value = || match self.life.ending {
             // Unlike `panic!`, this prints nothing.
             Ending::Panic => panic::resume_unwind(Box::new(PlannedPanic)),
             _ => "no number".parse::<i64>(),
         };
+        if self.number.is_multiple_of(2) {
+            on_any!(&mut self.sender, |it| {
+                let mut group = it.group();
+                _ = group.write(&first);
+                drop(group.table(table).column("id", id).column("extra", value()?));
+            });
+        }
         on_any!(&mut self.sender, |it| drop(
             it.table(table).column("id", id).column("extra", value()?)
         ));
         unreachable!()
     }
+}
+
+/// The longest and the sum.
+fn text_lengths(rows: &[&TestRow]) -> (usize, usize) {
+    let lengths = rows.iter().map(|row| row.text.len());
+    (lengths.clone().max().unwrap_or(0), lengths.sum())
 }
