@@ -162,14 +162,14 @@ fn a_400_without_a_line_is_traced_to_its_group() {
 fn groups_whose_lines_outgrow_a_chunk_go_in_one_request() {
     // A symbol takes a byte in a frame and its whole length in each line.
     let symbol = "x".repeat(50_000);
-    for is_transaction in [false, true] {
+    for (is_transaction, len) in [(false, 200), (true, 10)] {
         let server = Receiver::http();
         let builder = quick(&server.conf()).auto_flush(false).transaction(is_transaction);
         let mut sender = builder.connect().unwrap();
         let mut written = Vec::new();
-        for numbers in if is_transaction { vec![0..100, 100..200] } else { vec![0..200] } {
+        for start in (0..200).step_by(len as usize) {
             let mut group = sender.group();
-            for n in numbers {
+            for n in start..start + len {
                 let table = ["a", "b"][n as usize % 2];
                 group.table(table).symbol("s", &symbol).column("n", n).at_now().unwrap();
                 written.push((table.to_owned(), n));
