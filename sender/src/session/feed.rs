@@ -310,9 +310,13 @@ impl Feed {
 
     /// Discards a rejected unit, or sets its next frame aside, with the rest of its last group.
     fn settle_rejected(&mut self, index: usize, now: Instant) -> Step {
-        // Its abort may be in the queue already.
-        if self.window.rejected[index].is_open() && self.take(now) {
-            return None;
+        // Its abort, or the rest of its last group, may be in the queue already.
+        if self.window.rejected[index].is_open() {
+            if self.take(now) {
+                return None;
+            } else if self.read_fault.is_some() {
+                return Some(Next::Wait);
+            }
         }
         let unit = &mut self.window.rejected[index];
         self.suspects.release(unit);

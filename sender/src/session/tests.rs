@@ -10,7 +10,7 @@ use qwp_protocol::{Block, Column, ColumnType, Kind, Status};
 use super::{Cause, Connection, Failure, Outbox, Refusal, Session};
 use crate::config::{Builder, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::frame::{Epoch, Frame, FrameBuilder, Role};
+use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
 use crate::queue::Extent;
 use crate::status::{DeadLetter, Event, State};
 use crate::store::Stored;
@@ -22,22 +22,30 @@ const TRANSACTIONS: &str = "ws::addr=h;transaction=on;";
 struct Queue {
     /// By position. `None` is a frame that the disk has lost, with ten rows.
     frames: Vec<Option<Frame>>,
+    /// A position that the system refuses to read.
+    unreadable: Option<u64>,
     are_dead_letters_full: bool,
+    /// The rows of each dead letter.
+    letters: Vec<u64>,
     rows_lost: u64,
 }
 
 impl Outbox for Rc<RefCell<Queue>> {
     fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error> {
+        if self.borrow().unreadable == Some(position) {
+            return Err(Error::new(ErrorKind::Spool, "out of descriptors"));
+        }
         let lost = || Stored::Lost { positions: 1, rows: 10, reason: "damage".into() };
         let frame = self.borrow().frames.get(position as usize).cloned();
         Ok(frame.map(|frame| frame.map_or_else(lost, Stored::Frame)))
     }
 
-    fn keep(&mut self, _: u64, _: DeadLetter) -> Result<(), Error> {
-        match self.borrow().are_dead_letters_full {
-            true => Err(Error::new(ErrorKind::Spool, "full")),
-            false => Ok(()),
+    fn keep(&mut self, _: u64, letter: DeadLetter) -> Result<(), Error> {
+        if self.borrow().are_dead_letters_full {
+            return Err(Error::new(ErrorKind::Spool, "full"));
         }
+        self.borrow_mut().letters.push(letter.row_count());
+        Ok(())
     }
 
     fn lose(&mut self, _: Extent, cause: Error) {
@@ -209,6 +217,29 @@ fn damage_that_only_a_replay_meets_sets_the_whole_transaction_aside() {
     assert_eq!((rig.send(), rig.accounts()), (vec![1], [3, 0, 13, 0]));
     rig.connect();
     assert_eq!(rig.send(), [3]);
+}
+
+#[test]
+fn a_read_fault_does_not_divide_the_dead_letter_of_a_group() {
+    let mut rig = Rig::new("ws::addr=h;");
+    rig.connect();
+    rig.push(&[(First, 2), (Last, 3)]);
+    for frame in rig.queue.borrow_mut().frames.iter_mut().flatten() {
+        let run = Run { group: GroupId(1), row: 0, rows: frame.rows() as u32 };
+        *frame = frame.clone().with_runs([run].into());
+    }
+    // The first frame leaves before the session has seen the second.
+    let last = rig.queue.borrow_mut().frames.pop().unwrap();
+    assert_eq!(rig.send(), [2]);
+    rig.queue.borrow_mut().frames.push(last);
+    rig.queue.borrow_mut().unreadable = Some(1);
+    rig.refuse(Status::SCHEMA_MISMATCH, 0);
+    rig.connect();
+    assert!(rig.send().is_empty());
+    rig.now = rig.session.poll_deadline(rig.now).unwrap();
+    rig.queue.borrow_mut().unreadable = None;
+    assert!(rig.send().is_empty());
+    assert_eq!(rig.queue.borrow().letters, [5]);
 }
 
 #[test]
