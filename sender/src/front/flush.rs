@@ -79,35 +79,58 @@ pub(super) trait Access: Sized {
     }
 
     /// Lets `put` add rows, and flushes before or after that as the triggers and `max_buf_size` say.
+    ///
+    /// There is no loop here: the compiler would hoist a record's fields out of it, onto the stack.
     #[inline(always)]
     fn write(
+        mut self,
+        mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        match self.try_write(&mut put)? {
+            (kept, Next::Nothing) => kept,
+            (kept, next) => self.finish_write(kept, next, put),
+        }
+    }
+
+    #[inline(always)]
+    fn try_write(
         &mut self,
+        put: &mut impl FnMut(&mut BufferSet) -> Result<(), Error>,
+    ) -> Result<(Result<(), Error>, Next), Error> {
+        self.with(
+            #[inline(always)]
+            |buffers, flusher| {
+                let kept = flusher.admit(buffers).and_then(
+                    #[inline(always)]
+                    |()| put(buffers),
+                );
+                let next = match &kept {
+                    Err(error) if buffers.has_room_after_flush(error) => Next::MakeRoom,
+                    _ if buffers.is_at_watermark() && flusher.is_due(buffers) => Next::Flush,
+                    _ => Next::Nothing,
+                };
+                (kept, next)
+            },
+        )
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn finish_write(
+        mut self,
+        mut kept: Result<(), Error>,
+        mut next: Next,
         mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut deadline = None;
-        loop {
-            let (kept, next) = self.with(
-                #[inline(always)]
-                |buffers, flusher| {
-                    let kept = flusher.admit(buffers).and_then(|()| put(buffers));
-                    let next = match &kept {
-                        Err(error) if buffers.has_room_after_flush(error) => Next::MakeRoom,
-                        _ if buffers.is_at_watermark() && flusher.is_due(buffers) => Next::Flush,
-                        _ => Next::Nothing,
-                    };
-                    (kept, next)
-                },
-            )?;
-            match next {
-                Next::Nothing => {}
-                Next::Flush => self.auto_flush(),
-                Next::MakeRoom => {
-                    self.make_room(&mut deadline)?;
-                    continue;
-                }
-            }
-            return kept;
+        while let Next::MakeRoom = next {
+            self.make_room(&mut deadline)?;
+            (kept, next) = self.try_write(&mut put)?;
         }
+        if let Next::Flush = next {
+            self.auto_flush();
+        }
+        kept
     }
 
     /// The row that tripped the trigger is kept even if this fails. The next one hears why.
@@ -134,7 +157,7 @@ pub(super) trait Access: Sized {
 }
 
 /// What follows a write.
-enum Next {
+pub(super) enum Next {
     Nothing,
     Flush,
     /// A flush, and then the same write again.
