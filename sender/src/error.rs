@@ -94,6 +94,11 @@ impl Error {
         self.0.status
     }
 
+    /// Its text without the table, the column and the advice.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();

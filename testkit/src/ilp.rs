@@ -2,6 +2,7 @@
 
 use std::io;
 
+use qwp_protocol::ilp::END_OF_PROBE;
 use qwp_protocol::limits::MAX_NAME_LEN;
 use qwp_protocol::{ColumnType, Kind, Row, Status, Value};
 use serde_json::json;
@@ -77,10 +78,15 @@ fn take_lines(link: &mut Link<'_>, mut lines: Lines<'_>) -> Option<(Fault, usize
     let shared = link.shared;
     let (mut rows, mut time_kinds, mut malformed) = (Vec::new(), Vec::new(), None);
     while !lines.rest.is_empty() && malformed.is_none() {
+        let is_end_of_probe = lines.rest == END_OF_PROBE;
         match lines.next_line() {
             Ok((row, time_kind)) => {
                 rows.push(row);
                 time_kinds.push(time_kind);
+            }
+            // A client ends a request so on purpose, to have its rows checked and none stored.
+            Err(why) if is_end_of_probe => {
+                malformed = Some(shared.refuse(Refusal::new(Status::PARSE_ERROR, why)))
             }
             Err(why) => {
                 malformed = Some(shared.refuse(Refusal::violation(Status::PARSE_ERROR, why)))

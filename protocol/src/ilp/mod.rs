@@ -16,6 +16,10 @@ mod rules;
 
 pub use rules::{Fault, LineError, MAX_VERSION, check, may_refuse};
 
+/// A line that no server can parse. At the end of a request, it has the lines before it checked
+/// and none of them stored. It shows in the server's log, so it says what it is for.
+pub const END_OF_PROBE: &[u8] = b"qwp-sender-checks-rows-and-stores-none\n";
+
 use crate::{Block, Column, ColumnType, Position, Symbols};
 
 /// Writes the rows of one block as lines, in order.

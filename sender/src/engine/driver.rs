@@ -9,7 +9,7 @@ use super::metrics::Meter;
 use super::observers::Reporter;
 use crate::config::{Handler, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::link::{CloseReason, Connector, Link, Reactor};
+use crate::link::{CloseReason, Connector, Link, Prober, Reactor};
 use crate::queue::{Command, Extent, Progress, Queue};
 use crate::session::{Failure, Outbox, Session};
 use crate::status::{DeadLetter, Event, EventKind};
@@ -19,7 +19,7 @@ pub(super) struct Driver {
     pub settings: Settings,
     pub queue: Arc<Queue>,
     pub reactor: Reactor,
-    pub connector: Connector,
+    pub connector: Arc<Connector>,
     pub reporter: Reporter,
     pub meter: Meter,
     pub mark: u64,
@@ -50,6 +50,7 @@ impl Driver {
             progress
         };
         let mut link: Option<Box<dyn Link>> = None;
+        let mut prober = Prober::new(connector.clone(), queue.clone());
 
         loop {
             let (tail, is_stopping) = (queue.tail(), queue.is_stopping());
@@ -64,7 +65,7 @@ impl Driver {
             if !is_stopping && let Some(host) = session.poll_connect(Instant::now()) {
                 // A connect may take long, and the first comes before anything is published.
                 meter.follow(&queue);
-                match connector.connect(&settings.hosts[host], &mut reactor) {
+                match connector.connect(host, &mut reactor) {
                     Ok(connected) => {
                         session.handle_connected(connected.connection(), Instant::now());
                         link = Some(connected);
@@ -76,7 +77,13 @@ impl Driver {
             if let Some(fault) = queue.store.take_fault() {
                 session.report(EventKind::SpoolFault, Some(fault));
             }
+            if let Some(answer) = prober.take_answer() {
+                session.handle_answer(answer, Instant::now());
+            }
             let link_deadline = drive(&mut link, &mut session, &reactor);
+            if !is_stopping && let Some(probe) = session.poll_probe(Instant::now()) {
+                prober.submit(probe);
+            }
             queue.publish(progress(&session));
             meter.follow(&queue);
             if is_stopping {

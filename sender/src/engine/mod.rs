@@ -40,7 +40,7 @@ pub(crate) struct Engine {
 impl Engine {
     /// Opens the store and starts the I/O thread, which connects in the background.
     pub fn start(settings: Settings) -> Result<Self, Error> {
-        let connector = Connector::new(&settings)?;
+        let connector = Arc::new(Connector::new(&settings)?);
         let (store, backlog): (Box<dyn Store>, _) = match &settings.spool {
             Some(spool) => crate::store::disk::open(spool, &settings.queue)?,
             None => (Box::new(Memory::default()), Backlog::default()),

@@ -67,6 +67,17 @@ impl Frame {
         Some(rows)
     }
 
+    /// Where each group, and each row outside one, ends in delivery order.
+    pub fn single_ends(&self) -> Vec<u64> {
+        let (mut ends, mut start) = (Vec::new(), 0);
+        for same in self.stretches().chunk_by(Stretch::is_grouped_with) {
+            let end = start + rows_in(same);
+            ends.extend(if same[0].group.is_some() { end..=end } else { start + 1..=end });
+            start = end;
+        }
+        ends
+    }
+
     /// The first `rows` rows in delivery order, and the others.
     pub fn split_at(&self, rows: u64) -> Result<(Self, Self), DecodeError> {
         let pieces = <[Self; 2]>::try_from(self.split([rows])?);
@@ -75,7 +86,7 @@ impl Frame {
 
     /// The pieces between `cuts`, which rise. A group that is cut becomes a transaction, so unless
     /// the frame is part of one, there must be cuts at both ends of that group too.
-    fn split(&self, cuts: impl IntoIterator<Item = u64>) -> Result<Vec<Self>, DecodeError> {
+    pub fn split(&self, cuts: impl IntoIterator<Item = u64>) -> Result<Vec<Self>, DecodeError> {
         let blocks = self.blocks().collect::<Result<Vec<_>, _>>()?;
         let mut splitters: Vec<_> = blocks.iter().map(Splitter::new).collect();
         let mut stretches = self.stretches();

@@ -21,6 +21,8 @@ pub(super) struct Dialer<'a> {
     pub host: &'a Host,
     pub reactor: &'a mut Reactor,
     pub deadline: Instant,
+    /// Whether connections may come and go so fast that those in TIME_WAIT would use up the ports.
+    pub is_short_lived: bool,
 }
 
 impl Dialer<'_> {
@@ -108,6 +110,9 @@ impl Dialer<'_> {
         }
         let options = socket2::SockRef::from(&socket);
         options.set_tcp_nodelay(true)?;
+        if self.is_short_lived {
+            options.set_linger(Some(Duration::ZERO))?;
+        }
         // Keeps the backlog on our side, where a slow reader's progress shows that it is alive.
         #[cfg(target_os = "linux")]
         let _ = options.set_tcp_notsent_lowat(256 << 10);

@@ -3,6 +3,7 @@
 mod dial;
 #[cfg_attr(not(feature = "http"), path = "no_http.rs")]
 mod http;
+mod prober;
 mod reactor;
 mod stream;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
@@ -17,11 +18,13 @@ use qwp_protocol::ilp;
 use qwp_protocol::limits::ASSUMED_MESSAGE_LEN;
 
 use crate::buffer::RowLimits;
-use crate::config::{Host, Settings, Transport};
+use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
-use crate::session::{ConnectFailure, Connection, Failure, Session};
+use crate::frame::Frame;
+use crate::session::{Answer, ConnectFailure, Connection, Failure, Session};
 use crate::sync::deadline_in;
 use dial::Dialer;
+pub(crate) use prober::Prober;
 pub(crate) use reactor::{BlockingTask, Reactor};
 #[cfg(test)]
 pub(crate) use websocket::Protocol;
@@ -40,6 +43,14 @@ pub(crate) trait Link {
 
     /// Says goodbye, if that can be done without blocking.
     fn close(self: Box<Self>, _reason: CloseReason) {}
+}
+
+/// A connection for the session's probes. Unlike a [`Link`], it blocks.
+trait ProbeLink {
+    fn check(&mut self, frames: &[Frame], reactor: &mut Reactor) -> Answer;
+
+    /// Whether it can take no more probes.
+    fn is_spent(&self) -> bool;
 }
 
 /// Why a link is closed.
@@ -79,12 +90,10 @@ impl Connector {
     /// Blocks the I/O thread until the link is up, within the one deadline for all its steps.
     pub fn connect(
         &self,
-        host: &Host,
+        host: usize,
         reactor: &mut Reactor,
     ) -> Result<Box<dyn Link>, ConnectFailure> {
-        let deadline = deadline_in(self.settings.link.handshake_timeout);
-        let mut dialer =
-            Dialer { settings: &self.settings, tls: self.tls.as_ref(), host, reactor, deadline };
+        let mut dialer = self.dialer(host, reactor);
         match self.settings.transport {
             Transport::WebSocket => {
                 let link = websocket::WebSocketLink::connect(&mut dialer)?;
@@ -97,6 +106,30 @@ impl Connector {
                 self.limits.set(self.limits.get().0, Some(version));
                 Ok(link)
             }
+        }
+    }
+
+    fn connect_probe(
+        &self,
+        host: usize,
+        reactor: &mut Reactor,
+    ) -> Result<Box<dyn ProbeLink>, ConnectFailure> {
+        let mut dialer = Dialer { is_short_lived: true, ..self.dialer(host, reactor) };
+        match self.settings.transport {
+            Transport::WebSocket => Ok(Box::new(websocket::WebSocketProbe::connect(&mut dialer)?)),
+            Transport::Http => self.http.connect_probe(&mut dialer),
+            Transport::Udp => Err(peer("UDP has no replies").into()),
+        }
+    }
+
+    fn dialer<'a>(&'a self, host: usize, reactor: &'a mut Reactor) -> Dialer<'a> {
+        Dialer {
+            settings: &self.settings,
+            tls: self.tls.as_ref(),
+            host: &self.settings.hosts[host],
+            reactor,
+            deadline: deadline_in(self.settings.link.handshake_timeout),
+            is_short_lived: false,
         }
     }
 }
@@ -152,7 +185,7 @@ mod tests {
             let first_sent = [10_000, 20_000].map(|rows| {
                 let Rig { session, settings, now, .. } = &mut rig;
                 *now += settings.retry.max_backoff;
-                let host = &settings.hosts[session.poll_connect(*now).unwrap()];
+                let host = session.poll_connect(*now).unwrap();
                 let mut link = connector.connect(host, &mut reactor).unwrap();
                 session.handle_connected(link.connection(), *now);
                 while server.row_count() < rows {

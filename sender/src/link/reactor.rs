@@ -1,4 +1,4 @@
-//! Where the I/O thread sleeps: until its socket, a waker or a deadline wakes it.
+//! Where a thread with a socket sleeps: until its socket, a waker or a deadline wakes it.
 
 use std::io;
 use std::sync::Arc;
@@ -23,9 +23,16 @@ pub(crate) struct Reactor {
     poll: Poll,
     events: Events,
     queue: Arc<Queue>,
-    timers: Timers,
+    thread: Thread,
     /// Each task's thread holds a clone, so this counts them.
     tasks: Arc<()>,
+}
+
+/// The thread that sleeps in it.
+enum Thread {
+    /// The queue wakes this one.
+    Io(Timers),
+    Probe(Waker),
 }
 
 impl Reactor {
@@ -50,7 +57,17 @@ impl Reactor {
     }
 
     pub fn new(poll: Poll, queue: Arc<Queue>, timers: Timers) -> Self {
-        Self { poll, events: Events::with_capacity(4), queue, timers, tasks: Arc::default() }
+        Self::on(poll, queue, Thread::Io(timers))
+    }
+
+    /// One for another thread than the I/O thread, and its waker.
+    pub fn beside(queue: Arc<Queue>) -> io::Result<(Self, Waker)> {
+        let (poll, waker) = Self::open()?;
+        Ok((Self::on(poll, queue, Thread::Probe(waker.clone())), waker))
+    }
+
+    fn on(poll: Poll, queue: Arc<Queue>, thread: Thread) -> Self {
+        Self { poll, events: Events::with_capacity(4), queue, thread, tasks: Arc::default() }
     }
 
     /// Readiness is edge-triggered: a socket must have said `WouldBlock` before a sleep.
@@ -62,13 +79,18 @@ impl Reactor {
     /// the queue's tail has moved on from `tail`.
     pub fn sleep(&mut self, deadline: Option<Instant>, tail: u64) -> io::Result<()> {
         let now = Instant::now();
-        let deadlines = [deadline, (self.timers)(now), self.queue.fall_asleep(tail, now)];
-        let slept = match deadlines.into_iter().flatten().min() {
-            Some(next) if next <= now => Ok(()),
-            next => self.poll.poll(&mut self.events, next.map(|next| next - now)),
-        };
+        let Thread::Io(timers) = &mut self.thread else { return self.poll_until(deadline, now) };
+        let deadlines = [deadline, timers(now), self.queue.fall_asleep(tail, now)];
+        let slept = self.poll_until(deadlines.into_iter().flatten().min(), now);
         self.queue.wake_up();
-        match slept {
+        slept
+    }
+
+    fn poll_until(&mut self, deadline: Option<Instant>, now: Instant) -> io::Result<()> {
+        if deadline.is_some_and(|deadline| deadline <= now) {
+            return Ok(());
+        }
+        match self.poll.poll(&mut self.events, deadline.map(|deadline| deadline - now)) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
             slept => slept,
         }
@@ -109,13 +131,18 @@ impl Reactor {
         let (sender, receiver) = mpsc::channel();
         let ticket = self.tasks.clone();
         let queue = Arc::downgrade(&self.queue);
+        let waker =
+            if let Thread::Probe(waker) = &self.thread { Some(waker.clone()) } else { None };
         std::thread::Builder::new().name("qwp-blocking".into()).spawn(move || {
             queue.upgrade().inspect(|queue| queue.adopt_thread());
             let work = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
             drop(ticket);
             // Nobody listens any more if the deadline has passed.
             let _ = sender.send(work.unwrap_or_else(|_| Err(io::Error::other("it panicked"))));
-            queue.upgrade().inspect(|queue| queue.wake_io());
+            match waker {
+                Some(waker) => waker.wake(),
+                None => drop(queue.upgrade().inspect(|queue| queue.wake_io())),
+            }
         })?;
         Ok(BlockingTask(receiver))
     }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::failure::{Cause, Remedy};
 use super::hosts::Backoff;
+use super::search::Turn;
 use super::suspects::Suspects;
 use super::transaction::{Fate, Transaction};
 use super::unit::{Unit, UnitKey};
@@ -156,12 +157,17 @@ impl Feed {
 
     /// Settles the oldest unit in flight, and says whether there was one.
     pub fn confirm(&mut self, now: Instant) -> bool {
-        let Some(unit) = self.window.confirm() else { return false };
+        let Some(mut unit) = self.window.confirm() else { return false };
         self.stats.rows_acked += unit.rows();
         self.stats.bytes_acked += unit.bytes();
-        self.suspects.note_confirmed(&unit, now);
+        self.suspects.note_confirmed(&mut unit, now);
         self.oversized_since = None;
         true
+    }
+
+    /// Has the next poll come at once, since there may be new work.
+    pub fn wake(&mut self, now: Instant) {
+        self.resume_at.get_or_insert(now);
     }
 
     pub fn report(&mut self, kind: EventKind, error: Option<Error>) {
@@ -200,8 +206,10 @@ impl Feed {
         if !has_room {
             return Some(Next::Wait);
         }
-        if self.suspects.arrange(&mut self.window, now) {
-            return None;
+        match self.suspects.arrange(&mut self.window, now) {
+            Turn::Send => {}
+            Turn::Wait => return Some(Next::Wait),
+            Turn::Changed => return None,
         }
         let may_wait = !connection.takes_open_transactions || self.read_fault.is_some();
         let Some(unit) = self.window.current().filter(|unit| !(may_wait && unit.is_open())) else {
@@ -325,7 +333,8 @@ impl Feed {
             self.stats.rows_discarded += self.window.settle_rejected(index, u64::MAX, u64::MAX);
             return None;
         };
-        let (key, tried) = (unit.key, tried && unit.was_sent());
+        // The later frames of a refused transaction were never offered.
+        let (key, tried) = (unit.key, tried && (unit.was_sent() || unit.loose().is_some()));
         if let Some(position) = unit.transaction().and_then(Transaction::missing_for_letter) {
             return self.reload_rejected(index, position, now);
         }

@@ -10,6 +10,8 @@ mod failure;
 mod feed;
 mod hosts;
 mod piece;
+mod probe;
+mod search;
 mod suspects;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -24,8 +26,9 @@ pub(crate) use failure::{Cause, ConnectFailure, Failure, Refusal};
 pub(crate) use feed::{Connection, Outbox};
 use feed::{Feed, Next};
 use hosts::{Backoff, Health, Hosts};
+pub(crate) use probe::{Answer, Probe, ProbeEnd};
 use qwp_protocol::Status;
-use suspects::{Decision, Suspects};
+use suspects::Decision;
 use transaction::Fate;
 use unit::UnitKey;
 
@@ -34,6 +37,9 @@ use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 use crate::queue::{Extent, Progress};
 use crate::status::{EventKind, State, Stats};
+
+/// Dialling takes about twice as long as a probe.
+const SPARE_PROBE_CONNECTIONS: usize = 2;
 
 #[derive(Debug)]
 enum Phase {
@@ -206,6 +212,44 @@ impl Session {
         self.work_offline(now);
     }
 
+    /// The next probe, if it is time for one. Its [`Answer`] must come before there is another.
+    pub fn poll_probe(&mut self, now: Instant) -> Option<Probe> {
+        let Phase::Connected { connection, .. } = self.phase else { return None };
+        let Feed { suspects, window, .. } = &mut self.feed;
+        if suspects.stall().is_some() {
+            return None;
+        }
+        let search = &mut suspects.search;
+        let (has_unparked, frames) = (search.unpark(window, now), search.poll_probe(window, now));
+        let needs_spares = search.is_in_burst() && !connection.survives_refusal;
+        if has_unparked {
+            self.feed.wake(now);
+        }
+        let spares = if needs_spares { SPARE_PROBE_CONNECTIONS } else { 0 };
+        Some(Probe { host: self.hosts.current, frames: frames?, spares })
+    }
+
+    pub fn handle_answer(&mut self, Answer { passed, end, bytes_sent }: Answer, now: Instant) {
+        self.count_sent(bytes_sent);
+        self.feed.wake(now);
+        let refusal = match end {
+            ProbeEnd::Complete | ProbeEnd::Failed => None,
+            ProbeEnd::Committed => {
+                return self.feed.suspects.search.handle_commit(&mut self.feed.window, now);
+            }
+            ProbeEnd::Refused(cause, error) => {
+                let error = self.count_refusal(cause, error);
+                self.report(EventKind::Refused, Some(error.clone()));
+                match self.remedy(cause) {
+                    Remedy::Retry { blame, .. } => Some((blame, error)),
+                    // The first connection halts when it meets the same rows.
+                    Remedy::Halt => None,
+                }
+            }
+        };
+        self.feed.suspects.search.handle_answer(&mut self.feed.window, passed, refusal, now);
+    }
+
     /// Ends a halt, and tries the same rows again.
     pub fn resume(&mut self, now: Instant) {
         if matches!(self.phase, Phase::Halted { .. }) {
@@ -320,7 +364,6 @@ impl Session {
     }
 
     fn handle_refusal(&mut self, Refusal { cause, error, unit, row }: Refusal, now: Instant) {
-        let error = error.with_status(cause.status());
         let is_not_allowed = cause == Cause::Server(Status::SECURITY_ERROR);
         let window = &self.feed.window;
         // The refused rows have been given up already.
@@ -329,23 +372,15 @@ impl Session {
         }
         let culprit = unit.filter(|&index| index < window.in_flight());
         if (culprit.is_none() && !is_not_allowed) || cause == Cause::Server(Status::NOT_WRITABLE) {
-            return self.handle_break(error, None, now);
+            return self.handle_break(error.with_status(cause.status()), None, now);
         }
 
-        let failures = &mut self.feed.stats.failures;
-        let (count, kind) = match cause {
-            _ if is_not_allowed => (&mut failures.not_allowed, ErrorKind::NotAllowed),
-            _ if cause.is_data_at_fault() => (&mut failures.data, ErrorKind::Refused),
-            _ => (&mut failures.transient, ErrorKind::Refused),
-        };
-        *count += 1;
-        let what = if cause.is_from_host() { "refused by" } else { "cannot be sent to" };
-        let error = self.about_host(what, error.restated(kind, str::to_owned));
+        let error = self.count_refusal(cause, error);
         let Some(index) = culprit else { return self.halt(error, None) };
 
-        let window = &mut self.feed.window;
+        let Feed { suspects, window, .. } = &mut self.feed;
         window.rewind();
-        let index = Suspects::isolate(window, index, row);
+        let index = suspects.isolate(window, index, row, now);
         let unit = &window.waiting[index];
         let (error, key) = (unit.name_table_in(error), unit.key);
         self.report(EventKind::Refused, Some(error.clone()));
@@ -357,6 +392,21 @@ impl Session {
         if !self.retry_unless_narrowed(index, blame, elsewhere, error, now) && !survives {
             self.reconnect(now);
         }
+    }
+
+    /// Counts a refusal, and returns its error as the caller is to read it.
+    fn count_refusal(&mut self, cause: Cause, error: Error) -> Error {
+        let failures = &mut self.feed.stats.failures;
+        let (count, kind) = match cause {
+            Cause::Server(Status::SECURITY_ERROR) => {
+                (&mut failures.not_allowed, ErrorKind::NotAllowed)
+            }
+            _ if cause.is_data_at_fault() => (&mut failures.data, ErrorKind::Refused),
+            _ => (&mut failures.transient, ErrorKind::Refused),
+        };
+        *count += 1;
+        let what = if cause.is_from_host() { "refused by" } else { "cannot be sent to" };
+        self.about_host(what, error.with_status(cause.status()).restated(kind, str::to_owned))
     }
 
     fn handle_break(&mut self, error: Error, blame: Option<Blame>, now: Instant) {

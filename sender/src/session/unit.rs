@@ -38,6 +38,13 @@ pub(super) struct UnitKey {
     pub offset: u64,
 }
 
+impl UnitKey {
+    /// The key of what lies `rows` rows further on in the same frame.
+    pub fn plus(self, rows: u64) -> Self {
+        Self { offset: self.offset + rows, ..self }
+    }
+}
+
 #[derive(Debug)]
 enum Content {
     Frame(Piece),
@@ -50,6 +57,20 @@ pub(super) struct Suspicion {
     pub diagnosis: Diagnosis,
     /// How often it has failed for a cause that may pass, and since when.
     pub failures: Option<(u32, Instant)>,
+    pub check: Check,
+    /// How often it has been refused although it had passed.
+    pub misses: u8,
+}
+
+/// What the server has said of a unit's rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(super) enum Check {
+    #[default]
+    Unchecked,
+    /// It has refused one of them, or of the unit that they were cut from, and not said which.
+    Refused,
+    /// It has taken each of them, without a commit.
+    Passed,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -62,8 +83,6 @@ pub(super) enum Diagnosis {
     Canary,
     /// It went on failing while other rows passed, so any refusal now counts against its data.
     Poisoned,
-    /// It shows whether a table in quarantine is still refused.
-    Probe,
 }
 
 /// A count on this connection, and the highest on any. What lies below that is a replay.
@@ -252,7 +271,7 @@ impl Unit {
     pub fn split_off(&mut self, (front, back): (Piece, Piece)) -> Self {
         let weight = self.weight * back.frame.rows() / self.rows().max(1);
         let back = Self {
-            key: UnitKey { offset: self.key.offset + front.frame.rows(), ..self.key },
+            key: self.key.plus(front.frame.rows()),
             content: Content::Frame(back),
             parts: Vec::new(),
             weight,

@@ -1,40 +1,51 @@
 //! The rows that the session has taken from the queue and not yet settled.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::piece::Piece;
 use super::transaction::Fate;
 use super::unit::{Sent, Unit, UnitKey};
+use crate::error::Error;
 use crate::frame::{Epoch, Frame, Role};
 use crate::queue::Extent;
 use crate::store::Stored;
 
 /// Enough to fill a long, fast link, and a bound on what a spool's backlog takes in memory.
 pub(super) const MAX_BYTES_IN_FLIGHT: u64 = 16 << 20;
+/// Once the frames that have rows parked come to this, all tables wait for the search.
+const MAX_BYTES_PARKED: u64 = 64 << 20;
+/// A unit, the spare capacity beside it, and the epoch that a spooled frame has to itself.
+const UNIT_OVERHEAD: u64 = 2 * size_of::<Unit>() as u64 + 256;
 
-/// Each unit is waiting, in flight or rejected. The last in flight may be a transaction of which
-/// the link has only the start.
+/// Each unit is waiting, parked, in flight or rejected. The last in flight may be a transaction of
+/// which the link has only the start.
 #[derive(Debug, Default)]
 pub(super) struct Window {
     /// The next position to take from the queue.
     next: u64,
     /// To be sent, in this order.
     pub waiting: VecDeque<Unit>,
+    /// Kept back by the search for bad rows, in the order of their keys.
+    pub parked: VecDeque<Unit>,
     /// Given to the link on this connection.
     in_flight: VecDeque<Unit>,
     /// To be set aside or discarded. An open transaction stays here, so that its later frames
     /// share its fate.
     pub rejected: Vec<Unit>,
     /// Each position at which units start, with how many do.
-    starts: VecDeque<(u64, u32)>,
+    starts: Starts,
     weight: u64,
     weight_in_flight: u64,
+    weight_parked: u64,
     /// That of the last frame taken. The frames that share an epoch pay for it once.
     epoch: Option<Epoch>,
     /// The bytes in flight that the socket has yet to take, and the first unit that may have any.
     bytes_unwritten: u64,
     first_unwritten: usize,
 }
+
+type Starts = VecDeque<(u64, u32)>;
 
 /// Taking from the queue.
 impl Window {
@@ -53,7 +64,8 @@ impl Window {
 
     /// The rows before `tail` that are not settled or about to be discarded, in the queue's order.
     pub fn unsettled(&self, tail: u64) -> Vec<Extent> {
-        let units = self.in_flight.iter().chain(&self.waiting).chain(&self.rejected);
+        let units = [&self.in_flight, &self.waiting, &self.parked].into_iter().flatten();
+        let units = units.chain(&self.rejected);
         let mut units =
             Vec::from_iter(units.filter(|it| !matches!(it.fate, Some(Fate::Discarded))));
         units.sort_by_key(|unit| unit.key);
@@ -63,8 +75,6 @@ impl Window {
     /// Whether it holds less than `bytes` behind the unit that is to be sent next, or else ends in
     /// an open transaction, which can grow without taking memory.
     pub fn may_read_ahead(&self, bytes: u64) -> bool {
-        /// A unit, the spare capacity beside it, and the epoch that a spooled frame has to itself.
-        const UNIT_OVERHEAD: u64 = 2 * size_of::<Unit>() as u64 + 256;
         let behind = self.weight - self.waiting.front().map_or(0, |unit| unit.weight);
         behind + self.waiting.len() as u64 * UNIT_OVERHEAD < bytes
             || self.waiting.back().is_some_and(Unit::is_open)
@@ -224,28 +234,13 @@ impl Window {
     /// Makes two units of a waiting one, behind its first `rows` rows or at the nearest place that
     /// divides no group. Says whether it could.
     pub fn split_near(&mut self, index: usize, rows: u64) -> bool {
-        self.split(index, |piece| piece.split_near(rows))
+        split(&mut self.waiting, index, &mut self.starts, |piece| piece.split_near(rows))
     }
 
     /// Makes two units of a waiting one, with the `wanted` tables in front, and those that groups
     /// link to them. Says whether it could.
     pub fn split_tables(&mut self, index: usize, wanted: impl Fn(&str) -> bool) -> bool {
-        self.split(index, |piece| piece.split_tables(wanted))
-    }
-
-    fn split(&mut self, index: usize, cut: impl FnOnce(&Piece) -> Option<(Piece, Piece)>) -> bool {
-        let Some(halves) = self.waiting[index].divisible().and_then(cut) else { return false };
-        let back = self.waiting[index].split_off(halves);
-        if let Some((_, units)) = self.start_mut(back.key.position) {
-            *units += 1;
-        }
-        self.waiting.insert(index + 1, back);
-        true
-    }
-
-    /// How many unsettled units the frame at `position` has been split into.
-    pub fn units_at(&mut self, position: u64) -> u32 {
-        self.start_mut(position).map_or(0, |(_, units)| *units)
+        split(&mut self.waiting, index, &mut self.starts, |piece| piece.split_tables(wanted))
     }
 
     /// Marks a unit as never to be sent again, or changes its fate. A transaction that is under
@@ -263,9 +258,9 @@ impl Window {
         }
     }
 
-    /// Whether the unit with `key` is waiting or rejected.
+    /// Whether the unit with `key` is neither settled nor in flight.
     pub fn holds(&self, key: UnitKey) -> bool {
-        self.rejected.iter().chain(&self.waiting).any(|unit| unit.key == key)
+        self.rejected.iter().chain(&self.waiting).chain(&self.parked).any(|unit| unit.key == key)
     }
 
     /// Settles up to `positions` frames, with `rows` rows, at the start of a rejected unit. Returns
@@ -279,7 +274,7 @@ impl Window {
             return rows;
         }
         let after = unit.key.position;
-        if let Some((position, _)) = self.start_mut(before) {
+        if let Some((position, _)) = start_mut(&mut self.starts, before) {
             *position = after;
         }
         self.remove_settled();
@@ -300,7 +295,7 @@ impl Window {
     }
 
     fn forget(&mut self, unit: &Unit) {
-        if let Some((_, units)) = self.start_mut(unit.key.position) {
+        if let Some((_, units)) = start_mut(&mut self.starts, unit.key.position) {
             *units -= 1;
         }
         self.release(unit);
@@ -313,11 +308,108 @@ impl Window {
         }
         self.epoch.take_if(|_| self.starts.is_empty());
     }
+}
 
-    fn start_mut(&mut self, position: u64) -> Option<&mut (u64, u32)> {
-        let index = self.starts.binary_search_by_key(&position, |&(it, _)| it).ok()?;
-        self.starts.get_mut(index)
+/// Parking.
+impl Window {
+    /// Parks the `wanted` tables of the first waiting unit, with all that cannot be sent apart from
+    /// them. Gives what it has parked, or `None` if there is no room.
+    pub fn park(&mut self, wanted: impl Fn(&str) -> bool) -> Option<&Unit> {
+        let &Unit { key, weight, .. } = self.waiting.front()?;
+        let index = self.parked.partition_point(|unit| unit.key < key);
+        let weight_parked = self.weight_parked + self.parked.len() as u64 * UNIT_OVERHEAD;
+        if index == self.parked.len() && weight_parked >= MAX_BYTES_PARKED {
+            return None;
+        }
+        self.split_tables(0, wanted);
+        let mut unit = self.waiting.pop_front()?;
+        // Even a few rows keep their frame's epoch alive, and the mark from passing the frame.
+        self.weight += weight - unit.weight;
+        self.weight_parked += weight;
+        (unit.weight, unit.is_barrier) = (weight, false);
+        unit.rewind();
+        self.parked.insert(index, unit);
+        self.parked.get(index)
     }
+
+    /// Puts the first `count` parked units back among those that wait. Says whether there were any.
+    pub fn unpark(&mut self, count: usize) -> bool {
+        for unit in self.parked.drain(..count).rev() {
+            self.weight_parked -= unit.weight;
+            self.waiting.push_front(unit);
+        }
+        if count > 0 {
+            self.waiting.make_contiguous().sort_by_key(|unit| unit.key);
+        }
+        count > 0
+    }
+
+    /// Like [`Self::split_near`].
+    pub fn split_parked_near(&mut self, index: usize, rows: u64) -> bool {
+        split(&mut self.parked, index, &mut self.starts, |piece| piece.split_near(rows))
+    }
+
+    /// Like [`Self::split_tables`]. This changes the keys of the unit's rows.
+    pub fn split_parked_tables(&mut self, index: usize, wanted: impl Fn(&str) -> bool) -> bool {
+        split(&mut self.parked, index, &mut self.starts, |piece| piece.split_tables(wanted))
+    }
+
+    /// The parked unit that holds the row with `key`.
+    pub fn parked_at(&self, key: UnitKey) -> Option<&Unit> {
+        self.parked.get(self.parked.partition_point(|unit| unit.key <= key).checked_sub(1)?)
+    }
+
+    /// The parked units that come from the frame at `position`.
+    pub fn parked_of(&mut self, position: u64) -> impl Iterator<Item = &mut Unit> {
+        let first = self.parked.partition_point(|unit| unit.key.position < position);
+        self.parked.range_mut(first..).take_while(move |unit| unit.key.position == position)
+    }
+
+    /// Cuts the parked units at both ends of `keys`, and returns the indices of those between.
+    pub fn isolate_parked(&mut self, keys: Range<UnitKey>) -> Range<usize> {
+        let [start, end] = [keys.start, keys.end].map(|key| {
+            let index = self.parked.partition_point(|unit| unit.key < key);
+            if let Some(unit) = index.checked_sub(1).map(|before| &self.parked[before])
+                && key < unit.key.plus(unit.rows())
+            {
+                self.split_parked_near(index - 1, key.offset - unit.key.offset);
+            }
+            index
+        });
+        start..end
+    }
+
+    /// Sets aside the parked unit with `key`.
+    pub fn reject_parked(&mut self, key: UnitKey, cause: Error, tried: bool) {
+        if let Ok(index) = self.parked.binary_search_by_key(&key, |unit| unit.key)
+            && let Some(mut unit) = self.parked.remove(index)
+        {
+            self.weight_parked -= unit.weight;
+            unit.fate = Some(Fate::DeadLetter { cause: unit.name_table_in(cause), tried });
+            self.rejected.push(unit);
+        }
+    }
+}
+
+/// Makes two units of the one at `index`, if it may be divided and `cut` finds a way.
+fn split(
+    units: &mut VecDeque<Unit>,
+    index: usize,
+    starts: &mut Starts,
+    cut: impl FnOnce(&Piece) -> Option<(Piece, Piece)>,
+) -> bool {
+    let Some(halves) = units[index].divisible().and_then(cut) else { return false };
+    let back = units[index].split_off(halves);
+    if let Some((_, count)) = start_mut(starts, back.key.position) {
+        *count += 1;
+    }
+    units.insert(index + 1, back);
+    true
+}
+
+fn start_mut(starts: &mut Starts, position: u64) -> Option<&mut (u64, u32)> {
+    let index = starts.binary_search_by_key(&position, |&(it, _)| it).ok()?;
+    starts.get_mut(index)
 }
 
 #[cfg(test)]

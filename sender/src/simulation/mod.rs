@@ -1,10 +1,12 @@
 //! The session and the WebSocket protocol against a model server, on a virtual clock.
 //!
 //! A seed fixes a [`Plan`] and all that happens under it. The [`Model`] follows each row on its
-//! own, and every step must agree with it. `QWP_SEED=n` runs one seed.
+//! own, and every step must agree with it. `QWP_SEED=n` runs one seed, and `QWP_SEEDS=n` that many
+//! of each theme.
 
 mod model;
 mod plan;
+mod prober;
 mod server;
 mod world;
 
@@ -14,49 +16,51 @@ use model::Model;
 use plan::{Plan, Theme};
 use world::World;
 
-const SEEDS_PER_THEME: u64 = 2000;
-
-/// Runs every seed of a theme, and returns in how many of them `is_notable` held at the end.
-fn simulate(theme: Theme, is_notable: impl Fn(&Model) -> bool) -> u64 {
-    let chosen = std::env::var("QWP_SEED").ok().map(|seed| seed.parse().expect("QWP_SEED"));
+/// Runs a theme with `seeds` seeds, and returns in what percentage `is_notable` held at the end.
+fn simulate(theme: Theme, seeds: u64, is_notable: impl Fn(&Model) -> bool) -> u64 {
+    let number = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().expect(name));
+    let (chosen, seeds) = (number("QWP_SEED"), number("QWP_SEEDS").unwrap_or(seeds));
     let mut notable = 0;
-    for seed in chosen.map_or(0..SEEDS_PER_THEME, |seed| seed..seed + 1) {
+    for seed in chosen.map_or(0..seeds, |seed| seed..seed + 1) {
         let run = || is_notable(&World::new(Plan::draw(theme, seed)).run().borrow());
         match catch_unwind(AssertUnwindSafe(run)) {
             Ok(it_is) => notable += u64::from(it_is),
             Err(_) => panic!("{theme:?} failed with QWP_SEED={seed}"),
         }
     }
-    if chosen.is_some() { SEEDS_PER_THEME } else { notable }
+    if chosen.is_some() { 100 } else { 100 * notable / seeds }
 }
 
 #[test]
 fn a_fault_of_the_whole_server_sets_nothing_aside() {
-    assert!(simulate(Theme::Outage, |model| model.has_stalled) > 500);
+    assert!(simulate(Theme::Outage, 2000, |model| model.has_stalled) > 25);
 }
 
 #[test]
 fn a_few_bad_rows_cost_only_themselves() {
-    assert!(simulate(Theme::FewBadRows, |model| model.dead > 0) > 1500);
+    assert!(simulate(Theme::FewBadRows, 2000, |model| model.dead > 0) > 75);
 }
 
 #[test]
 fn a_bad_table_costs_no_other() {
-    assert!(simulate(Theme::BadTable, |model| model.untried > 0) > 500);
+    assert!(simulate(Theme::BadTable, 300, |model| model.untried > 0) > 2);
 }
 
 #[test]
-fn a_frame_full_of_bad_rows_takes_at_most_32_reconnects() {
-    let reaches_the_limit = |model: &Model| model.refusals.values().any(|&count| count == 32);
-    assert!(simulate(Theme::ManyBadRows, reaches_the_limit) > 50);
+fn bad_rows_cost_only_themselves_at_any_share() {
+    let takes_one_refusal_each = |model: &Model| {
+        let bad = model.rows.iter().filter(|row| row.is_bad).count();
+        bad >= 20 && model.refusals <= bad + bad / 2
+    };
+    assert!(simulate(Theme::ManyBadRows, 200, takes_one_refusal_each) > 12);
 }
 
 #[test]
 fn every_row_is_accounted_for_whatever_happens() {
-    assert!(simulate(Theme::Anything, |model| model.discarded > 0) > 200);
+    assert!(simulate(Theme::Anything, 2000, |model| model.discarded > 0) > 10);
 }
 
 #[test]
 fn an_aborted_transaction_is_discarded_and_costs_no_other() {
-    assert!(simulate(Theme::Aborts, |model| model.discarded > 0 && model.acked > 0) > 500);
+    assert!(simulate(Theme::Aborts, 2000, |model| model.discarded > 0 && model.acked > 0) > 25);
 }

@@ -1,7 +1,7 @@
 //! The queue of a simulation, and the true account of every row in it.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -35,6 +35,7 @@ pub struct Row {
     pub is_bad: bool,
     pub is_committed: bool,
     pub is_aborted: bool,
+    pub is_untried: bool,
     pub account: Account,
 }
 
@@ -57,8 +58,11 @@ pub struct Model {
     pub discarded: u64,
     /// The rows that waiters will hear of.
     told: u64,
-    /// By position, the refusals of its data that the session has heard.
-    pub refusals: BTreeMap<usize, u32>,
+    /// The refusals that the session has heard, and the units that were refused by themselves.
+    pub refusals: usize,
+    refused_alone: BTreeSet<usize>,
+    /// The bad rows that are left of a burst.
+    burst: usize,
     /// The units that were committed ahead of an earlier row of their table.
     overtakers: Vec<usize>,
     pub has_stalled: bool,
@@ -81,7 +85,9 @@ impl Model {
             lost: 0,
             discarded: 0,
             told: 0,
-            refusals: BTreeMap::new(),
+            refusals: 0,
+            refused_alone: BTreeSet::new(),
+            burst: 0,
             overtakers: Vec::new(),
             has_stalled: false,
         }
@@ -229,8 +235,12 @@ impl Model {
             false if !is_good && plan.mishap(40) => self.epoch.define(&format!("{id:0100}")).0,
             false => self.epoch.define(&format!("symbol {id}")).0,
         };
-        let is_unlucky = !is_good && plan.bad_rows > 0 && plan.one_in(plan.bad_row_odds);
+        if self.burst == 0 && plan.one_in(plan.bad_row_odds) {
+            self.burst = plan.random.usize(1..=plan.burst_len);
+        }
+        let is_unlucky = !is_good && plan.bad_rows > 0 && self.burst > 0;
         plan.bad_rows -= usize::from(is_unlucky);
+        self.burst -= usize::from(is_unlucky);
         self.rows.push(Row {
             table,
             symbol: self.epoch.read().text(symbol_id).unwrap().to_owned(),
@@ -240,6 +250,7 @@ impl Model {
             is_bad: is_unlucky || (plan.has_bad_table && table == 0),
             is_committed: false,
             is_aborted: false,
+            is_untried: false,
             account: Account::Open,
         });
         symbol_id
@@ -272,6 +283,12 @@ impl Model {
             }
             self.rows[id].is_committed = true;
         }
+    }
+
+    pub fn note_refusal(&mut self, ids: &[usize]) {
+        self.refusals += 1;
+        let units = BTreeSet::from_iter(ids.iter().map(|&id| self.rows[id].unit));
+        self.refused_alone.extend(units.first().filter(|_| units.len() == 1));
     }
 
     pub fn settle(&mut self, id: usize, account: Account) {
@@ -313,10 +330,8 @@ impl Model {
             let acked = unit.iter().filter(|row| row.account == Account::Acked).count();
             assert!(acked == 0 || acked == unit.len(), "part of a unit arrived: {unit:?}");
             let may_be_missing = unit.iter().any(|row| row.is_bad || row.is_aborted);
-            let is_exact = match theme {
-                Theme::ManyBadRows => unit[0].group.is_some(),
-                theme => theme != Theme::Anything,
-            };
+            let may_be_untried = unit[0].is_untried && self.is_in_long_run(unit);
+            let is_exact = theme != Theme::Anything && !may_be_untried;
             assert!(!is_exact || may_be_missing || acked > 0, "good rows were set aside: {unit:?}");
         }
         if theme == Theme::Aborts {
@@ -330,9 +345,23 @@ impl Model {
             let canaries = usize::from(self.has_stalled);
             assert!(self.overtakers.len() <= canaries, "out of order: {:?}", self.overtakers);
         }
-        if theme == Theme::ManyBadRows && !self.plan.has_groups {
-            assert!(self.refusals.values().all(|&count| count <= 32), "{:?}", self.refusals);
-        }
+    }
+
+    /// Whether one of the unit's tables has had rows refused on both sides of it, and has had many
+    /// set aside there with none acked between.
+    fn is_in_long_run(&self, unit: &[Row]) -> bool {
+        unit.iter().any(|row| {
+            let is_in_table = |it: &&Row| it.table == row.table;
+            let is_dead = |it: &&Row| it.account == Account::Dead;
+            let (before, after) = self.rows.split_at(row.unit);
+            let before =
+                Vec::from_iter(before.iter().rev().filter(is_in_table).take_while(is_dead));
+            let after = Vec::from_iter(after.iter().filter(is_in_table).take_while(is_dead));
+            let was_refused = |it: &&Row| self.refused_alone.contains(&it.unit);
+            before.iter().any(was_refused)
+                && after.iter().any(was_refused)
+                && before.len() + after.len() >= 50
+        })
     }
 }
 
@@ -370,9 +399,12 @@ impl Outbox for Rc<RefCell<Model>> {
             for (id, symbol) in cells(&block.unwrap()) {
                 assert_eq!(letter.frame.epoch().read().text(symbol), Some(&*model.rows[id].symbol));
                 model.settle(id, Account::Dead);
+                model.rows[id].is_untried = !letter.tried;
                 ids.push(id);
             }
         }
+        let unit = model.rows[ids[0]].unit;
+        assert!(!letter.tried || ids.iter().all(|&id| model.rows[id].unit == unit), "{ids:?}");
         for (at, &id) in (0..).zip(&ids) {
             let mut runs = letter.frame.runs().iter();
             let run = runs.find(|run| (run.row..run.row + run.rows).contains(&at));

@@ -20,6 +20,7 @@ pub enum Theme {
     Outage,
     FewBadRows,
     BadTable,
+    /// Any share of bad rows, alone or in bursts.
     ManyBadRows,
     /// Transactions, of which the producer abandons some.
     Aborts,
@@ -46,6 +47,8 @@ pub struct Plan {
     pub max_rows: usize,
     pub has_groups: bool,
     pub has_small_caps: bool,
+    /// Whether the server allows a second connection.
+    pub takes_probes: bool,
     /// One message in this many meets a fault of chance.
     pub fault_odds: u32,
     pub outage: std::ops::Range<Duration>,
@@ -57,6 +60,8 @@ pub struct Plan {
     /// One row in this many is bad, until there are `bad_rows` of them.
     pub bad_row_odds: u32,
     pub bad_rows: usize,
+    /// The most that come in one burst.
+    pub burst_len: usize,
 }
 
 impl Plan {
@@ -70,17 +75,19 @@ impl Plan {
             Reaction::HangUp,
             Reaction::Garbage,
         ];
-        let poison = match theme == Theme::ManyBadRows || random.bool() {
+        let poison = match random.bool() {
             true => {
                 Reaction::Refuse(pick(&mut random, [Status::SCHEMA_MISMATCH, Status::PARSE_ERROR]))
             }
+            false if theme == Theme::ManyBadRows => may_pass[random.usize(..3)],
             false => pick(&mut random, may_pass),
         };
         let has_outage = theme == Theme::Outage || (theme == Theme::Anything && random.bool());
         let start = Duration::from_millis(random.u64(..300));
         let length = Duration::from_millis(if has_outage { random.u64(..50_000) } else { 0 });
         let (frames, max_rows) = match theme {
-            Theme::ManyBadRows => (1, 64),
+            Theme::ManyBadRows => (random.usize(1..6), pick(&mut random, [8, 64, 400])),
+            Theme::BadTable if random.u8(..10) == 0 => (4, 400),
             Theme::BadTable if random.u8(..50) == 0 => (150, 1),
             Theme::BadTable => (random.usize(4..12), 24),
             _ => (random.usize(1..10), pick(&mut random, [1, 4, 12])),
@@ -88,8 +95,8 @@ impl Plan {
         let (bad_row_odds, bad_rows) = match theme {
             Theme::Outage | Theme::BadTable | Theme::Aborts => (1, 0),
             Theme::FewBadRows => (3, 2),
-            Theme::ManyBadRows => (random.u32(1..8), usize::MAX),
-            Theme::Anything => (5, random.usize(..4)),
+            Theme::ManyBadRows => (pick(&mut random, [1, 2, 3, 10, 100, 1000]), usize::MAX),
+            Theme::Anything => (5, pick(&mut random, [0, 1, 3, 30])),
         };
         Self {
             theme,
@@ -106,6 +113,8 @@ impl Plan {
                 || (theme == Theme::Anything && random.u8(..4) == 0),
             bad_row_odds,
             bad_rows,
+            burst_len: if bad_row_odds >= 100 { pick(&mut random, [1, 10, 300]) } else { 1 },
+            takes_probes: random.u8(..10) > 0,
             random,
         }
     }

@@ -13,8 +13,8 @@ use super::plan::{Reaction, TABLES, pick};
 pub enum Reply {
     /// A response, and the rows that it confirms.
     Response(Vec<u8>, Vec<usize>),
-    /// A refusal of the data at a position.
-    Refusal(Vec<u8>, usize),
+    /// A refusal of these rows.
+    Refusal(Vec<u8>, Vec<usize>),
     Pong,
     Close,
     Reset,
@@ -53,9 +53,9 @@ impl Server {
             return;
         }
         self.report_durable(model, now);
-        if let Some(reaction) = Self::reaction_to(&ids, model, now) {
-            let position = ids.first().map_or(0, |&id| model.rows[id].position);
-            return self.react(reaction, sequence, position, model, now);
+        if let Some(reaction) = reaction_of_chance(model).or_else(|| reaction_to(&ids, model, now))
+        {
+            return self.react(reaction, sequence, ids, model, now);
         }
         self.deferred.extend(ids);
         if !is_deferred {
@@ -130,31 +130,11 @@ impl Server {
         (ids, message.flags.defer_commit)
     }
 
-    fn reaction_to(ids: &[usize], model: &mut Model, now: Duration) -> Option<Reaction> {
-        let plan = &mut model.plan;
-        if !model.is_calm && plan.one_in(plan.fault_odds) {
-            let status = Status(pick(&mut plan.random, [0x03, 0x06, 0x08, 0x09, 0x0C, 0x0D, 0x7F]));
-            return Some(match plan.mishap(2) {
-                true => pick(
-                    &mut plan.random,
-                    [Reaction::Refuse(status), Reaction::Garbage, Reaction::HangUp],
-                ),
-                false if plan.one_in(8) => Reaction::Silence,
-                false => Reaction::Drop,
-            });
-        }
-        if plan.outage.contains(&now) && !ids.is_empty() {
-            return Some(plan.outage_reaction);
-        }
-        let is_poisoned = ids.iter().any(|&id| model.rows[id].is_bad);
-        (is_poisoned && (!model.is_calm || plan.can_set_aside())).then_some(plan.poison)
-    }
-
     fn react(
         &mut self,
         reaction: Reaction,
         sequence: i64,
-        position: usize,
+        ids: Vec<usize>,
         model: &mut Model,
         now: Duration,
     ) {
@@ -170,7 +150,7 @@ impl Server {
             Reaction::Refuse(status) if !model.is_calm && model.plan.mishap(10) => {
                 Reply::Response(error(status, -1), Vec::new())
             }
-            Reaction::Refuse(status) => Reply::Refusal(error(status, sequence), position),
+            Reaction::Refuse(status) => Reply::Refusal(error(status, sequence), ids),
             Reaction::Garbage => {
                 let garbage = match model.plan.random.u8(..4) {
                     0 if self.last_ok > 0 => ok(self.last_ok - 1),
@@ -196,6 +176,28 @@ impl Server {
             self.replies.push_back((earliest.max(now + delay), reply));
         }
     }
+}
+
+pub fn reaction_of_chance(Model { plan, is_calm, .. }: &mut Model) -> Option<Reaction> {
+    (!*is_calm && plan.one_in(plan.fault_odds)).then(|| {
+        let status = Status(pick(&mut plan.random, [0x03, 0x06, 0x08, 0x09, 0x0C, 0x0D, 0x7F]));
+        let mishaps = [Reaction::Refuse(status), Reaction::Garbage, Reaction::HangUp];
+        match plan.mishap(2) {
+            true => pick(&mut plan.random, mishaps),
+            false if plan.one_in(8) => Reaction::Silence,
+            false => Reaction::Drop,
+        }
+    })
+}
+
+/// What the rows with these `ids` meet, if not a commit.
+pub fn reaction_to(ids: &[usize], model: &Model, now: Duration) -> Option<Reaction> {
+    let plan = &model.plan;
+    if plan.outage.contains(&now) && !ids.is_empty() {
+        return Some(plan.outage_reaction);
+    }
+    let is_poisoned = ids.iter().any(|&id| model.rows[id].is_bad);
+    (is_poisoned && (!model.is_calm || plan.can_set_aside())).then_some(plan.poison)
 }
 
 fn encoded(response: Response<'_>) -> Vec<u8> {

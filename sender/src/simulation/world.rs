@@ -7,22 +7,25 @@ use std::time::{Duration, Instant};
 
 use super::model::{Account, Model};
 use super::plan::{CALM, Plan, pick};
+use super::prober;
 use super::server::{Reply, Server};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::link::Protocol;
 use crate::queue::Progress;
-use crate::session::{ConnectFailure, Connection, Failure, Session};
+use crate::session::{Answer, ConnectFailure, Connection, Failure, Session};
 use crate::status::State;
 
 /// Far more than any plan needs, so reaching it means that a recovery does not end.
-const MAX_STEPS: usize = 20_000;
+const MAX_STEPS: usize = 100_000;
 
 pub struct World {
     model: Rc<RefCell<Model>>,
     settings: Settings,
     session: Session,
     link: Option<(Protocol, Server)>,
+    /// The answer to the probe that is out, and when it arrives.
+    answer: Option<(Duration, Answer)>,
     start: Instant,
     now: Duration,
     frames_left: usize,
@@ -46,6 +49,7 @@ impl World {
             model,
             settings,
             link: None,
+            answer: None,
             start,
             now: Duration::ZERO,
             frames_left,
@@ -63,10 +67,14 @@ impl World {
             self.model.borrow_mut().is_calm = self.now >= CALM;
             self.produce();
             self.connect();
+            if let Some((_, answer)) = self.answer.take_if(|(at, _)| *at <= self.now) {
+                self.session.handle_answer(answer, self.instant());
+            }
             if let Err(failure) = self.drive_link() {
                 self.session.handle_failure(failure, self.instant());
             }
             self.link.take_if(|_| !self.session.is_connected());
+            self.probe();
             let progress = self.session.progress();
             self.audit(&progress);
             if self.frames_left == 0 && self.model.borrow().is_drained() {
@@ -133,11 +141,9 @@ impl World {
                     ids.iter().for_each(|&id| self.model.borrow_mut().settle(id, Account::Acked));
                     protocol.handle_reply(&bytes, session, now)?;
                 }
-                Reply::Refusal(bytes, position) => {
-                    let handled = protocol.handle_reply(&bytes, session, now);
-                    *self.model.borrow_mut().refusals.entry(position).or_default() +=
-                        u32::from(handled.is_err());
-                    handled?;
+                Reply::Refusal(bytes, ids) => {
+                    self.model.borrow_mut().note_refusal(&ids);
+                    protocol.handle_reply(&bytes, session, now)?;
                 }
                 Reply::Pong => protocol.handle_sign_of_life(now),
                 Reply::Close => return Err(Failure::HungUp(fault())),
@@ -160,6 +166,14 @@ impl World {
             server.handle_ping(model, self.now);
         }
         Ok(())
+    }
+
+    fn probe(&mut self) {
+        let Some(probe) = self.session.poll_probe(self.instant()) else { return };
+        let model = &mut *self.model.borrow_mut();
+        let delay = Duration::from_millis(pick(&mut model.plan.random, [0, 1, 1, 5, 50]));
+        let answer = prober::answer(&probe, model, self.now);
+        assert!(self.answer.replace((self.now + delay, answer)).is_none(), "two probes are out");
     }
 
     fn audit(&mut self, progress: &Progress) {
@@ -215,7 +229,12 @@ impl World {
             [Some(since_start(protocol.deadline())), server.replies.front().map(|(at, _)| *at)]
         });
         let write = (self.frames_left > 0).then_some(self.next_write);
-        let others = [session.map(since_start), self.next_order, write];
+        let others = [
+            session.map(since_start),
+            self.next_order,
+            write,
+            self.answer.as_ref().map(|(at, _)| *at),
+        ];
         link.chain(others).flatten().min().expect("rows are queued, and nothing will ever wake")
     }
 }

@@ -9,6 +9,8 @@ use ureq_proto::client::{Call, RecvBodyResult, RecvResponseResult, SendRequestRe
 use ureq_proto::http::{Request, Response, header};
 
 use crate::config::Host;
+use crate::error::Error;
+use crate::link::dial::Dialer;
 use crate::link::stream::{Stream, would_block};
 
 /// More than any answer of QuestDB's. The rest of a longer body is not read.
@@ -20,6 +22,12 @@ const SMALL_BODY_LEN: usize = 16 << 10;
 pub(super) struct Endpoint {
     pub host: Host,
     pub authorization: Option<SecretString>,
+}
+
+impl Endpoint {
+    pub fn of(dialer: &mut Dialer<'_>) -> Result<Self, Error> {
+        Ok(Self { host: dialer.host.clone(), authorization: dialer.authorization()? })
+    }
 }
 
 pub(super) struct Reply {

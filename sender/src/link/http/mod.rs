@@ -3,6 +3,7 @@
 mod exchange;
 mod negotiate;
 mod pace;
+mod probe;
 mod reply;
 mod request;
 
@@ -15,14 +16,17 @@ use qwp_protocol::Status;
 use super::dial::Dialer;
 use super::reactor::Reactor;
 use super::stream::{Stream, would_block};
-use super::{Link, network, peer};
+use super::{Link, ProbeLink, network, peer};
 use crate::config::{Credentials, HttpSettings};
 use crate::session::{Cause, ConnectFailure, Connection, Failure, Session};
 use crate::sync::lock;
 use exchange::{Body, Endpoint, Exchange, Reply};
 use pace::Pace;
+use probe::HttpProbe;
 use reply::Verdict;
 use request::Request;
+
+const WRITE_TARGET: &str = "/write?precision=n";
 
 /// Once a table is dropped, QuestDB confirms and discards the next request for it on each
 /// connection that has written to it. A new connection is safe, and costs little after a pause this
@@ -41,8 +45,7 @@ pub(super) struct Client {
 impl Client {
     /// A link, and the version of ILP that it writes.
     pub fn connect(&self, dialer: &mut Dialer<'_>) -> Result<(Box<dyn Link>, u8), ConnectFailure> {
-        let endpoint =
-            Endpoint { host: dialer.host.clone(), authorization: dialer.authorization()? };
+        let endpoint = Endpoint::of(dialer)?;
         let (stream, version) = negotiate::negotiate(dialer, &endpoint)?;
         let link = HttpLink {
             stream: Some(stream),
@@ -61,6 +64,13 @@ impl Client {
             retires_at: None,
         };
         Ok((Box::new(link), version))
+    }
+
+    pub fn connect_probe(
+        &self,
+        dialer: &mut Dialer<'_>,
+    ) -> Result<Box<dyn ProbeLink>, ConnectFailure> {
+        Ok(Box::new(HttpProbe::connect(dialer)?))
     }
 }
 
@@ -119,7 +129,7 @@ impl HttpLink {
         }
         session.count_sent(body.len());
         let body = if self.request.is_open { Body::Chunked(body) } else { Body::Whole(body) };
-        let exchange = Exchange::new(&self.endpoint, "/write?precision=n", body).map_err(broken)?;
+        let exchange = Exchange::new(&self.endpoint, WRITE_TARGET, body).map_err(broken)?;
         // Not `now`: the time that the lines took to write is not the server's.
         self.attempt = Some(Attempt { exchange, started: Instant::now() });
         Ok(Some(now))

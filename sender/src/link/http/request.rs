@@ -35,7 +35,7 @@ pub(super) struct Request {
 }
 
 /// Why a frame's lines stop before its end.
-enum Stop {
+pub(super) enum Stop {
     Full,
     Uncarried(Error),
 }
@@ -157,7 +157,7 @@ impl Request {
 }
 
 /// Appends lines while `body` stays within `max_len`, which its first line need not. Says how many.
-fn write_lines(
+pub(super) fn write_lines(
     frame: &Frame,
     version: u8,
     max_len: usize,

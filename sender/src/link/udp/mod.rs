@@ -198,7 +198,14 @@ mod tests {
             rig.now += Duration::from_secs(10);
             rig.connect();
             let (host, deadline) = (&settings.hosts[0], Instant::now() + Duration::from_secs(60));
-            let mut dialer = Dialer { settings: &settings, tls: None, host, reactor, deadline };
+            let mut dialer = Dialer {
+                settings: &settings,
+                tls: None,
+                host,
+                reactor,
+                deadline,
+                is_short_lived: false,
+            };
             let mut link = UdpLink::connect(&mut dialer).unwrap();
             if is_broken {
                 socket2::SockRef::from(&link.socket).shutdown(std::net::Shutdown::Write).unwrap();
@@ -229,7 +236,14 @@ mod tests {
         let settings = Builder::from_conf(&conf).unwrap().settings().unwrap();
         let (reactor, host) = (&mut Reactor::standalone(&settings).unwrap(), &settings.hosts[0]);
         let deadline = Instant::now() + Duration::from_secs(60);
-        let mut dialer = Dialer { settings: &settings, tls: None, host, reactor, deadline };
+        let mut dialer = Dialer {
+            settings: &settings,
+            tls: None,
+            host,
+            reactor,
+            deadline,
+            is_short_lived: false,
+        };
         let mut link = UdpLink::connect(&mut dialer).unwrap();
         // As if the first lookup had given another answer.
         (link.socket, link.address) =

@@ -1,6 +1,7 @@
 //! QWP over WebSocket: a [`Protocol`] on a tungstenite socket.
 
 mod outbound;
+mod probe;
 mod protocol;
 mod upgrade;
 
@@ -8,6 +9,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use outbound::Outbound;
+pub(super) use probe::WebSocketProbe;
 pub(crate) use protocol::Protocol;
 use tungstenite::protocol::frame::coding::CloseCode;
 use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
@@ -37,18 +39,7 @@ pub(super) struct WebSocketLink {
 
 impl WebSocketLink {
     pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
-        let Upgraded { stream, early_bytes, cap } = upgrade(dialer)?;
-        // tungstenite zeroes its whole read buffer before each read, and acks are small.
-        let config = WebSocketConfig::default()
-            .read_buffer_size(4096)
-            .max_message_size(Some(MAX_REPLY_LEN))
-            .max_frame_size(Some(MAX_REPLY_LEN));
-        let socket = WebSocket::from_partially_read(
-            Outbound::new(stream),
-            early_bytes,
-            Role::Client,
-            Some(config),
-        );
+        let (socket, cap) = open(dialer)?;
         let protocol = Protocol::new(cap, &dialer.settings.link, Instant::now());
         Ok(Self { socket, protocol, cap, blocked_at: None })
     }
@@ -139,6 +130,18 @@ impl Link for WebSocketLink {
         // If the server closed first, this sends the echo. If it cannot hear us, nothing is lost.
         let _ = self.socket.close(Some(CloseFrame { code, reason: "".into() }));
     }
+}
+
+/// A WebSocket to the dialer's host, and the largest message that it takes.
+fn open(dialer: &mut Dialer<'_>) -> Result<(WebSocket<Outbound>, usize), ConnectFailure> {
+    let Upgraded { stream, early_bytes, cap } = upgrade(dialer)?;
+    // tungstenite zeroes its whole read buffer before each read, and acks are small.
+    let config = WebSocketConfig::default()
+        .read_buffer_size(4096)
+        .max_message_size(Some(MAX_REPLY_LEN))
+        .max_frame_size(Some(MAX_REPLY_LEN));
+    let stream = Outbound::new(stream);
+    Ok((WebSocket::from_partially_read(stream, early_bytes, Role::Client, Some(config)), cap))
 }
 
 fn closed_by_server(frame: Option<CloseFrame>) -> Failure {

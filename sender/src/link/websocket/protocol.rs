@@ -7,9 +7,12 @@ use std::time::{Duration, Instant};
 use qwp_protocol::{Dictionary, Flags, Response, Status, Symbols, TableTxn, encode, names, varint};
 
 use crate::config::LinkSettings;
+use crate::error::Error;
 use crate::frame::{Epoch, Frame};
 use crate::link::{network, peer};
 use crate::session::{Cause, Failure, Refusal, Session};
+
+const FIRST_PROMPT: Duration = Duration::from_millis(1);
 
 pub(crate) struct Protocol {
     cap: usize,
@@ -169,6 +172,13 @@ impl Protocol {
             .as_ref()
             .filter(|it| !it.waiting.is_empty())
             .and_then(|it| it.ping_interval);
+        // Behind a refusal, all delivery waits for them. The pauses start short, and double.
+        let prompt = prompt.map(|interval| match self.refusal {
+            Some((_, since)) => {
+                interval.min(self.last_ping.saturating_duration_since(since) + FIRST_PROMPT)
+            }
+            None => interval,
+        });
         prompt.map_or(keep_alive, |interval| keep_alive.min(self.last_ping + interval))
     }
 
@@ -214,7 +224,7 @@ impl Protocol {
             return Err(self.out_of_place("an error", sequence));
         }
         let unit = (!blames_none).then(|| self.unacked.partition_point(|&sent| sent < sequence));
-        let error = peer(format_args!("{status}: {text}"));
+        let error = refusal_error(status, text);
         Ok(Refusal { cause: Cause::Server(status), error, unit, row: None })
     }
 
@@ -258,6 +268,10 @@ impl Durability {
             self.waiting.iter().take_while(|(_, txns)| txns.iter().all(is_durable)).count();
         self.waiting.drain(..durable).map(|(units, _)| units).sum()
     }
+}
+
+pub(super) fn refusal_error(status: Status, text: &str) -> Error {
+    peer(format_args!("{status}: {text}"))
 }
 
 /// How far into `ids` a message with `room` bytes for symbols gets, and the bytes that they take.

@@ -1,28 +1,24 @@
-//! Finds out which of the rows that failed are bad.
+//! Decides what a failure says about the rows that met it.
 //!
-//! It works by splitting, reordering and rejecting the units of the window. Connections, events and
-//! the dead letters themselves are the caller's business.
+//! It retries them, stalls, or hands them to the search. Where no probe can find a bad row, it
+//! halves them instead. Connections, events and the dead letters are the caller's business.
 
-mod quarantine;
 mod stall;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use quarantine::Quarantine;
 use stall::Stall;
 
 use super::failure::Blame;
 use super::hosts::Backoff;
+use super::search::{Search, Turn};
 use super::transaction::Fate;
 use super::unit::{Diagnosis, Unit};
 use super::window::Window;
 use crate::config::{RetrySettings, Settings, Transport};
 use crate::error::{Error, ErrorKind};
 
-/// Each refusal costs a connection, so this many are all that one frame may cause, apart from those
-/// that it takes to find its bad groups.
-const REFUSALS_PER_FRAME: u32 = 32;
 /// A canary is chosen from this much of the queue, which a spool may have to bring into memory.
 const LOOK_AHEAD_BYTES: u64 = 64 << 20;
 const FIRST_HTTP_RETRY: Duration = Duration::from_millis(10);
@@ -34,21 +30,19 @@ pub(super) struct Suspects {
     backoff: Backoff,
     random: fastrand::Rng,
     stall: Option<Stall>,
-    quarantine: Quarantine,
-    /// By position, how often a frame's rows have been refused in the search.
-    refusals: BTreeMap<u64, u32>,
+    pub search: Search,
 }
 
 /// What follows a failure.
 pub(super) enum Decision {
-    /// The unit was split or rejected, so there is something new to try at once.
+    /// The unit was split, rejected or handed to the search, so there is something new to try at once.
     Narrowed,
     /// The same rows go again after a pause, with which a stall may begin.
     Retry { pause: Duration, new_stall: Option<Error> },
 }
 
 impl Suspects {
-    pub fn new(settings: &Settings, random: fastrand::Rng) -> Self {
+    pub fn new(settings: &Settings, mut random: fastrand::Rng) -> Self {
         let backoff = match settings.transport {
             Transport::Http => {
                 Backoff { initial: FIRST_HTTP_RETRY, max: settings.http.retry_max_backoff }
@@ -58,10 +52,9 @@ impl Suspects {
         Self {
             retry: settings.retry,
             backoff,
+            search: Search::new(settings, random.fork()),
             random,
             stall: None,
-            quarantine: Quarantine::default(),
-            refusals: BTreeMap::new(),
         }
     }
 
@@ -71,7 +64,13 @@ impl Suspects {
     }
 
     /// Makes the `row` that a server names, or its group, a unit of its own. Returns its index.
-    pub fn isolate(window: &mut Window, mut index: usize, row: Option<u64>) -> usize {
+    pub fn isolate(
+        &mut self,
+        window: &mut Window,
+        mut index: usize,
+        row: Option<u64>,
+        now: Instant,
+    ) -> usize {
         let named = row.zip(window.waiting[index].divisible());
         if let Some(rows) = named.and_then(|(row, piece)| piece.frame.unit_of(row)) {
             index += usize::from(rows.start > 0 && window.split_near(index, rows.start));
@@ -82,6 +81,9 @@ impl Suspects {
         // The rows before it are good, and must not share a request with it again.
         if let Some(before) = index.checked_sub(1) {
             window.waiting[before].is_barrier = true;
+        }
+        for unit in window.waiting.range_mut(..index).filter(|_| row.is_some()) {
+            self.search.note_passed(unit, now);
         }
         index
     }
@@ -98,7 +100,11 @@ impl Suspects {
         let unit = &mut window.waiting[index];
         if blame == Blame::Data || (blame == Blame::Unclear && self.is_poisoned(unit)) {
             let cause = unit.name_table_in(error);
-            self.narrow(window, index, cause, now);
+            self.narrow(window, index, blame, cause, now);
+            return Decision::Narrowed;
+        }
+        let is_known = blame == Blame::Unclear && self.search.is_poison(unit, &error);
+        if is_known && self.stall.is_none() && self.search.suspect(unit, now) {
             return Decision::Narrowed;
         }
         let decision = self.count_failure(unit, blame, error, now);
@@ -106,8 +112,8 @@ impl Suspects {
         decision
     }
 
-    pub fn note_confirmed(&mut self, unit: &Unit, now: Instant) {
-        self.quarantine.note_accepted(unit, now);
+    pub fn note_confirmed(&mut self, unit: &mut Unit, now: Instant) {
+        self.search.note_passed(unit, now);
         match &mut self.stall {
             Some(_) if unit.suspicion.diagnosis == Diagnosis::Stalled => self.stall = None,
             Some(stall) => stall.have_others_passed |= unit.rows() > 0,
@@ -133,15 +139,18 @@ impl Suspects {
         self.is_canary_due(window) && window.may_read_ahead(LOOK_AHEAD_BYTES)
     }
 
-    /// Puts a canary first if one is due, or keeps a table in quarantine from going out with the
-    /// first waiting unit. Says whether that changed anything.
-    pub fn arrange(&mut self, window: &mut Window, now: Instant) -> bool {
+    /// Puts a canary first if one is due, or else lets the search park what it must.
+    pub fn arrange(&mut self, window: &mut Window, now: Instant) -> Turn {
         let is_canary_due = self.is_canary_due(window);
         match &mut self.stall {
+            None if window.is_in_transaction() => return Turn::Send,
+            None => return self.search.arrange(window, now),
+            // A stall holds up every table, and any row may serve as its canary.
+            Some(_) if self.search.unpark_all(window, now) => {}
             Some(stall) if is_canary_due => stall.promote_canary(window, &mut self.random),
-            _ => return !window.is_in_transaction() && self.apply_quarantine(window, now),
+            Some(_) => return Turn::Send,
         }
-        true
+        Turn::Changed
     }
 
     fn is_canary_due(&self, window: &Window) -> bool {
@@ -156,7 +165,7 @@ impl Suspects {
         {
             *diagnosis = Diagnosis::Poisoned;
         }
-        matches!(diagnosis, Diagnosis::Poisoned | Diagnosis::Probe)
+        *diagnosis == Diagnosis::Poisoned
     }
 
     /// Counts a failure against a unit's retries, and stalls once they are used up.
@@ -187,71 +196,34 @@ impl Suspects {
         Decision::Retry { pause: self.backoff.pause(earlier, &mut self.random), new_stall }
     }
 
-    /// Halves a unit that holds bad rows, by table and then by row, or else rejects it.
-    fn narrow(&mut self, window: &mut Window, index: usize, cause: Error, now: Instant) {
+    /// Hands a unit that holds bad rows to the search, or else halves it, by table and then by row.
+    /// One that cannot be divided is rejected.
+    fn narrow(
+        &mut self,
+        window: &mut Window,
+        index: usize,
+        blame: Blame,
+        cause: Error,
+        now: Instant,
+    ) {
         let unit = &mut window.waiting[index];
-        unit.is_barrier = true;
         self.release(unit);
-        let (key, rows) = (unit.key, unit.rows());
-        let is_poisoned = unit.suspicion.diagnosis == Diagnosis::Poisoned;
-        let tables = Vec::from_iter(BTreeSet::from_iter(unit.tables().map(str::to_owned)));
-        if let [table] = &tables[..] {
-            self.quarantine.note_refused(table, now);
-        }
-
-        // A group's outcome is reported for itself, so it must never share a neighbour's.
-        let has_groups = unit.loose().is_some_and(|piece| !piece.frame.runs().is_empty());
-        let is_split = (has_groups || self.can_afford_split(window, key.position))
-            && (window.split_tables(index, |table| table < &*tables[tables.len() / 2])
-                || window.split_near(index, rows / 2));
-        if is_split {
+        // A probe learns nothing from a hang-up, or from a fault that the link itself has found.
+        let can_probe = cause.status().is_some();
+        let is_divisible = unit.divisible().is_some() && unit.rows() > 1;
+        if can_probe && !is_divisible {
+            self.search.note_refused(unit, &cause, blame, now);
+        } else if can_probe && self.stall.is_none() && self.search.suspect(unit, now) {
             return;
         }
 
-        window.reject(key, Fate::DeadLetter { cause: cause.clone(), tried: true });
-        let mut rest_of_frame =
-            window.waiting.range(index..).take_while(|it| it.key.position == key.position);
-        if let [table] = &tables[..]
-            && !rest_of_frame.any(|unit| unit.tables().any(|other| other == table))
-        {
-            let first_probe = now + self.retry.initial_backoff;
-            self.quarantine.note_frame_refused(table, is_poisoned, cause, first_probe);
+        unit.is_barrier = true;
+        let (key, rows) = (unit.key, unit.rows());
+        let tables = Vec::from_iter(BTreeSet::from_iter(unit.tables().map(str::to_owned)));
+        let is_split = window.split_tables(index, |table| table < &*tables[tables.len() / 2])
+            || window.split_near(index, rows / 2);
+        if !is_split {
+            window.reject(key, Fate::DeadLetter { cause, tried: true });
         }
-    }
-
-    /// Counts a refusal against the frame at `position`. Each of its units can be refused once
-    /// more, so those refusals are counted in advance.
-    fn can_afford_split(&mut self, window: &mut Window, position: u64) -> bool {
-        self.refusals = self.refusals.split_off(&window.mark());
-        let refusals = self.refusals.entry(position).or_default();
-        *refusals += 1;
-        *refusals + window.units_at(position) < REFUSALS_PER_FRAME
-    }
-
-    fn apply_quarantine(&mut self, window: &mut Window, now: Instant) -> bool {
-        let is_subject =
-            |it: &&Unit| it.loose().is_some() && it.suspicion.diagnosis != Diagnosis::Probe;
-        let first = window.waiting.front().filter(is_subject);
-        let Some(table) = first.and_then(|unit| self.quarantine.first_in(unit)) else {
-            return false;
-        };
-        window.split_tables(0, |other| other == table);
-        let first = &window.waiting[0];
-        if first.divisible().is_some_and(|piece| !quarantine::covers(&table, &piece.frame)) {
-            return window.split_near(0, first.rows() / 2);
-        }
-        let backoff = Backoff::of(&self.retry);
-        match self.quarantine.cause_unless_probe_is_due(&table, now, backoff, &mut self.random) {
-            Some(cause) => {
-                window.reject(window.waiting[0].key, Fate::DeadLetter { cause, tried: false })
-            }
-            None => {
-                window.split_near(0, 1);
-                let probe = &mut window.waiting[0];
-                self.release(probe);
-                (probe.suspicion.diagnosis, probe.is_barrier) = (Diagnosis::Probe, true);
-            }
-        }
-        true
     }
 }

@@ -1,0 +1,129 @@
+//! Runs the session's probes, each connection on a thread of its own.
+//!
+//! Dialling is sequential code that blocks, and must not hold up the I/O thread. A thread ends with
+//! its connection, so the spare ones dial while another is in use.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use super::{Connector, ProbeLink, Reactor};
+use crate::queue::Queue;
+use crate::session::{Answer, Probe};
+use crate::sync::{deadline_in, lock};
+
+/// A connection keeps the server's resources, so one that is not used is given up.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Prober {
+    shared: Arc<Shared>,
+    threads: Vec<(JoinHandle<()>, Waker)>,
+    is_busy: bool,
+}
+
+struct Shared {
+    connector: Arc<Connector>,
+    queue: Arc<Queue>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Until a thread takes it.
+    probe: Option<Probe>,
+    answer: Option<Answer>,
+    /// The threads that may yet take a probe.
+    threads: usize,
+}
+
+impl Prober {
+    pub fn new(connector: Arc<Connector>, queue: Arc<Queue>) -> Self {
+        let shared = Arc::new(Shared { connector, queue, state: Mutex::default() });
+        Self { shared, threads: Vec::new(), is_busy: false }
+    }
+
+    /// Starts a probe. The I/O thread is woken for its answer, which always comes.
+    pub fn submit(&mut self, probe: Probe) {
+        self.is_busy = true;
+        self.threads.retain(|(thread, _)| !thread.is_finished());
+        let (host, wanted) = (probe.host, 1 + probe.spares);
+        let missing = {
+            let mut state = lock(&self.shared.state);
+            let missing = wanted.saturating_sub(state.threads);
+            (state.probe, state.threads) = (Some(probe), state.threads + missing);
+            missing
+        };
+        self.threads.iter().for_each(|(_, waker)| waker.wake_by_ref());
+        for _ in 0..missing {
+            // If the thread does not start, this is dropped as if it had ended.
+            let worker = Worker { shared: self.shared.clone(), host, answer: None };
+            self.threads.extend(worker.spawn());
+        }
+    }
+
+    pub fn take_answer(&mut self) -> Option<Answer> {
+        let answer = self.is_busy.then(|| lock(&self.shared.state).answer.take())??;
+        self.is_busy = false;
+        Some(answer)
+    }
+}
+
+impl Drop for Prober {
+    fn drop(&mut self) {
+        // That ends every wait of the threads.
+        self.shared.queue.begin_stopping();
+        self.threads.iter().for_each(|(_, waker)| waker.wake_by_ref());
+        self.threads.drain(..).for_each(|(thread, _)| drop(thread.join()));
+    }
+}
+
+/// One connection's thread.
+struct Worker {
+    shared: Arc<Shared>,
+    host: usize,
+    /// What it owes the session when it ends.
+    answer: Option<Answer>,
+}
+
+impl Worker {
+    fn spawn(mut self) -> io::Result<(JoinHandle<()>, Waker)> {
+        let (mut reactor, waker) = Reactor::beside(self.shared.queue.clone())?;
+        let thread = std::thread::Builder::new().name("qwp-probe".into()).spawn(move || {
+            if let Ok(mut link) = self.shared.connector.connect_probe(self.host, &mut reactor) {
+                self.serve(&mut *link, &mut reactor);
+            }
+        })?;
+        Ok((thread, waker))
+    }
+
+    fn serve(&mut self, link: &mut dyn ProbeLink, reactor: &mut Reactor) {
+        let take = || lock(&self.shared.state).probe.take().ok_or(io::ErrorKind::WouldBlock.into());
+        while let Ok(probe) = reactor.retry(deadline_in(IDLE_TIMEOUT), take) {
+            self.answer = Some(Answer::failed());
+            if probe.host != self.host {
+                return;
+            }
+            self.answer = Some(link.check(&probe.frames, reactor));
+            if link.is_spent() {
+                return;
+            }
+            lock(&self.shared.state).answer = self.answer.take();
+            self.shared.queue.wake_io();
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let mut state = lock(&self.shared.state);
+        state.threads -= 1;
+        let is_last = state.threads == 0;
+        let untaken = state.probe.take_if(|_| is_last).map(|_| Answer::failed());
+        if let Some(answer) = self.answer.take().or(untaken) {
+            state.answer = Some(answer);
+            self.shared.queue.wake_io();
+        }
+    }
+}

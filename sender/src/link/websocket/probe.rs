@@ -1,0 +1,114 @@
+//! A WebSocket that has the server check rows, and never commits them.
+//!
+//! The server checks a deferred message at once, and names it if it refuses it. It says nothing of
+//! those that pass, but answers a ping only after all that came before.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use qwp_protocol::Response;
+use tungstenite::protocol::CloseFrame;
+use tungstenite::protocol::frame::coding::CloseCode;
+use tungstenite::{Error as WsError, Message, WebSocket};
+
+use super::outbound::Outbound;
+use super::protocol::refusal_error;
+use crate::frame::{Frame, Role, StandaloneEncoder};
+use crate::link::dial::Dialer;
+use crate::link::stream::would_block;
+use crate::link::{ProbeLink, Reactor};
+use crate::session::{Answer, Cause, ConnectFailure, ProbeEnd};
+use crate::sync::deadline_in;
+
+/// Well below the uncommitted rows at which the server commits a table by itself.
+const MAX_ROWS: u64 = 250_000;
+
+pub(in crate::link) struct WebSocketProbe {
+    socket: WebSocket<Outbound>,
+    cap: usize,
+    timeout: Duration,
+    encoder: StandaloneEncoder,
+    /// The messages and the rows that it has carried.
+    messages: i64,
+    rows: u64,
+    has_failed: bool,
+}
+
+impl WebSocketProbe {
+    pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
+        let (socket, cap) = super::open(dialer)?;
+        let (timeout, encoder) = (dialer.settings.link.silence_timeout, Default::default());
+        Ok(Self { socket, cap, timeout, encoder, messages: 0, rows: 0, has_failed: false })
+    }
+
+    /// Readies a message for each frame, and returns the index of each one's frame. A frame that
+    /// takes more than one message is left for the first connection to judge.
+    fn push(&mut self, frames: &[Frame]) -> tungstenite::Result<Vec<usize>> {
+        let (mut indices, mut message) = (Vec::new(), Vec::new());
+        for (index, frame) in frames.iter().enumerate() {
+            let mut frame = frame.clone();
+            frame.role = Role::First;
+            message.clear();
+            let is_written = self.encoder.write(&frame, &mut message).is_ok();
+            if is_written && message.len() <= self.cap && frame.rows() <= MAX_ROWS {
+                self.socket.get_mut().push_message(&[], &message)?;
+                self.rows += frame.rows();
+                indices.push(index);
+            }
+        }
+        Ok(indices)
+    }
+
+    /// Sends what is ready and then a ping. Gives the first reply, or `None` if that is the pong.
+    fn exchange(&mut self, reactor: &mut Reactor) -> io::Result<Option<Bytes>> {
+        let lift = |error| if let WsError::Io(it) = error { it } else { io::Error::other(error) };
+        let mut ping = Some(Message::Ping(Bytes::new()));
+        reactor.retry(deadline_in(self.timeout), || {
+            let written = ping.take().map_or(Ok(()), |ping| self.socket.write(ping));
+            let unsent = written.and_then(|()| self.socket.flush()).map_err(lift).err();
+            match self.socket.read().map_err(lift) {
+                Ok(Message::Binary(reply)) => Ok(Some(reply)),
+                Ok(Message::Pong(_)) => Ok(None),
+                Ok(Message::Ping(_)) => Err(io::ErrorKind::Interrupted.into()),
+                Ok(_) => Err(io::ErrorKind::InvalidData.into()),
+                Err(unread) => Err(unsent.filter(|_| would_block(&unread)).unwrap_or(unread)),
+            }
+        })
+    }
+}
+
+impl ProbeLink for WebSocketProbe {
+    fn check(&mut self, frames: &[Frame], reactor: &mut Reactor) -> Answer {
+        self.has_failed = true;
+        let Ok(indices) = self.push(frames) else { return Answer::failed() };
+        let (first, bytes_sent) = (self.messages, self.socket.get_ref().unsent());
+        self.messages += indices.len() as i64;
+
+        let reply = self.exchange(reactor);
+        let (passed, end) = match reply.as_ref().map(|it| it.as_deref().map(Response::decode)) {
+            Ok(None) => (frames.len(), ProbeEnd::Complete),
+            Ok(Some(Ok(Response::Error { status, sequence, text })))
+                if (first..self.messages).contains(&sequence) =>
+            {
+                let end = ProbeEnd::Refused(Cause::Server(status), refusal_error(status, &text));
+                (indices[(sequence - first) as usize], end)
+            }
+            Ok(Some(Ok(Response::Ok { .. }))) => (0, ProbeEnd::Committed),
+            _ => (0, ProbeEnd::Failed),
+        };
+        self.has_failed = !matches!(end, ProbeEnd::Complete);
+        Answer { passed, end, bytes_sent }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.has_failed || self.rows >= MAX_ROWS
+    }
+}
+
+impl Drop for WebSocketProbe {
+    fn drop(&mut self) {
+        // However the connection ends, the server rolls its rows back.
+        let _ = self.socket.close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() }));
+    }
+}

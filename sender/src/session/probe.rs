@@ -1,0 +1,41 @@
+//! What the session asks of a second connection, on which nothing is ever committed.
+
+use super::failure::Cause;
+use crate::error::Error;
+use crate::frame::Frame;
+
+/// Rows for the server to check in order, up to the first that it refuses.
+#[derive(Debug)]
+pub(crate) struct Probe {
+    pub host: usize,
+    /// One row or group each.
+    pub frames: Vec<Frame>,
+    /// How many connections to dial ahead, since each refusal ends one.
+    pub spares: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Answer {
+    /// How many of the frames the server has taken.
+    pub passed: usize,
+    pub end: ProbeEnd,
+    pub bytes_sent: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum ProbeEnd {
+    /// No frame was refused.
+    Complete,
+    /// The frame behind those that passed was.
+    Refused(Cause, Error),
+    /// Nothing is known of the frames that did not pass.
+    Failed,
+    /// The server has committed rows, so probes are not safe with it.
+    Committed,
+}
+
+impl Answer {
+    pub fn failed() -> Self {
+        Self { passed: 0, end: ProbeEnd::Failed, bytes_sent: 0 }
+    }
+}

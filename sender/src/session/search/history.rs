@@ -1,0 +1,143 @@
+//! What each table's refusals so far say about its next rows.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use qwp_protocol::limits::MAX_TABLES;
+use qwp_protocol::names;
+
+use crate::error::Error;
+use crate::frame::Frame;
+
+/// Bad rows that are further apart cost less as refusals than all the rows between do as probes.
+const MAX_GAP: u64 = 16_384;
+/// A watch lasts for this many gaps, within these bounds in rows, and for this long at most.
+const WATCH_GAPS: u64 = 8;
+const WATCH_ROWS: (u64, u64) = (4096, 65_536);
+const WATCH_TIME: Duration = Duration::from_secs(10);
+/// Sampling starts after this many refusals in a row. Runs that have ended raise that up to the
+/// second figure, since a table with many bad rows has long runs by chance.
+const RUN_TO_SAMPLE: (u64, u64) = (4, 256);
+/// After this long without a refusal, all is forgotten.
+const MEMORY: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Default)]
+pub(super) struct History {
+    /// By folded name.
+    tables: HashMap<String, Table>,
+    /// The good rows of all tables since the last refusal, and when that came.
+    good_rows: u64,
+    refused_at: Option<Instant>,
+    /// The refusals since the last quiet spell.
+    pub burst: u32,
+}
+
+#[derive(Debug)]
+struct Table {
+    /// Since its last refusal, and when that came.
+    good_rows: u64,
+    refused_at: Instant,
+    /// It is watched until it has had this many good rows.
+    watch_rows: u64,
+    run: Option<Run>,
+    longest_run: u64,
+    /// A refusal that reads as if it might pass, but has been shown to be a row's fault.
+    poison: Option<String>,
+}
+
+/// Refusals of one table with no good row between them.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Run {
+    /// In rows or groups.
+    pub len: u64,
+    pub since: Instant,
+    has_untried: bool,
+}
+
+impl History {
+    /// Whether the table's rows should pass a probe before they go out.
+    pub fn is_watched(&self, table: &str, now: Instant) -> bool {
+        self.get(table)
+            .is_some_and(|it| it.good_rows < it.watch_rows && now < it.refused_at + WATCH_TIME)
+    }
+
+    /// The table's run of refusals, if that is too long to be chance.
+    pub fn unlikely_run(&self, table: &str) -> Option<Run> {
+        let (table, (least, most)) = (self.get(table)?, RUN_TO_SAMPLE);
+        table.run.filter(|run| run.len >= (least * (1 + table.longest_run)).min(most))
+    }
+
+    pub fn has_poison(&self, table: &str) -> bool {
+        self.get(table).is_some_and(|it| it.poison.is_some())
+    }
+
+    pub fn is_poison(&self, table: &str, error: &Error) -> bool {
+        self.get(table).and_then(|it| it.poison.as_ref()) == Some(&signature(error))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.refused_at.is_none()
+    }
+
+    /// The server has refused a row or group, with a cause that might have passed if there is a
+    /// `poison`.
+    pub fn note_refused(&mut self, frame: &Frame, poison: Option<&Error>, now: Instant) {
+        if self.tables.len() > MAX_TABLES {
+            self.tables.clear();
+        }
+        let last = self.refused_at.replace(now).filter(|&last| now < last + WATCH_TIME);
+        self.burst = last.map_or(1, |_| self.burst.saturating_add(1));
+        // A table's first refusal makes it suspect only if others have just had some.
+        let good_rows = std::mem::take(&mut self.good_rows);
+        let good_rows = last.map_or(u64::MAX, |_| good_rows);
+
+        for (name, _) in frame.tables() {
+            let table = self.tables.entry(names::fold(name).into_owned()).or_insert(Table {
+                good_rows,
+                refused_at: now,
+                watch_rows: 0,
+                run: None,
+                longest_run: 0,
+                poison: None,
+            });
+            table.watch_rows = match std::mem::take(&mut table.good_rows) {
+                MAX_GAP.. => 0,
+                gap => (WATCH_GAPS * gap).clamp(WATCH_ROWS.0, WATCH_ROWS.1),
+            };
+            table.refused_at = now;
+            table.run.get_or_insert(Run { len: 0, since: now, has_untried: false }).len += 1;
+            table.poison = poison.map(signature).or(table.poison.take());
+        }
+    }
+
+    /// This many rows or groups of the table's run have been set aside untried.
+    pub fn note_untried(&mut self, table: &str, count: u64) {
+        if let Some(run) = self.tables.get_mut(&*names::fold(table)).and_then(|it| it.run.as_mut())
+        {
+            (run.len, run.has_untried) = (run.len + count, true);
+        }
+    }
+
+    pub fn note_good(&mut self, frame: &Frame, now: Instant) {
+        if self.refused_at.is_some_and(|last| now >= last + MEMORY) {
+            *self = Self::default();
+        }
+        self.good_rows += frame.rows();
+        for (name, rows) in frame.tables() {
+            let Some(table) = self.tables.get_mut(&*names::fold(name)) else { continue };
+            table.good_rows += rows;
+            if let Some(run) = table.run.take().filter(|run| !run.has_untried) {
+                table.longest_run = table.longest_run.max(run.len);
+            }
+        }
+    }
+
+    fn get(&self, table: &str) -> Option<&Table> {
+        self.tables.get(&*names::fold(table))
+    }
+}
+
+/// A refusal's text without its numbers, which differ from row to row.
+fn signature(error: &Error) -> String {
+    error.message().replace(|it: char| !it.is_alphabetic(), "")
+}
