@@ -154,6 +154,8 @@ impl Outbox for QueueOutbox {
                 ErrorKind::Refused,
                 format_args!("the dead-letter handler panicked on: {reason}"),
             )),
+            // A later sender may have the slot by now, so nothing more must be sent.
+            _ if self.queue.has_stopped() => Err(Error::closed()),
             _ => Ok(()),
         }
     }

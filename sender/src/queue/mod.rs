@@ -412,6 +412,11 @@ impl Queue {
         lock(&self.state).tail
     }
 
+    /// Whether `close` has returned, which it does without an I/O thread that a callback holds up.
+    pub fn has_stopped(&self) -> bool {
+        lock(&self.state).lifecycle.phase() == Phase::Stopped
+    }
+
     pub fn is_stopping(&self) -> bool {
         lock(&self.state).lifecycle.phase() >= Phase::Stopping
     }

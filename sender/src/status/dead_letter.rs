@@ -56,8 +56,8 @@ impl DeadLetter {
         &self.receipts
     }
 
-    /// `false` if these rows were never offered to the server, because it always refuses their
-    /// table or had refused their transaction. They may be good.
+    /// Whether the server refused just this row, group or transaction. If not, the rows may be
+    /// good: they lay in a long run of which it refused every sample, or in a refused transaction.
     pub fn was_tried(&self) -> bool {
         self.tried
     }

@@ -1,4 +1,4 @@
-//! Finding the bad rows, and the quarantine of a table that is always refused.
+//! Setting bad rows aside, and telling the caller.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -29,7 +29,7 @@ fn one_bad_row_in_a_thousand_costs_one_row() {
         let letter = letters.try_recv().unwrap();
         assert_eq!((numbers(&letter.rows()), letter.was_tried()), (vec![bad], true));
         assert!(letter.reason().contains("the server's own words"));
-        assert!(server.connections() <= 12);
+        assert!(server.connections() <= 3);
     }
 }
 
@@ -67,7 +67,7 @@ fn close_counts_both_the_unconfirmed_and_the_set_aside() {
 }
 
 #[test]
-fn a_frame_of_bad_rows_takes_at_most_32_reconnects_and_spares_its_other_tables() {
+fn a_frame_of_bad_rows_takes_a_few_connections_and_spares_its_other_tables() {
     let server = Receiver::ws();
     server.create_column("bad", "n", Kind::of(ColumnType::Uuid));
     let (mut sender, letters) = with_letters(quick(&server.conf()));
@@ -76,7 +76,7 @@ fn a_frame_of_bad_rows_takes_at_most_32_reconnects_and_spares_its_other_tables()
     assert_eq!(deliver(&mut sender, 900..1000).unwrap_err().rows(), Some(800));
     assert_eq!(dead_numbers(&letters), Vec::from_iter(100..900));
     assert_received(&server, (0..100).chain(900..1000));
-    assert!(server.connections() <= 33);
+    assert!(server.connections() <= 24);
 }
 
 #[test]
@@ -104,41 +104,6 @@ fn a_long_run_of_a_failing_table_does_not_hide_the_good_rows_behind_it() {
     write(&mut sender, "t", 200..210);
     assert_eq!(outlast_stalls(&mut sender).unwrap_err().rows(), Some(200));
     assert_eq!((dead_numbers(&letters).len(), server.row_count()), (200, 10));
-}
-
-#[test]
-fn a_table_that_is_always_refused_is_held_off_until_a_probe_passes() {
-    let server = Receiver::ws();
-    server.always(When::row(|row| row.table == "bad"), refuse(Status::SCHEMA_MISMATCH));
-    let builder = quick(&server.conf()).reconnect_max_backoff(Duration::from_secs(1));
-    let (mut sender, letters) = with_letters(builder);
-    for first in (0..10_000).step_by(100) {
-        write(&mut sender, "bad", first..first + 50);
-        write(&mut sender, "t", first + 50..first + 100);
-        sender.flush().unwrap();
-    }
-    assert_eq!(settle(&mut sender).unwrap_err().rows(), Some(5000));
-    assert_received(&server, (0..10_000).filter(|n| n % 100 >= 50));
-    // Narrowing each of the hundred frames would take 3,200.
-    assert!(server.connections() < 200, "{}", server.connections());
-    let untried = Vec::from_iter(letters.try_iter().filter(|letter| !letter.was_tried()));
-    assert!(untried.iter().map(DeadLetter::row_count).sum::<u64>() > 4500);
-    assert!(
-        untried
-            .iter()
-            .all(|it| it.reason().contains("not tried") && it.reason().contains("own words"))
-    );
-
-    server.heal();
-    let mut try_table = || {
-        write(&mut sender, "bad", 0..10);
-        settle(&mut sender).is_ok()
-    };
-    let started = std::time::Instant::now();
-    while !try_table() {
-        assert!(started.elapsed() < PATIENCE, "the table is never released");
-    }
-    assert!((0..10).all(|_| try_table()));
 }
 
 #[test]

@@ -186,7 +186,7 @@ fn groups_whose_lines_outgrow_a_chunk_go_in_one_request() {
 }
 
 #[test]
-fn a_table_in_quarantine_takes_only_the_groups_that_touch_it() {
+fn a_table_that_refuses_everything_takes_only_the_groups_that_touch_it() {
     let server = Receiver::ws();
     server.always(When::row(|row| row.table == "fills"), refuse(Status::SCHEMA_MISMATCH));
     let (mut sender, letters) = with_letters(quick(&server.conf()));
@@ -198,9 +198,20 @@ fn a_table_in_quarantine_takes_only_the_groups_that_touch_it() {
     let written = events(&mut sender, 100, &[]);
     assert_eq!(settle(&mut sender).unwrap_err().rows(), Some(300));
     assert_stored(&server, &written, &Vec::from_iter(0..100));
-    let letters = Vec::from_iter(letters.try_iter());
-    assert!(letters.iter().all(|letter| letter.row_count() == 3));
-    assert!(letters.iter().any(|letter| !letter.was_tried()));
+    assert_eq!(dead_events(&letters), Vec::from_iter((0..100).map(|n| (n, 3))));
+
+    // With no other rows between them, most groups need no refusal of their own.
+    let refusals = sender.stats().failures.data;
+    for n in 0..100 {
+        let mut group = sender.group();
+        for table in ["orders", "fills"] {
+            group.table(table).symbol("s", symbol_of(n)).column("n", n).at_now().unwrap();
+        }
+        group.commit().unwrap();
+    }
+    assert_eq!(settle(&mut sender).unwrap_err().rows(), Some(200));
+    assert!(sender.stats().failures.data <= refusals + 16);
+    assert_eq!(letters.try_iter().map(|letter| letter.receipts().len()).sum::<usize>(), 100);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod connecting;
 mod dead_letters;
+mod dirty_data;
 mod failover;
 mod groups;
 mod refusals;

@@ -35,7 +35,7 @@ fn many_bad_rows_cost_bytes_in_proportion() {
         send(&mut sender, 1000..2000).unwrap_err();
         assert_numbers(&receiver, (1000..2000).filter(|n| n % gap != 0));
         let (sent, once) = (sender.stats().bytes_sent, 1000 * "t n=1000i 1000t\n".len() as u64);
-        assert!(sent < 8 * once, "{sent} bytes with a gap of {gap}");
+        assert!(sent < 12 * once, "{sent} bytes with a gap of {gap}");
     }
 }
 

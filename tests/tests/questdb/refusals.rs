@@ -121,3 +121,26 @@ fn a_transaction_of_many_chunks_is_all_or_nothing() {
     transact(2000).unwrap();
     assert_numbers(&SHARED, "chunked", 0..2001);
 }
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn dirty_data_costs_no_good_row_and_stores_none_twice() {
+    let shapes: [(&str, i64, fn(i64) -> bool); 4] = [
+        ("dirty_start", 50_040, |n| n < 40),
+        ("dirty_tenth", 10_000, |n| fastrand::Rng::with_seed(n as u64).u8(..10) == 0),
+        ("dirty_burst", 10_000, |n| (700..4321).contains(&n)),
+        ("dirty_all", 10_000, |_| true),
+    ];
+    for (table, rows, is_bad) in shapes {
+        SHARED.create(table, "n long, small short", "");
+        let (mut sender, letters) = with_letters(SHARED.builder().auto_flush_rows(1000));
+        for n in 0..rows {
+            let small = if is_bad(n) { 1_i64 << 20 } else { 1 };
+            sender.table(table).column("n", n).column("small", small).at(micros(n)).unwrap();
+        }
+        assert_eq!(deliver(&mut sender).unwrap_err().kind(), ErrorKind::SetAside);
+        let dead = letters.try_iter().map(|letter| letter.row_count()).sum::<u64>();
+        assert_eq!(dead, (0..rows).filter(|&n| is_bad(n)).count() as u64, "{table}");
+        assert_numbers(&SHARED, table, (0..rows).filter(|&n| !is_bad(n)));
+    }
+}

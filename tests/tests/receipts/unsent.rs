@@ -54,8 +54,8 @@ fn the_settled_parts_of_a_frame_do_not_come_back() {
     let mut sender = Front::Single.connect(&quick(&server).on_dead_letter(handler));
     [0..5, -1..0, 5..10, -2..-1, 10..15].into_iter().for_each(|numbers| sender.write(numbers));
     let rest = unsent(&sender.close().unwrap_err());
-    assert_eq!(rest[0], -2);
-    assert_eq!([numbers(&server.rows()), rest[1..].to_vec()].concat(), Vec::from_iter(0..15));
+    let all = [numbers(&server.rows()), rest].concat();
+    assert_eq!(all, Vec::from_iter((0..10).chain([-2]).chain(10..15)));
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn halts_at_the_dead_letter_cap_send_no_good_row_again() {
         sender.flush().unwrap();
     }
 
-    // The bad table is soon in quarantine, so its rows reach the cap while good ones are in flight.
+    // The bad table's rows reach the cap while good ones are in flight.
     site.receiver.up();
     let mut halts = 0;
     while sender.stats().rows_queued > 0 {

@@ -24,7 +24,7 @@ use crate::error::Error;
 use crate::frame::Frame;
 
 /// The server drops all behind a refusal, so a probe is a few gaps between bad rows long.
-const PROBE_LEN: (usize, usize) = (32, 4096);
+const PROBE_LEN: (usize, usize) = (8, 4096);
 const MAX_PROBE_BYTES: usize = 4 << 20;
 /// After this many probes in a row that have shown nothing, the search pauses.
 const MAX_FAILURES: u32 = 3;
@@ -250,8 +250,11 @@ impl Search {
             return self.note_failure(window, now);
         }
         self.failures = 0;
-        let len =
-            if rest.is_empty() { 2 * self.probe_len } else { self.probe_len / 2 + 2 * good.len() };
+        let len = if rest.is_empty() {
+            2 * self.probe_len
+        } else {
+            self.probe_len / 4 + 3 * (good.len() + 1)
+        };
         self.probe_len = len.clamp(PROBE_LEN.0, PROBE_LEN.1);
 
         if !good.is_empty() {
