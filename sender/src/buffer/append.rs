@@ -5,14 +5,15 @@
 
 use std::borrow::Cow;
 
-use qwp_protocol::{Block, ColumnType, Dictionary, Row, Symbols, varint};
+use qwp_protocol::{Block, ColumnType, Dictionary, Kind, Row, Symbols, names, varint};
 
-use super::batch::{Batch, EpochTexts, symbol_size};
+use super::batch::{Batch, EpochTexts, Series, symbol_size};
 use super::bulk::{SYMBOLS_PER_PIECE, most_symbols};
 use super::column::Column;
 use super::columns::{Columns, TIME};
 use super::set::BufferSet;
 use super::table::Table;
+use super::votes::is_one_type;
 use crate::error::Error;
 use crate::frame::{Epoch, Frame, GroupId, Run};
 use crate::status::Pending;
@@ -40,6 +41,8 @@ impl BufferSet {
             let checked = self
                 .open_batch(batch)
                 .and_then(|_| self.rehearse_if_in_doubt(batch).map_err(|(error, _)| error));
+            let checked =
+                self.check_types(checked, |name, kind| source.votes(&batches, batch, name, kind));
             self.roll_back();
             checked.map_err(|error| error.in_table(batch.table))?;
         }
@@ -51,7 +54,17 @@ impl BufferSet {
                 self.tables[id].count(added, id, &mut self.ledger);
             }
         }
+        source.was_appended.set(true);
         Ok((self.last_group != earlier_group).then_some(self.last_group))
+    }
+
+    /// How many values of `batch`, one of `all` its own, stand against its target in a column.
+    /// None do if a `Buffer` has kept two types there: one row must not keep out all the others.
+    fn votes(&self, all: &[Vec<Batch<'_>>], batch: &Batch<'_>, name: &str, kind: Kind) -> usize {
+        let in_table = all.iter().flatten().filter(|it| names::same(it.table, batch.table));
+        let mut kinds = in_table.filter_map(|it| it.series_named(name)?.first_kind());
+        let is_mixed = self.is_detached && kinds.any(|it| !is_one_type(it, kind));
+        batch.series_named(name).filter(|_| !is_mixed).map_or(0, Series::count)
     }
 
     /// Drops the columns that have had only nulls, which an append does not pass on. Any column that
@@ -142,7 +155,7 @@ impl BufferSet {
             let runs = groups.map(|_| Vec::from_iter(runs.iter().map(renumbered)));
             self.begin(batch.table);
             let placed = self.open_batch(batch).or_else(|_| {
-                // An earlier block of the source had other columns or types.
+                // An earlier block of the source had other columns.
                 self.roll_back();
                 self.seal_current();
                 self.tables.current.edit(|_, columns| columns.retain(|_| false));

@@ -49,9 +49,11 @@ impl BufferSet {
         let bytes = batch.series().map(|series| series.bytes).sum();
         let checked = self.open_batch(batch).and_then(|placed| {
             self.rehearse_if_in_doubt(batch).map_err(|(error, row)| in_row(error, row))?;
-            self.check_batch_symbols(batch)?;
-            self.check_room_for("batch", bytes).map(|()| placed)
+            self.check_batch_symbols(batch).map(|()| placed)
         });
+        let checked = self
+            .check_types(checked, |name, _| batch.series_named(name).map_or(0, Series::count))
+            .and_then(|placed| self.check_room_for("batch", bytes).map(|()| placed));
         match checked {
             Ok(placed) if batch.rows() > 0 => {
                 self.append_batch(placed, Pending { rows: batch.rows(), bytes }, None);
@@ -64,7 +66,7 @@ impl BufferSet {
         }
     }
 
-    /// Finds or adds each column, and checks that it can take the series.
+    /// Finds or adds each column, and readies it for the series.
     pub(super) fn open_batch<'a>(
         &mut self,
         batch: &'a Batch<'a>,
@@ -164,6 +166,9 @@ impl BufferSet {
         // The first symbols get the shortest ids, so those that repeat most go first.
         placed.sort_unstable_by_key(|&(series, position)| (variety(series), position));
         self.draft.close();
+        if self.has_conflict() {
+            self.change_types();
+        }
         let placed = &placed[..];
         let (longest, mut start) = (self.longest_piece(placed, rows), 0);
         while start < rows {
@@ -209,11 +214,7 @@ impl BufferSet {
             let moved = |run: Run| Run { row: run.row + columns.rows as u32, ..run };
             columns.runs.extend(Run::within(runs, piece.clone()).map(moved));
             for (series, position, kind, indexes) in parts(placed, piece) {
-                let is_admitted = columns.admit(&mut self.draft, position, kind).is_ok();
-                debug_assert!(
-                    is_admitted,
-                    "the batch was opened with a kind that this one goes with"
-                );
+                columns.admit(&mut self.draft, position, kind);
                 let (column, base) = (&mut columns.list[position], columns.rows);
                 let mismatch = Mismatch { start: column.values.len(), kind };
 

@@ -5,6 +5,7 @@ use qwp_protocol::{self as protocol, ColumnType, Kind};
 
 use super::arena_vec::ArenaVec;
 use super::key::Label;
+use super::votes::Votes;
 
 #[derive(Debug)]
 pub(super) struct Column<'a> {
@@ -22,10 +23,11 @@ pub(super) struct Column<'a> {
     ends: ArenaVec<'a>,
     nulls: ArenaVec<'a>,
     null_count: usize,
-    /// Whether pending rows that are already sealed into a frame gave it a value.
-    pub has_sealed_values: bool,
-    /// Whether any row flushed since the last sweep did.
+    /// The values of pending rows that are already sealed, since it last changed its type.
+    pub sealed_values: usize,
+    /// Whether any row flushed since the last sweep gave it a value.
     pub is_recent: bool,
+    pub votes: Votes,
 }
 
 impl<'a> Column<'a> {
@@ -41,8 +43,9 @@ impl<'a> Column<'a> {
             ends,
             nulls,
             null_count: 0,
-            has_sealed_values: false,
+            sealed_values: 0,
             is_recent: false,
+            votes: Votes::default(),
         }
     }
 
@@ -58,9 +61,20 @@ impl<'a> Column<'a> {
         self.values.len() + self.ends.len()
     }
 
-    /// Whether any pending row gave it a value, and so fixed its type.
+    /// Whether any pending row gave it a value, and so a type.
     pub fn is_used(&self) -> bool {
-        self.count() > 0 || self.has_sealed_values
+        self.values_of_kind() > 0
+    }
+
+    /// How many values the pending rows gave it since it last changed its type.
+    #[inline]
+    pub fn values_of_kind(&self) -> usize {
+        self.count() + self.sealed_values
+    }
+
+    /// How many they gave it in all.
+    pub fn kept(&self) -> usize {
+        self.values_of_kind() + self.votes.kept()
     }
 
     /// Adds a row with the `len` bytes that `fill` writes. `kind` is the column's, but known at
@@ -187,7 +201,7 @@ impl<'a> Column<'a> {
     /// Empties it, once its rows are in a frame.
     #[inline]
     pub fn restart(&mut self) {
-        self.has_sealed_values = self.is_used();
+        self.sealed_values = self.values_of_kind();
         (self.filled, self.null_count) = (0, 0);
         [&mut self.values, &mut self.ends, &mut self.nulls]
             .into_iter()
@@ -202,7 +216,7 @@ impl<'a> Column<'a> {
     /// A copy whose vectors `copy` makes.
     pub fn map_vecs<'b>(&self, copy: impl FnMut(&ArenaVec<'a>) -> ArenaVec<'b>) -> Column<'b> {
         let [values, ends, nulls] = self.vecs().map(copy);
-        let Self { kind, filled, null_count, has_sealed_values, is_recent, .. } = *self;
+        let Self { kind, filled, null_count, sealed_values, is_recent, .. } = *self;
         Column {
             label: self.label.clone(),
             field: self.field,
@@ -212,8 +226,9 @@ impl<'a> Column<'a> {
             ends,
             nulls,
             null_count,
-            has_sealed_values,
+            sealed_values,
             is_recent,
+            votes: self.votes.clone(),
         }
     }
 

@@ -10,7 +10,8 @@ use super::column::Column;
 use super::draft::{Draft, invalid};
 use super::index::NameIndex;
 use super::key::Label;
-use super::{ColumnFlags, Name, rescale};
+use super::votes::is_one_type;
+use super::{ColumnFlags, Name};
 use crate::error::Error;
 use crate::frame::{Frame, Run};
 
@@ -33,6 +34,10 @@ pub(super) struct Columns<'a> {
     pub overhead: usize,
     /// Includes the flags of every column.
     pub flags: ColumnFlags,
+    /// The columns that the open row gave another type, by position. `list` has their stand-ins.
+    pub displaced: Vec<(usize, Column<'a>)>,
+    /// Earlier stand-ins, so that a run of refused rows does not fill the arena.
+    spares: Vec<Column<'a>>,
     index: NameIndex,
     /// Unique to this list, and renewed when a column leaves it. A cached position that carries
     /// another generation is stale.
@@ -76,8 +81,17 @@ impl<'a> Columns<'a> {
 
     pub fn of(list: Vec<Column<'a>>, rows: usize, runs: Vec<Run>) -> Self {
         let index = NameIndex::of(list.iter().map(|column| &column.label));
-        let mut columns =
-            Self { list, rows, runs, overhead: 0, flags: ColumnFlags::NONE, index, generation: 0 };
+        let mut columns = Self {
+            list,
+            rows,
+            runs,
+            overhead: 0,
+            flags: ColumnFlags::NONE,
+            displaced: Vec::new(),
+            spares: Vec::new(),
+            index,
+            generation: 0,
+        };
         columns.renew();
         columns
     }
@@ -119,7 +133,11 @@ impl<'a> Columns<'a> {
             ));
         }
         if let Some(kind) = kind.filter(|&kind| kind != self.list[position].kind) {
-            self.admit(draft, position, kind)?;
+            let column = &self.list[position];
+            if column.is_used() && !is_one_type(column.kind, kind) {
+                self.displace(draft, position, name.text);
+            }
+            self.admit(draft, position, kind);
         }
         if let Some(field) = name.cache.filter(|cache| cache.is_field) {
             self.list[position].field = field.address();
@@ -128,26 +146,40 @@ impl<'a> Columns<'a> {
         Ok(position)
     }
 
-    /// Lets a value of `kind` into the column at `position`, or says why not.
-    pub fn admit(&mut self, draft: &mut Draft, position: usize, kind: Kind) -> Result<(), Error> {
-        let column = &mut self.list[position];
+    /// Lets a value of `kind` into the column at `position`, whose type it must have.
+    pub fn admit(&mut self, draft: &mut Draft, position: usize, kind: Kind) {
+        let column = &self.list[position];
         if column.kind == kind {
-            return Ok(());
+            return;
         }
-        if column.is_used() && !rescale::share_a_column(column.kind, kind) {
-            let held = column.kind;
-            return Err(invalid(format_args!(
-                "the value is {kind}, but the column's pending rows have the type {held}; \
-                 keep to one type, or flush before changing it"
-            )));
+        match column.count() {
+            0 => self.set_kind(position, kind),
+            _ => draft.defer_rescale(position, kind),
         }
-        if column.count() > 0 {
-            draft.defer_rescale(position, kind);
-        } else {
-            column.kind = kind;
-            self.flags = self.flags.with(ColumnFlags::of(kind.ty));
+    }
+
+    /// Sets the kind of a column that holds no values.
+    pub fn set_kind(&mut self, position: usize, kind: Kind) {
+        self.list[position].kind = kind;
+        self.flags = self.flags.with(ColumnFlags::of(kind.ty));
+    }
+
+    /// Puts an empty stand-in in the place of the column `name`.
+    #[cold]
+    fn displace(&mut self, draft: &mut Draft, position: usize, name: &str) {
+        draft.is_unusual = true;
+        let mut stand_in = self.spares.pop().unwrap_or_else(|| Column::new(Label::unnamed()));
+        stand_in.restart();
+        (stand_in.field, stand_in.sealed_values) = (0, 0);
+        stand_in.label = Label::new(name);
+        self.displaced.push((position, std::mem::replace(&mut self.list[position], stand_in)));
+    }
+
+    /// Puts the displaced columns back in the place of their stand-ins.
+    pub fn put_back(&mut self) {
+        while let Some((position, column)) = self.displaced.pop() {
+            self.spares.push(std::mem::replace(&mut self.list[position], column));
         }
-        Ok(())
     }
 
     /// Drops the last `new_columns` columns, and every cell that is not in a committed row.

@@ -7,6 +7,7 @@ mod bulk;
 mod check;
 mod column;
 mod columns;
+mod conflicts;
 mod draft;
 mod index;
 mod interner;
@@ -24,6 +25,7 @@ mod set;
 mod symbol_cache;
 mod table;
 mod tables;
+mod votes;
 mod writer;
 
 pub use batch::{Batch, Dictionary, Symbols, Values};
@@ -44,5 +46,6 @@ pub use row::{
     StagedRow, SymbolValue,
 };
 pub(crate) use set::{BufferSet, RowObserver};
+pub(crate) use votes::TypeHistory;
 pub use writer::Name;
 pub(crate) use writer::{CellWriter, Cursor};

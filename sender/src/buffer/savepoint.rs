@@ -92,6 +92,9 @@ impl BufferSet {
         for &Touched { id, start, .. } in &self.savepoint.touched {
             add_run(&mut self.tables[id], self.last_group, start);
         }
+        if !self.conflicts.in_group.is_empty() {
+            self.count_refusals(true);
+        }
         self.close_group();
         self.roll_over_if_full();
         Some(self.last_group)
@@ -111,6 +114,7 @@ impl BufferSet {
         }
         self.symbols.roll_back_to(self.savepoint.symbols);
         self.sealer.roll_back_to(self.savepoint.sealed);
+        self.count_refusals(false);
         self.close_group();
     }
 

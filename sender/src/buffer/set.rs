@@ -5,6 +5,7 @@
 //! last cell off each column and drop what the row added. A row that is left open, however that
 //! came about, is rolled back by the next call that changes the set. So is a group.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -14,6 +15,7 @@ use qwp_protocol::{ColumnType, Kind, Timestamp, names};
 
 use super::check::{TIME_LEN, check_columns, check_size, check_time, framing};
 use super::columns::{Columns, DEFAULT_TIME_NAME, TIME};
+use super::conflicts::Conflicts;
 use super::draft::{Draft, invalid};
 use super::interner::{CurrentEpoch, Interner};
 use super::ledger::Ledger;
@@ -23,6 +25,7 @@ use super::rescale::{self, Mismatch};
 use super::savepoint::Savepoint;
 use super::seal::Sealer;
 use super::tables::{NO_TABLE, Tables};
+use super::votes::TypeHistory;
 use super::writer::{CellWriter, Cursor};
 use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
@@ -42,6 +45,11 @@ pub(crate) struct BufferSet {
     pub(super) ledger: Ledger,
     pub(super) limits: Arc<RowLimits>,
     pub(super) savepoint: Savepoint,
+    pub(super) conflicts: Conflicts,
+    /// Whether it is a `Buffer`'s.
+    pub(super) is_detached: bool,
+    /// Whether another set has taken its rows since it was last recycled.
+    pub(super) was_appended: Cell<bool>,
     pub(super) last_group: GroupId,
     pub(super) max_buf_size: usize,
     /// The same, except while a group is open.
@@ -72,11 +80,12 @@ impl BufferSet {
     pub fn new(
         settings: &Settings,
         limits: Arc<RowLimits>,
+        history: Arc<TypeHistory>,
         epoch: CurrentEpoch,
         is_late: Arc<AtomicBool>,
         producer: u8,
     ) -> Self {
-        let set = Self::staging(settings, limits);
+        let set = Self::staging(settings, limits, history);
         Self {
             symbols: Interner::new(epoch),
             ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
@@ -90,19 +99,27 @@ impl BufferSet {
     }
 
     /// A set that is never flushed, but refuses the rows that a producer's would.
-    pub fn staging(settings: &Settings, limits: Arc<RowLimits>) -> Self {
+    pub fn staging(settings: &Settings, limits: Arc<RowLimits>, history: Arc<TypeHistory>) -> Self {
         let (max_name_len, max_bytes) = (settings.buffers.max_name_len, settings.buffers.max_bytes);
         let is_for_datagrams = settings.transport == Transport::Udp;
-        Self { is_for_datagrams, ..Self::limited(limits, max_name_len, max_bytes) }
+        let are_left_to_server = !settings.buffers.check_types;
+        let conflicts = Conflicts { are_left_to_server, history, in_group: Vec::new() };
+        Self { is_for_datagrams, ..Self::limited(limits, conflicts, max_name_len, max_bytes) }
     }
 
     /// A set that is never flushed, and takes any row that some sender would.
     pub fn detached() -> Self {
         let limits = Arc::new(RowLimits::new(MAX_MESSAGE_LEN, None));
-        Self::limited(limits, MAX_NAME_LEN, u32::MAX as usize)
+        let set = Self::limited(limits, Conflicts::default(), MAX_NAME_LEN, u32::MAX as usize);
+        Self { is_detached: true, ..set }
     }
 
-    fn limited(limits: Arc<RowLimits>, max_name_len: usize, max_bytes: usize) -> Self {
+    fn limited(
+        limits: Arc<RowLimits>,
+        conflicts: Conflicts,
+        max_name_len: usize,
+        max_bytes: usize,
+    ) -> Self {
         Self {
             tables: Tables::new(),
             draft: Draft::new(max_name_len),
@@ -110,6 +127,9 @@ impl BufferSet {
             ledger: Ledger::new(false),
             limits,
             savepoint: Savepoint::default(),
+            conflicts,
+            is_detached: false,
+            was_appended: Cell::new(false),
             last_group: GroupId::default(),
             max_buf_size: max_bytes,
             max_bytes,
@@ -216,6 +236,7 @@ impl BufferSet {
         }
         self.tables[id].clear(id, &mut self.ledger);
         self.remove(id);
+        self.sealer.finish_frame(&self.symbols);
         self.sealer.remove_table(name);
         Vec::new()
     }
@@ -264,7 +285,9 @@ impl BufferSet {
             table.empty(table.measure(|vec| vec.len()));
         }
         self.sealer.clear();
-        self.flushed();
+        // This is the nearest that a `Buffer` comes to a flush.
+        let were_sent = self.was_appended.take() && self.is_detached;
+        self.release(were_sent);
     }
 
     #[cold]
@@ -366,7 +389,9 @@ impl BufferSet {
         bytes: usize,
         time: Option<Timestamp>,
     ) -> Result<(), Error> {
-        if let Err(mut error) = self.check_row(bytes, time) {
+        let checked = self.check_row(bytes, time);
+        let checked = self.check_types(checked, |_, _| 1);
+        if let Err(mut error) = checked.and_then(|()| self.check_room(bytes)) {
             if error.table().is_none() {
                 error = error.in_table(self.tables.current.label().as_str());
             }
@@ -395,6 +420,9 @@ impl BufferSet {
     /// Brings each column to one unit. Where the open row cannot share a block with the earlier
     /// ones, they are sealed and it starts the next.
     fn rescale_or_start_block(&mut self) {
+        if self.has_conflict() {
+            return self.start_block();
+        }
         let list = &self.tables.current.columns().list;
         if self.draft.rescales.iter().any(|&(at, kind)| rescale::refines(&list[at], kind)) {
             self.preserve_current();
@@ -426,7 +454,11 @@ impl BufferSet {
             list.iter().map(|column| column.last_value(*rows).map(<[u8]>::to_vec)).collect();
         table.edit(|_, columns| columns.roll_back(0));
 
-        self.seal_current();
+        if self.has_conflict() {
+            self.change_types()
+        } else {
+            self.seal_current()
+        }
 
         self.tables.current.edit(|arena, columns| {
             self.draft
@@ -443,7 +475,7 @@ impl BufferSet {
         });
     }
 
-    /// Adds the time to the open row, and finds the row's first fault.
+    /// Adds the time to the open row, and finds the first fault that the row has by itself.
     pub(super) fn check_row(&mut self, bytes: usize, time: Option<Timestamp>) -> Result<(), Error> {
         if let Some(error) = self.draft.error.take() {
             return Err(error);
@@ -453,14 +485,13 @@ impl BufferSet {
         if let Some(time) = time {
             check_time(time)?;
             table.edit(|arena, columns| {
-                columns.admit(&mut self.draft, TIME, Kind::of(ColumnType::of_time(time)))?;
+                columns.admit(&mut self.draft, TIME, Kind::of(ColumnType::of_time(time)));
                 let column = &mut columns.list[TIME];
                 column.fill_nulls(arena, columns.rows);
                 column.push(arena, column.kind, TIME_LEN, |spare| {
                     spare.copy_from_slice(&time.ticks().to_le_bytes())
                 });
-                Ok::<_, Error>(())
-            })?;
+            });
         }
 
         let columns = table.columns();
@@ -474,8 +505,7 @@ impl BufferSet {
             let framing = framing(table.label().as_str(), columns, self.is_for_datagrams);
             check_size(bytes + framing, limit)?;
         }
-        self.check_group_symbols(self.draft.new_symbols().count())?;
-        self.check_room(bytes)
+        self.check_group_symbols(self.draft.new_symbols().count())
     }
 
     /// Fails if `bytes` more would pass `max_buf_size`.
@@ -511,11 +541,17 @@ impl BufferSet {
 
     /// Lets go of what [`Self::seal`] just returned, which the queue has taken.
     pub fn flushed(&mut self) {
+        self.release(true);
+    }
+
+    #[inline]
+    fn release(&mut self, were_sent: bool) {
         if self.ledger.pending.rows == 0 {
             return;
         }
+        let history = were_sent.then_some(&*self.conflicts.history);
         while let Some(id) = self.ledger.newest_table() {
-            self.tables[id].flushed(id, &mut self.ledger);
+            self.tables[id].flushed(id, &mut self.ledger, history);
         }
         self.sealer.frames.clear();
         self.symbols.new_bytes = 0;
@@ -537,11 +573,16 @@ impl BufferSet {
 
     /// Seals the current table, so that its next row starts a block.
     pub(super) fn seal_current(&mut self) {
-        self.end_run();
-        self.sealer.add(&mut self.tables.current, &self.symbols, self.limits.get().0);
+        self.seal_block();
         if !self.sealer.has_groups {
             self.sealer.finish_frame(&self.symbols);
         }
+    }
+
+    /// Like [`Self::seal_current`], but that block may share the frame.
+    pub(super) fn seal_block(&mut self) {
+        self.end_run();
+        self.sealer.add(&mut self.tables.current, &self.symbols, self.limits.get().0);
     }
 
     pub(super) fn seal_all(&mut self) {

@@ -9,6 +9,7 @@ use super::arena_vec::ArenaVec;
 use super::columns::Columns;
 use super::key::Label;
 use super::ledger::{Change, Owner};
+use super::votes::TypeHistory;
 use crate::status::Pending;
 
 /// An arena above this size is given back as soon as its rows are sealed.
@@ -116,6 +117,7 @@ impl Table {
 
     /// Undoes the open row, which added `new_columns` columns.
     pub fn roll_back(&mut self, new_columns: usize, id: usize, owner: &mut impl Owner) {
+        self.edit(|_, columns| columns.put_back());
         let mark = self.mark();
         self.roll_back_to(TableMark { columns: mark.columns - new_columns, ..mark }, id, owner);
     }
@@ -156,16 +158,25 @@ impl Table {
         owner.handle(id, Change::Cleared(self.home().pending.get()));
     }
 
-    /// Lets go of its rows, all sealed, which the queue has taken.
+    /// Lets go of its rows, which are all sealed. Their types go into `history`, if they were sent.
     #[inline]
-    pub fn flushed(&mut self, id: usize, owner: &mut impl Owner) {
+    pub fn flushed(&mut self, id: usize, owner: &mut impl Owner, history: Option<&TypeHistory>) {
         owner.handle(id, Change::Flushed(self.home().pending.take()));
-        self.edit(|_, columns| {
+        let version = history.map_or(0, TypeHistory::version);
+        self.arena.with_dependent_mut(|home, columns| {
             if columns.list.len() > MAX_COLUMNS {
                 columns.retain(|column| column.is_used());
             }
-            for column in &mut columns.list {
-                column.is_recent |= std::mem::take(&mut column.has_sealed_values);
+            for column in columns.list.iter_mut().filter(|column| column.sealed_values > 0) {
+                let values = std::mem::take(&mut column.sealed_values);
+                column.is_recent = true;
+                let Some(history) = history else {
+                    column.votes.clear();
+                    continue;
+                };
+                if let Some(kind) = column.votes.flushed(column.kind, values, version) {
+                    history.set(home.label.as_str(), column.label.as_str(), kind);
+                }
             }
         });
     }

@@ -98,6 +98,9 @@ keys! {
     "max_buf_size" on ALL: pub max_buf_size(usize) = size, at_least(1024);
     /// The longest table or column name in bytes, held to the default of 127.
     "max_name_len" on ALL: pub max_name_len(usize) = number, at_least(16);
+    /// Whether a row may be refused since the pending rows gave a column another type. With
+    /// `false`, the server converts or refuses it. Default: `true`.
+    "check_types" on ALL: pub check_types(bool) = switch;
 
     /// The cap on flushed but unconfirmed bytes. Default: 128 MiB, or 10 GiB with a spool.
     "sf_max_total_bytes" on ALL: pub sf_max_total_bytes(u64) = size, at_least(1);

@@ -176,6 +176,7 @@ impl Builder {
             initial_bytes: initial_bytes.min(max_bytes),
             max_bytes,
             max_name_len: given.max_name_len.unwrap_or(longest_name).min(longest_name),
+            check_types: given.check_types.unwrap_or(true),
         }
     }
 

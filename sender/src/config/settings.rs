@@ -80,6 +80,7 @@ pub(crate) struct BufferSettings {
     /// Below 4 GiB, so that text offsets fit 32 bits.
     pub max_bytes: usize,
     pub max_name_len: usize,
+    pub check_types: bool,
 }
 
 #[derive(Debug, Clone, Copy)]

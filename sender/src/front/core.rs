@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::flush::{Access, Deadline};
 use super::producer::{Admission, Producer};
-use crate::buffer::{BufferSet, CurrentEpoch};
+use crate::buffer::{BufferSet, CurrentEpoch, TypeHistory};
 use crate::config::{CloseLimit, Settings};
 use crate::engine::{Engine, cannot_start};
 use crate::error::{Error, ErrorKind, Rows};
@@ -18,6 +18,7 @@ pub(super) struct Core {
     drainers: Mutex<Option<Drainers>>,
     pub engine: Engine,
     epoch: CurrentEpoch,
+    pub history: Arc<TypeHistory>,
     /// For the next staged groups.
     #[expect(clippy::vec_box, reason = "a set is large, and moves in and out with each group")]
     pub spare_buffers: Mutex<Vec<Box<BufferSet>>>,
@@ -49,8 +50,8 @@ impl Core {
 
     pub fn around(engine: Engine) -> Result<Arc<Self>, Error> {
         let drainers = Drainers::start(&engine.settings, &engine.queue).map_err(cannot_start)?;
-        let (epoch, spare_buffers) = Default::default();
-        Ok(Arc::new(Self { drainers: drainers.into(), engine, epoch, spare_buffers }))
+        let (epoch, history, spare_buffers) = Default::default();
+        Ok(Arc::new(Self { drainers: drainers.into(), engine, epoch, history, spare_buffers }))
     }
 
     /// Starts, and blocks for the first connection as `initial_connect_retry` says.
@@ -67,7 +68,7 @@ impl Core {
 
     /// `id` must differ from that of its other producers.
     pub fn producer(&self, id: usize) -> Producer {
-        Producer::new(&self.engine, self.epoch.clone(), id)
+        Producer::new(&self.engine, self.history.clone(), self.epoch.clone(), id)
     }
 
     /// Flushes the producers, waits for the server and stops. Only the first call does so, and

@@ -163,8 +163,9 @@ impl<'a, S> StagedGroup<'a, S> {
     fn open(sender: &'a S, core: &'a Core) -> Self {
         let spare = try_lock(&core.spare_buffers).and_then(|mut spares| spares.pop());
         let engine = &core.engine;
-        let mut buffers = spare
-            .unwrap_or_else(|| BufferSet::staging(&engine.settings, engine.limits.clone()).into());
+        let mut buffers = spare.unwrap_or_else(|| {
+            BufferSet::staging(&engine.settings, engine.limits.clone(), core.history.clone()).into()
+        });
         buffers.open_group();
         Self { sender, buffers, owner: Unflushed(Some(&engine.queue)) }
     }

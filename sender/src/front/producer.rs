@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::buffer::{BufferSet, CurrentEpoch};
+use crate::buffer::{BufferSet, CurrentEpoch, TypeHistory};
 use crate::engine::{Alarm, Engine, Timer};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
@@ -68,7 +68,7 @@ impl Admission {
 }
 
 impl Producer {
-    pub fn new(engine: &Engine, epoch: CurrentEpoch, id: usize) -> Self {
+    pub fn new(engine: &Engine, history: Arc<TypeHistory>, epoch: CurrentEpoch, id: usize) -> Self {
         let settings = engine.settings.buffers;
         let interval = settings.flush_interval;
         let rows = if interval == Some(Duration::ZERO) { Some(1) } else { settings.flush_rows };
@@ -92,7 +92,7 @@ impl Producer {
         };
         let has_rung = flusher.alarm.has_rung.clone();
         let limits = engine.limits.clone();
-        let buffers = BufferSet::new(&engine.settings, limits, epoch, has_rung, id as u8);
+        let buffers = BufferSet::new(&engine.settings, limits, history, epoch, has_rung, id as u8);
         Self { buffers, flusher }
     }
 }

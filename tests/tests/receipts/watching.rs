@@ -86,7 +86,7 @@ fn stats_count_the_rows_that_were_refused_as_they_were_written() {
     let server = picky(Scheme::Ws);
     for front in FRONTS {
         let mut sender = front.connect(&quick(&server));
-        sender.write(0..1);
+        sender.write(0..3);
         let mut refusals = 2;
         match &mut sender {
             Any::Single(it) => {

@@ -3,6 +3,7 @@
 mod bad_input;
 mod buffers;
 mod clearing;
+mod conflicts;
 mod flushing;
 mod groups;
 mod handles;

@@ -9,7 +9,7 @@ mod values;
 
 use std::fmt;
 
-use qwp_protocol::{Block, Timestamp};
+use qwp_protocol::{Block, Timestamp, names};
 
 pub use dictionary::Dictionary;
 pub(crate) use dictionary::{EpochTexts, Texts, symbol_size};
@@ -93,6 +93,11 @@ impl<'a> Batch<'a> {
     /// The columns, and then the time.
     pub(crate) fn series(&self) -> impl Iterator<Item = &Series<'a>> {
         self.columns.iter().chain(&self.time)
+    }
+
+    /// The column `name`, in any letter case.
+    pub(crate) fn series_named(&self, name: &str) -> Option<&Series<'a>> {
+        self.columns.iter().find(|series| names::same(series.name, name))
     }
 
     fn with_column(mut self, series: Result<Series<'a>, Error>) -> Self {

@@ -35,6 +35,7 @@ pub(super) const CASES: &[Case] = &[
     (WS, "init_buf_size=7KB", |b| b.init_buf_size(7 << 10)),
     (WS, "max_buf_size=7M", |b| b.max_buf_size(7 << 20)),
     (WS, "max_name_len=77", |b| b.max_name_len(77)),
+    (UDP, "check_types=off", |b| b.check_types(false)),
     (UDP, "sf_max_total_bytes=7t", |b| b.sf_max_total_bytes(7 << 40)),
     (UDP, "sf_append_deadline_millis=777", |b| b.sf_append_deadline(TIME)),
     (UDP, "close_flush_timeout_millis=-1", |b| b.close_flush_timeout(Duration::ZERO)),

@@ -21,6 +21,9 @@ use super::{
 use crate::rig::PATIENCE;
 use crate::rollback::Doom;
 
+/// A `Buffer` has no `check_types`, but takes a type that it is offered often enough.
+const TWIN_TRIES: usize = 1000;
+
 #[test]
 fn on_a_sender() {
     run_seeds(|conf| Front::Plain(Sender::connect(conf).unwrap()));
@@ -52,7 +55,9 @@ fn run_seeds(connect: fn(String) -> Front) {
         let servers = [(); 2].map(|()| Receiver::builder(Scheme::Ws).max_message_len(cap).start());
         let servers = servers.map(Result::unwrap);
         servers.iter().for_each(allow_any_type);
-        let [front, twin] = servers.each_ref().map(|server| connect(server.conf() + &keys));
+        // Refusals decide which type is refused next, so the twin, which sees none, takes any.
+        let front = connect(servers[0].conf() + &keys);
+        let twin = connect(servers[1].conf() + &keys + "check_types=off;");
         let flush_rows = if matches!(front, Front::Detached(..)) { usize::MAX } else { flush_rows };
         let (pending, flushed) = Default::default();
         let mut run = Run { front, twin, pending, flushed, flush_rows, random, handles: &handles };
@@ -105,18 +110,20 @@ enum Front {
     Tasks(AsyncSender, Runtime),
 }
 
-/// Makes `$writes` in `$group` and ends it. Gives the writes that are kept.
+/// Makes `$writes` in `$group`, each up to `$tries` times, and ends it. Gives those that are kept.
 macro_rules! in_group {
-    ($group:expr, $writes:expr, $handles:expr, $ending:expr, $commit:expr) => {{
+    ($group:expr, $writes:expr, $tries:expr, $handles:expr, $ending:expr, $commit:expr) => {{
         let (mut group, mut kept) = ($group, $writes);
-        kept.retain(|write| match write {
-            Write::Row(row) => row.fill(group.table(&row.table), $handles).at(row.at).is_ok(),
-            Write::Record(row) => group.write(row).is_ok(),
-            Write::Doomed(row, doom) => {
-                doom.end(row.fill(group.table(&row.table), $handles), row.at);
-                false
-            }
-            Write::Batch(rows) => with_batch(rows, |batch| group.write_batch(batch)).is_ok(),
+        kept.retain(|write| {
+            (0..$tries).any(|_| match write {
+                Write::Row(row) => row.fill(group.table(&row.table), $handles).at(row.at).is_ok(),
+                Write::Record(row) => group.write(row).is_ok(),
+                Write::Doomed(row, doom) => {
+                    doom.end(row.fill(group.table(&row.table), $handles), row.at);
+                    false
+                }
+                Write::Batch(rows) => with_batch(rows, |batch| group.write_batch(batch)).is_ok(),
+            })
         });
         let mut is_committed = false;
         match $ending {
@@ -134,14 +141,24 @@ macro_rules! in_group {
 }
 
 impl Front {
-    fn group(&mut self, writes: Vec<Write>, handles: Option<&Handles>, end: Ending) -> Vec<Write> {
+    fn group(
+        &mut self,
+        writes: Vec<Write>,
+        tries: usize,
+        handles: Option<&Handles>,
+        end: Ending,
+    ) -> Vec<Write> {
         use std::convert::identity;
         match self {
-            Self::Plain(sender) => in_group!(sender.group(), writes, handles, end, identity),
-            Self::Detached(buffer, _) => in_group!(buffer.group(), writes, handles, end, identity),
-            Self::Shared(sender) => in_group!(sender.group(), writes, handles, end, identity),
+            Self::Plain(sender) => in_group!(sender.group(), writes, tries, handles, end, identity),
+            Self::Detached(buffer, _) => {
+                in_group!(buffer.group(), writes, tries, handles, end, identity)
+            }
+            Self::Shared(sender) => {
+                in_group!(sender.group(), writes, tries, handles, end, identity)
+            }
             Self::Tasks(sender, runtime) => {
-                in_group!(sender.group(), writes, handles, end, |it| runtime.block_on(it))
+                in_group!(sender.group(), writes, tries, handles, end, |it| runtime.block_on(it))
             }
         }
     }
@@ -208,7 +225,7 @@ impl Run<'_> {
             2..12 => {
                 let row = self.rows(1, None, false).remove(0);
                 if self.front.write(&row).is_ok() {
-                    self.twin.write(&row).unwrap();
+                    assert!((0..TWIN_TRIES).any(|_| self.twin.write(&row).is_ok()));
                     self.pending.push(row.decoded());
                 }
             }
@@ -235,7 +252,7 @@ impl Run<'_> {
         let count = self.random.usize(..most);
         let writes = (0..count).map(|_| self.write(id, end != Ending::Commit)).collect();
         let handles = self.random.bool().then_some(self.handles);
-        let kept = self.front.group(writes, handles, end);
+        let kept = self.front.group(writes, 1, handles, end);
         for write in &kept {
             match write {
                 Write::Row(row) | Write::Record(row) => self.pending.push(row.decoded()),
@@ -244,7 +261,7 @@ impl Run<'_> {
             }
         }
         if let count @ 1.. = kept.len() {
-            assert_eq!(self.twin.group(kept, None, Ending::Commit).len(), count);
+            assert_eq!(self.twin.group(kept, TWIN_TRIES, None, Ending::Commit).len(), count);
         }
     }
 
@@ -293,12 +310,15 @@ impl Run<'_> {
         random.shuffle(&mut columns);
         columns.truncate(random.usize(..5));
         let has_time = !columns.contains(&TYPES);
+        let is_stray = random.u8(..5) == 0;
+        let mut type_of = |it| if is_stray && it < CONVERTIBLE { random.usize(8..11) } else { it };
+        let types: HashMap<_, _> = columns.iter().map(|&it| (it, type_of(it))).collect();
         let mut cell = |column: usize| {
             let value = match random.u8(..40) {
                 0..6 => None,
                 6..12 if is_doomed => Some(values::of_type(random.usize(..CONVERTIBLE), random)),
                 _ if column == TYPES => Some(Value::Timestamp(values::time(random))),
-                _ => Some(values::of_type(column, random)),
+                _ => Some(values::of_type(types[&column], random)),
             };
             (column_name(column), value)
         };

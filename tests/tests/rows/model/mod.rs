@@ -109,6 +109,8 @@ struct Run<'a> {
     usual_columns: Vec<usize>,
     tables: &'static [&'static str],
     steps_per_flush: usize,
+    /// How many values in 60 have a wrong type.
+    strays: u8,
 }
 
 impl<'a> Run<'a> {
@@ -121,16 +123,20 @@ impl<'a> Run<'a> {
              max_buf_size={max_bytes};"
         );
         let cap = random.usize(500..=CAP);
-        let [rig, twin] = [(); 2].map(|()| Rig::with(scheme, cap, &keys));
+        // Refusals decide which type is refused next, so the twin, which sees none, takes any.
+        let check_types = random.u8(..6) > 0;
+        let [rig, twin] = [if check_types { "on" } else { "off" }, "off"]
+            .map(|check| Rig::with(scheme, cap, &format!("{keys}check_types={check};")));
         [&rig.receiver, &twin.receiver].into_iter().for_each(allow_any_type);
         Self {
             rig,
             twin,
-            model: Model { pending: vec![], flushed: vec![], flush_rows, flush_bytes, max_bytes },
+            model: Model { flush_rows, flush_bytes, max_bytes, check_types, ..Model::default() },
             handles,
             usual_columns: some_columns(&mut random),
             tables: &TABLES[random.usize(..TABLES.len())..],
             steps_per_flush: [8, 40, 150][random.usize(..3)],
+            strays: [1, 6, 20][random.usize(..3)],
             random,
         }
     }
@@ -139,12 +145,12 @@ impl<'a> Run<'a> {
         let flushed = self.model.flushed.len();
         match self.random.usize(..4 * self.steps_per_flush) {
             0 => {
-                self.model.pending.clear();
+                self.model.clear(None);
                 self.on_both(Sender::clear);
             }
             1 | 2 => {
                 let table = self.table();
-                self.model.clear_table(&table);
+                self.model.clear(Some(&table));
                 self.on_both(|sender| sender.clear_table(&table));
             }
             3..7 => {
@@ -210,8 +216,8 @@ impl<'a> Run<'a> {
         let value = match random.u8(..60) {
             0..10 => None,
             10..18 if is_doomed => Some(values::of_type(random.usize(..TYPES), random)),
-            10 if column < CONVERTIBLE => {
-                Some(values::of_type(random.usize(..CONVERTIBLE), random))
+            n if n < 10 + self.strays && column < CONVERTIBLE => {
+                Some(values::stray(column, random))
             }
             _ if column == TYPES => Some(Value::Timestamp(values::time(random))),
             _ => Some(values::of_type(column, random)),

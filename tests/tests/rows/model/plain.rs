@@ -1,15 +1,25 @@
 //! What a sender should hold and have sent, kept as plain lists of rows.
 
+use std::collections::HashMap;
 use std::mem::discriminant;
 
 use qwp_sender::{DecodedRow, ErrorKind, Value};
 
+/// A table and one of its columns, in lower case.
+type Column = (String, String);
+
+#[derive(Default)]
 pub struct Model {
     pub pending: Vec<DecodedRow>,
     pub flushed: Vec<DecodedRow>,
     pub flush_rows: usize,
     pub flush_bytes: usize,
     pub max_bytes: usize,
+    pub check_types: bool,
+    /// The values that were refused for their type since the last flush.
+    pub refused: Vec<(Column, Value<'static>)>,
+    /// A value of the type of each column's last flush, and that flush's votes, up to a clear.
+    pub last: HashMap<Column, (Value<'static>, Option<usize>)>,
 }
 
 impl Model {
@@ -19,14 +29,13 @@ impl Model {
     }
 
     pub fn commit(&mut self, row: DecodedRow) -> Result<(), ErrorKind> {
-        let changes_a_type = |earlier: &DecodedRow| {
-            let differs = |(name, value): &(String, _)| {
-                earlier.get(name).is_some_and(|held| !have_one_type(held, value))
-            };
-            is_in(earlier, &row.table) && row.cells.iter().any(differs)
-        };
-        let has_two_times = row.at.is_some() && row.get("timestamp").is_some();
-        if has_two_times || self.pending.iter().any(changes_a_type) {
+        if row.at.is_some() && row.get("timestamp").is_some() {
+            return Err(ErrorKind::InvalidRow);
+        }
+        let outvoted = cells(&row).filter(|(column, value)| self.is_outvoted(column, value));
+        let outvoted = Vec::from_iter(outvoted.map(|(column, value)| (column, value.clone())));
+        if self.check_types && !outvoted.is_empty() {
+            self.refused.extend(outvoted);
             return Err(ErrorKind::InvalidRow);
         }
         if self.counts().1 + row_size(&row) > self.max_bytes {
@@ -40,13 +49,50 @@ impl Model {
         Ok(())
     }
 
-    pub fn clear_table(&mut self, table: &str) {
-        self.pending.retain(|row| !is_in(row, table));
+    /// Clears one table, or all.
+    pub fn clear(&mut self, table: Option<&str>) {
+        let goes = |name: &str| table.is_none_or(|it| it.to_lowercase() == name.to_lowercase());
+        self.pending.retain(|row| !goes(&row.table));
+        self.refused.retain(|((table, _), _)| !goes(table));
+        self.last.iter_mut().filter(|((table, _), _)| goes(table)).for_each(|(_, it)| it.1 = None);
     }
 
     pub fn flush(&mut self) {
+        let columns = self.pending.iter().flat_map(cells).map(|(column, _)| column);
+        for column in std::collections::HashSet::<_>::from_iter(columns) {
+            let kept = self.kept(&column);
+            let winner = *kept.iter().max_by_key(|it| self.votes(&column, it, 0)).unwrap();
+            let values = kept.iter().filter(|it| have_one_type(it, winner)).count();
+            let refused = self.refused.iter().filter(|it| it.0 == column).count();
+            let last = (winner.clone(), Some(values.saturating_sub(refused)));
+            self.last.insert(column, last);
+        }
+        self.refused.clear();
         self.flushed.append(&mut self.pending);
     }
+
+    fn is_outvoted(&self, column: &Column, value: &Value<'_>) -> bool {
+        let was_last = self.last.get(column).is_some_and(|(last, _)| have_one_type(last, value));
+        let held = self.kept(column).pop();
+        !was_last && held.is_some_and(|it| self.votes(column, value, 1) < self.votes(column, it, 1))
+    }
+
+    /// For the type of `value`. A flush from before a clear has `if_cleared`.
+    fn votes(&self, column: &Column, value: &Value<'_>, if_cleared: usize) -> usize {
+        let refused = self.refused.iter().filter(|it| it.0 == *column).map(|it| &it.1);
+        let offered = self.kept(column).into_iter().chain(refused);
+        let last = self.last.get(column).filter(|(last, _)| have_one_type(last, value));
+        offered.filter(|it| have_one_type(it, value)).count()
+            + last.map_or(0, |(_, votes)| votes.unwrap_or(if_cleared))
+    }
+
+    fn kept(&self, (table, name): &Column) -> Vec<&Value<'static>> {
+        self.pending.iter().filter(|row| is_in(row, table)).filter_map(|it| it.get(name)).collect()
+    }
+}
+
+fn cells(row: &DecodedRow) -> impl Iterator<Item = (Column, &Value<'static>)> {
+    row.cells.iter().map(|(name, value)| ((row.table.to_lowercase(), name.to_lowercase()), value))
 }
 
 pub fn is_in(row: &DecodedRow, table: &str) -> bool {

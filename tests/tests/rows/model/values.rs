@@ -43,6 +43,11 @@ pub fn of_type(n: usize, random: &mut Rng) -> Value<'static> {
     }
 }
 
+/// A convertible value that is mostly not of the `n`th type, and often of one certain other.
+pub fn stray(n: usize, random: &mut Rng) -> Value<'static> {
+    of_type(if random.bool() { n + 1 } else { random.usize(..CONVERTIBLE) } % CONVERTIBLE, random)
+}
+
 /// One that a row may have as its own.
 pub fn time(random: &mut Rng) -> Timestamp {
     const RECENT: i64 = 1_700_000_000_000_000;
