@@ -17,6 +17,7 @@ use qwp_testkit::{Receiver, Scheme};
 /// Two rows of the table `t`, with a symbol each.
 const MESSAGE: &[u8] =
     b"QWP1\x01\x08\x01\0\x10\0\0\0\0\x02\x01a\x01b\x01t\x02\x01\x01s\x09\0\0\x01";
+const EMPTY_MESSAGE: &[u8] = b"QWP1\x01\x08\0\0\x02\0\0\0\0\0";
 const LETTER_PREFIX: &[u8] = b"\x01\x02\0\0\0no";
 /// What version 2 adds to that: a status, and a table.
 const LETTER_DETAILS: &[u8] = b"\x01\x03\x01\0\0\0t";
@@ -30,6 +31,8 @@ struct Input {
     checkpoints: [Option<(Mark, Mark, Count, Harm)>; 2],
     segments: Vec<Segment>,
     letters: Option<Segment>,
+    /// Each with the mark behind its frames.
+    remainders: Vec<(Record, Mark)>,
 }
 
 #[derive(Debug, Arbitrary)]
@@ -110,17 +113,36 @@ fn stamp() -> Vec<u8> {
     with_checksum(b"QWPSPOOL\x02\0\0\0".into())
 }
 
-fn payload(record: &Record, prefix: &[u8]) -> Vec<u8> {
+fn payload(record: &Record, prefix: &[u8], message: &[u8]) -> Vec<u8> {
     let mut bytes = prefix.to_vec();
     if let Some(runs) = &record.runs {
-        bytes.extend(if prefix.is_empty() { &[] } else { LETTER_DETAILS });
+        bytes.extend(if prefix == LETTER_PREFIX { LETTER_DETAILS } else { &[] });
         bytes.extend((runs.len() as u32).to_le_bytes());
         for [group, row, rows] in runs {
             bytes.extend(group.get().to_le_bytes());
             bytes.extend([row, rows].map(|it| (it.get() as u32).to_le_bytes()).concat());
         }
     }
-    [&bytes, MESSAGE].concat()
+    [&bytes, message].concat()
+}
+
+fn add_record(file: &mut Vec<u8>, salt: u32, record: &Record, prefix: &[u8], mark: &mut [u64; 2]) {
+    *mark = record.start.map_or(*mark, Mark::get);
+    let rows = record.rows.unwrap_or(2);
+    let message = if rows == 0 { EMPTY_MESSAGE } else { MESSAGE };
+    let payload = record.before_checksum.apply(payload(record, prefix, message));
+    let mut bytes = Vec::from(*b"QWPR");
+    bytes.extend([record.role % 6, record.runs.is_some().into(), record.deleted.into(), 0]);
+    bytes.extend(record.len.unwrap_or(payload.len() as u32).to_le_bytes());
+    bytes.extend(rows.to_le_bytes());
+    bytes.extend([mark[0], mark[1], mark[0].rotate_left(2)].map(u64::to_le_bytes).concat());
+    bytes.extend(crc32fast::hash(&payload).to_le_bytes());
+    let mut sum = crc32fast::Hasher::new_with_initial(salt);
+    sum.update(&(file.len() as u64).to_le_bytes());
+    sum.update(&bytes);
+    bytes.extend(sum.finalize().to_le_bytes());
+    file.extend(record.after_checksum.apply([bytes, payload].concat()));
+    *mark = [mark[0].wrapping_add(1), mark[1].wrapping_add(rows.into())];
 }
 
 fn write_segment(dir: &Path, segment: &Segment, prefix: &[u8], mark: &mut [u64; 2]) {
@@ -129,21 +151,7 @@ fn write_segment(dir: &Path, segment: &Segment, prefix: &[u8], mark: &mut [u64; 
     let name = format!("{:012}-{:015}-{SALT:08x}{reused}.seg", mark[0], mark[1]);
     let mut file = stamp();
     for record in &segment.records {
-        *mark = record.start.map_or(*mark, Mark::get);
-        let payload = record.before_checksum.apply(payload(record, prefix));
-        let rows = record.rows.unwrap_or(2);
-        let mut bytes = Vec::from(*b"QWPR");
-        bytes.extend([record.role % 6, record.runs.is_some().into(), record.deleted.into(), 0]);
-        bytes.extend(record.len.unwrap_or(payload.len() as u32).to_le_bytes());
-        bytes.extend(rows.to_le_bytes());
-        bytes.extend([mark[0], mark[1], mark[0].rotate_left(2)].map(u64::to_le_bytes).concat());
-        bytes.extend(crc32fast::hash(&payload).to_le_bytes());
-        let mut sum = crc32fast::Hasher::new_with_initial(SALT);
-        sum.update(&(file.len() as u64).to_le_bytes());
-        sum.update(&bytes);
-        bytes.extend(sum.finalize().to_le_bytes());
-        file.extend(record.after_checksum.apply([bytes, payload].concat()));
-        *mark = [mark[0].wrapping_add(1), mark[1].wrapping_add(rows.into())];
+        add_record(&mut file, SALT, record, prefix, mark);
     }
     std::fs::create_dir_all(dir).unwrap();
     std::fs::write(dir.join(name), segment.harm.apply(file)).unwrap();
@@ -162,6 +170,15 @@ fn write_slot(dir: &Path, input: &Input) {
     input.segments.iter().for_each(|segment| write_segment(dir, segment, &[], &mut mark));
     if let Some(letters) = &input.letters {
         write_segment(&dir.join("dead-letters"), letters, LETTER_PREFIX, &mut [1, 0]);
+    }
+    let (mut file, mut mark) = (stamp(), [0, 0]);
+    for (record, end) in &input.remainders {
+        let prefix = [end.get().map(u64::to_le_bytes).as_flattened(), &SALT.to_le_bytes()].concat();
+        add_record(&mut file, 0, record, &prefix, &mut mark);
+        mark = end.get();
+    }
+    if !input.remainders.is_empty() {
+        std::fs::write(dir.join("remainders"), file).unwrap();
     }
 }
 
@@ -186,9 +203,10 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let stats = sender.stats();
     // A record of role 1 without rows discards the transaction before it.
     let settled = stats.rows_acked + stats.rows_set_aside + stats.rows_discarded;
-    assert_eq!(settled, report.summary.rows + 1);
+    // A sender writes no remainder whose marks are not those of its frames.
+    assert!(settled == report.summary.rows + 1 || !input.remainders.is_empty());
     assert!((1..=report.tables.values().sum::<u64>() + 1).contains(&stats.rows_acked));
-    assert_eq!((stats.rows_queued, stats.bytes_queued), (0, 0));
+    assert!((stats.rows_queued == 0 || !input.remainders.is_empty()) && stats.bytes_queued == 0);
     drop(sender);
 
     slot.clear_dead_letters().unwrap();

@@ -87,7 +87,9 @@ impl Driver {
             queue.publish(progress(&session));
             meter.follow(&queue);
             if is_stopping {
-                if !queue.is_on_disk {
+                if queue.is_on_disk {
+                    queue.leave_in_spool(session.queued());
+                } else {
                     // A flush that was under way may yet move the tail.
                     queue.record_unsettled(session.unsettled(u64::MAX));
                 }

@@ -1,15 +1,29 @@
-//! The rows that a queue in memory still holds when it has stopped.
+//! The rows that a queue still holds when it has stopped.
 
 use super::Queue;
 use super::extent::Extent;
 use crate::frame::{Frame, Role};
-use crate::store::Stored;
+use crate::store::{Stored, Unsettled};
 use crate::sync::lock;
 
 impl Queue {
     /// The I/O thread's last word on which rows are not settled.
     pub fn record_unsettled(&self, rows: Vec<Extent>) {
         lock(&self.state).unsettled = Some(rows);
+    }
+
+    /// Likewise for a spool, which then keeps no other rows for the next sender.
+    pub fn leave_in_spool(&self, rows: Vec<Extent>) {
+        let mut left = Unsettled::default();
+        for extent in rows {
+            match extent {
+                Extent::Piece { position, frame } => {
+                    left.pieces.entry(position).or_default().push(frame);
+                }
+                Extent::Frames(positions) => left.whole.push(positions),
+            }
+        }
+        self.store.note_unsettled(left);
     }
 
     /// In order, and without those that were rolled back. If a callback holds up the I/O thread,

@@ -258,7 +258,7 @@ impl Feed {
         let key = unit.key;
         match stored {
             Stored::Frame(frame) => unit.transaction_mut()?.restore(frame),
-            Stored::Lost { .. } => self.window.reject(key, Fate::cut_short()),
+            _ => self.window.reject(key, Fate::cut_short()),
         }
         None
     }
@@ -360,6 +360,9 @@ impl Feed {
             None => return Some(Next::Wait),
             Some(Stored::Frame(frame)) => {
                 self.window.rejected[index].transaction_mut()?.restore(frame)
+            }
+            Some(Stored::Settled { positions }) => {
+                self.window.settle_rejected(index, positions, 0);
             }
             Some(Stored::Lost { positions, rows, reason }) => {
                 if self.window.rejected[index].transaction_mut()?.end_letter() {

@@ -128,6 +128,11 @@ impl Session {
         self.feed.window.unsettled(tail)
     }
 
+    /// All that the stats count as queued, in order. A spool keeps it for the next sender.
+    pub fn queued(&self) -> Vec<Extent> {
+        self.feed.window.queued()
+    }
+
     /// Once this is false the link must be closed: nothing that it reports counts any more.
     pub fn is_connected(&self) -> bool {
         matches!(self.phase, Phase::Connected { .. })

@@ -64,10 +64,17 @@ impl Window {
 
     /// The rows before `tail` that are not settled or about to be discarded, in the queue's order.
     pub fn unsettled(&self, tail: u64) -> Vec<Extent> {
+        self.extents(tail, |unit| !matches!(unit.fate, Some(Fate::Discarded)))
+    }
+
+    /// All the rows that are not settled, in the queue's order.
+    pub fn queued(&self) -> Vec<Extent> {
+        self.extents(u64::MAX, |_| true)
+    }
+
+    fn extents(&self, tail: u64, wanted: impl Fn(&&Unit) -> bool) -> Vec<Extent> {
         let units = [&self.in_flight, &self.waiting, &self.parked].into_iter().flatten();
-        let units = units.chain(&self.rejected);
-        let mut units =
-            Vec::from_iter(units.filter(|it| !matches!(it.fate, Some(Fate::Discarded))));
+        let mut units = Vec::from_iter(units.chain(&self.rejected).filter(wanted));
         units.sort_by_key(|unit| unit.key);
         units.into_iter().map(Unit::extent).chain([Extent::Frames(self.next..tail)]).collect()
     }
@@ -91,7 +98,7 @@ impl Window {
         }
         self.remove_settled();
         self.next += match stored {
-            Stored::Lost { positions, .. } => positions.max(1),
+            Stored::Lost { positions, .. } | Stored::Settled { positions } => positions.max(1),
             Stored::Frame(frame) if frame.role == Role::Abort => 1,
             Stored::Frame(frame) => {
                 self.admit_frame(position, frame);

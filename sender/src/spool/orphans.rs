@@ -16,7 +16,7 @@ use crate::store::disk::checkpoint::Checkpoint;
 use crate::store::disk::dir::Dir;
 use crate::store::disk::lock::{LOCK, has_owner, take_ownership};
 use crate::store::disk::recovery::{self, Survey};
-use crate::store::disk::{letters, spare};
+use crate::store::disk::{letters, remainders, spare};
 use crate::sync::{block_until, lock};
 
 /// The longest time between two looks at `sf_dir`.
@@ -201,6 +201,7 @@ fn remove_if_empty(dir: &Dir) -> Result<(), Error> {
     let _ownership = take_ownership(dir, Duration::ZERO)?;
     if is_drained(dir)? && !has_letters()? {
         dir.remove(spare::NAME)?;
+        dir.remove(remainders::NAME)?;
         Checkpoint::remove(dir)?;
         dir.remove(LOCK)?;
         // These fail if someone has put other files there, which are not ours to delete.

@@ -3,6 +3,8 @@
 pub(crate) mod disk;
 mod memory;
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Instant;
 
 pub(crate) use memory::Memory;
@@ -60,6 +62,10 @@ pub(crate) trait Store: Send + Sync {
         0
     }
 
+    /// Notes that of the unreleased rows only these are not settled, and that no more will be. A
+    /// store that outlives its sender spares the next one the others.
+    fn note_unsettled(&self, _rows: Unsettled) {}
+
     /// Makes the last bounded writes and frees the slot. Any thread may call it, and more than once.
     /// Afterwards `bytes` and `rows_missing` still answer, and the rest fail or do nothing.
     fn close(&self) -> Result<(), Error> {
@@ -77,6 +83,28 @@ pub(crate) enum Stored {
         rows: u64,
         reason: String,
     },
+    /// An earlier sender has settled this position and those after it, `positions` in all.
+    Settled {
+        positions: u64,
+    },
+}
+
+/// The rows that a session leaves when it stops.
+#[derive(Debug, Default)]
+pub(crate) struct Unsettled {
+    /// The positions of which all is left, in order.
+    pub whole: Vec<Range<u64>>,
+    /// For other positions, the pieces that are left, in order.
+    pub pieces: BTreeMap<u64, Vec<Frame>>,
+}
+
+impl Unsettled {
+    /// The pieces that are left of what one `load` gave, or `None` if it is left as it is.
+    fn pieces_at(&self, positions: Range<u64>) -> Option<&[Frame]> {
+        let next = self.whole.partition_point(|it| it.end <= positions.start);
+        let is_whole = self.whole.get(next).is_some_and(|it| it.start < positions.end);
+        (!is_whole).then(|| self.pieces.get(&positions.start).map_or(&[][..], Vec::as_slice))
+    }
 }
 
 /// What a store holds when it opens.
@@ -86,7 +114,7 @@ pub(crate) struct Backlog {
     pub mark: u64,
     /// The position of the next frame appended.
     pub tail: u64,
-    /// The rows in between, those that will load as [`Stored::Lost`] included.
+    /// The rows in between that are not settled, those that will load as [`Stored::Lost`] included.
     pub rows: u64,
     /// Whether the last frame defers its commit. The queue then appends a frame outside that
     /// transaction, which makes the session set the transaction aside.

@@ -1,5 +1,5 @@
-//! The slots in `version-1/` and `version-2/`, which every release must drain. Never change their
-//! files.
+//! The slots in `version-1/`, `version-2/` and `version-2-remainders/`, which every release must
+//! drain. Never change their files.
 //!
 //! The first is as a crash leaves it. It holds new and reused segments, a row of every type, a
 //! committed transaction, one cut short, a dead letter and a deleted one.
@@ -15,6 +15,17 @@
 //! | 560..600 | a committed transaction, with groups |
 //! | 600..640 | an aborted one |
 //! | 640..650 | a transaction of one frame |
+//!
+//! The third was closed in the middle of a search for bad rows:
+//!
+//! | Numbers | Are |
+//! |---|---|
+//! | 1, 3 | dead letters |
+//! | 20..30 | what is left of a frame |
+//! | 40..70 | three frames of which nothing is left |
+//! | 70..80 | a frame that is left whole |
+//! | 80..90 | what is left of a frame: two groups of four, and two rows |
+//! | 100..110 | a frame of a later sender |
 
 use std::fs;
 
@@ -92,6 +103,32 @@ fn a_slot_of_version_2_knows_its_groups() {
     [311, 324, 549].into_iter().for_each(|number| refuse(&site.receiver, number));
     assert_eq!(site.drain().1.unwrap_err().rows(), Some(205));
     assert_eq!(site.dead_numbers()[3..], [310..314, 324..325, 350..550].map(Vec::from_iter));
+}
+
+#[test]
+fn a_slot_with_remainders_drains_only_what_is_left() {
+    let site = site_with("version-2-remainders");
+    let report = site.slot().verify().unwrap();
+    assert_eq!((report.summary.rows, report.dead_letters, report.damage), (40, 2, vec![]));
+    assert_eq!(Vec::from_iter(report.tables.into_values()), [10, 26, 4]);
+
+    refuse(&site.receiver, 85);
+    assert_eq!(site.drain().1.unwrap_err().rows(), Some(4));
+    let left = [20..30, 70..84, 88..90, 100..110].into_iter().flatten();
+    assert_eq!(sorted(site.received()), Vec::from_iter(left));
+    assert_eq!(site.dead_numbers(), [1..2, 3..4, 84..88].map(Vec::from_iter));
+    assert!(!site.slot_path().join("remainders").exists());
+}
+
+#[test]
+fn an_abandoned_slot_with_remainders_is_drained_and_removed() {
+    let site = site_with("version-2-remainders");
+    site.slot().clear_dead_letters().unwrap();
+    fs::remove_file(site.slot_path().join(".gitattributes")).unwrap();
+    site.receiver.up();
+    let _sender = site.builder().sender_id("other").drain_orphans(true).connect().unwrap();
+    eventually(|| !site.slot_path().exists());
+    assert_eq!(site.receiver.row_count(), 40);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod large;
 mod limits;
 mod lost_slot;
 mod orphans;
+mod overtaking;
 mod replays;
 mod restart;
 

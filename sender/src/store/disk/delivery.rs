@@ -6,11 +6,13 @@ use std::time::Instant;
 use super::Spool;
 use super::append::{Appending, is_disk_full};
 use super::maintenance::Maintenance;
-use super::reader::{Found, Place, SegmentReader, segment_at};
+use super::reader::{Place, SegmentReader, segment_at};
+use super::remainders::Remainders;
 use super::restore::CHECK_INTERVAL;
+use crate::config::Durability;
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::store::Stored;
+use crate::store::{Stored, Unsettled};
 use crate::sync::lock;
 
 /// What the I/O thread works with.
@@ -21,6 +23,9 @@ pub(super) struct Delivery {
     pub loaded: VecDeque<Place>,
     /// Released frames, on their way to be dropped outside the index's lock.
     pub evicted: Vec<Frame>,
+    pub remainders: Remainders,
+    /// What the session has left, once it has stopped.
+    pub unsettled: Option<Unsettled>,
     /// False while the slot is lost and not restored.
     pub has_slot: bool,
     pub next_check: Instant,
@@ -38,7 +43,20 @@ impl Spool {
         let mut left = &released[..];
         let outcome = delivery.maintenance.checkpoint(extent, &mut left, now);
         lock(&self.index).segments.drain(..released.len() - left.len());
-        outcome
+        outcome.map(|()| delivery.remainders.trim(&self.dir))
+    }
+
+    /// Saves what is settled behind the mark. It leaves the reserve alone, which the next sender
+    /// needs in order to drain.
+    pub(super) fn save_remainders(&self, delivery: &mut Delivery) -> Result<(), Error> {
+        let Some(unsettled) = delivery.unsettled.take() else { return Ok(()) };
+        delivery.maintenance.letters.sync()?;
+        let index = lock(&self.index);
+        let (mark, segments) = (index.mark, index.segments.clone());
+        drop(index);
+        let loaded = Vec::from_iter([&mark].into_iter().chain(&delivery.loaded).map(|it| it.mark));
+        let sync = self.durability != Durability::Memory;
+        delivery.remainders.save(&self.dir, &segments, &loaded, &unsettled, sync)
     }
 
     pub(super) fn sync(&self, delivery: &mut Delivery) -> Result<(), Error> {
@@ -52,7 +70,7 @@ impl Spool {
         delivery: &mut Delivery,
         position: u64,
     ) -> Result<(Stored, Place), Error> {
-        let Delivery { reader, loaded, .. } = delivery;
+        let Delivery { reader, loaded, remainders, .. } = delivery;
         let index = lock(&self.index);
         let next = loaded.partition_point(|end| end.mark.position <= position);
         let from = next.checked_sub(1).map_or(index.mark, |before| loaded[before]);
@@ -74,14 +92,10 @@ impl Spool {
         // A descriptor that has failed once may go on failing.
         let (found, end) =
             reader.read(&self.dir, from, limit, segments).inspect_err(|_| reader.close())?;
-        let stored = match found {
-            Found::Frame(frame, _) => Stored::Frame(frame),
-            Found::Damage(cause) => Stored::Lost {
-                positions: end.mark.position - position,
-                rows: end.mark.rows - from.mark.rows,
-                reason: format!("the spool slot {} is damaged: {cause}", self.dir.path().display()),
-            },
-        };
+        let mut stored = remainders.apply(found, from.mark..end.mark);
+        if let Stored::Lost { reason, .. } = &mut stored {
+            *reason = format!("the spool slot {} is damaged: {reason}", self.dir.path().display());
+        }
         Ok((stored, end))
     }
 

@@ -10,6 +10,7 @@ use super::reader::{Damage, Found, SegmentReader, segment_at};
 use super::recovery::{self, Survey};
 use super::{letters, lock};
 use crate::error::Error;
+use crate::store::Stored;
 
 /// The size and age of a slot's backlog.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,7 +46,7 @@ pub struct Report {
     pub dead_letters: u64,
     /// The rows in those.
     pub dead_letter_rows: u64,
-    /// All that is not intact: in the backlog, the checkpoints or the dead letters.
+    /// All that is not intact: in the backlog, the files of progress or the dead letters.
     pub damage: Vec<Damage>,
 }
 
@@ -102,17 +103,17 @@ fn read_all(dir: &Dir) -> Result<Report, Error> {
     while place.mark != survey.tail.mark {
         let segments = |address| segment_at(&survey.segments, address);
         let (found, next) = reader.read(dir, place, survey.tail, segments)?;
-        match found {
-            Found::Frame(frame, written) => {
-                summary.oldest.get_or_insert(written);
+        if let Found::Frame(_, written) = found {
+            summary.oldest.get_or_insert(written);
+        }
+        match survey.remainders.apply(found, place.mark..next.mark) {
+            Stored::Frame(frame) => {
                 for (table, rows) in frame.tables() {
                     *tables.entry(table.into()).or_default() += rows;
                 }
             }
-            Found::Damage(reason) => {
-                let rows = next.mark.rows - place.mark.rows;
-                losses.push((place.mark, Damage { rows, reason }));
-            }
+            Stored::Lost { rows, reason, .. } => losses.push((place.mark, Damage { rows, reason })),
+            Stored::Settled { .. } => {}
         }
         place = next;
     }
@@ -120,11 +121,11 @@ fn read_all(dir: &Dir) -> Result<Report, Error> {
     // What an owner has delivered and deleted in the meantime is not lost.
     let acked = Checkpoint::load(dir)?.0.unwrap_or_default().mark;
     let losses = losses.into_iter().filter(|(start, _)| *start >= acked).map(|(_, it)| it);
-    let checkpoints = survey.damaged_checkpoints.iter().map(|name| Damage {
+    let progress = survey.damaged_progress.iter().map(|name| Damage {
         rows: 0,
         reason: format!("{name} is unreadable, which can cost duplicates but no rows"),
     });
-    let damage = losses.chain(checkpoints).collect();
+    let damage = losses.chain(progress).collect();
     let mut report = Report { summary, tables, dead_letters: 0, dead_letter_rows: 0, damage };
     for file in letters::files(dir)? {
         for letter in letters::read(dir, file)? {

@@ -22,6 +22,7 @@
 //!     <position>-<rows>-<salt>.seg     a stamp, then records: a 48-byte header, groups, a message
 //!     spare                            a delivered segment, to be renamed and overwritten
 //!     checkpoint.0, checkpoint.1       a stamp, the acked mark and the tail; two copies
+//!     remainders                       what a close left of frames that are settled in part
 //!     dead-letters/<id>-<0>-<salt>.seg a stamp, then records that also hold a reason
 //! ```
 //!
@@ -41,6 +42,7 @@ mod maintenance;
 pub(crate) mod reader;
 mod record;
 pub(crate) mod recovery;
+pub(crate) mod remainders;
 mod reserve;
 mod restore;
 mod runs;
@@ -55,7 +57,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::{Backlog, Store, Stored};
+use super::{Backlog, Store, Stored, Unsettled};
 use crate::config::{Durability, QueueSettings, SpoolSettings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
@@ -137,6 +139,8 @@ impl Spool {
             maintenance: Maintenance::new(dir.clone(), spare.clone(), letters, spool, queue),
             loaded: VecDeque::new(),
             evicted: Vec::new(),
+            remainders: survey.remainders,
+            unsettled: None,
             has_slot: true,
             next_check: now + CHECK_INTERVAL,
         };
@@ -210,6 +214,9 @@ impl Spool {
         if extent.is_empty() {
             appending.reserve.give_up(&mut appending.lock.file, u64::MAX, 0)?;
         }
+        if let Err(error) = self.save_remainders(delivery) {
+            tracing::warn!(%error, "the next sender will send some settled rows again");
+        }
         rolled_back.and(saved).and(self.spare.delete())
     }
 }
@@ -246,9 +253,11 @@ impl Store for Spool {
     }
 
     fn release(&self, position: u64) {
-        let Some(Delivery { loaded, evicted, .. }) = &mut *lock(&self.delivery) else { return };
+        let mut delivery = lock(&self.delivery);
+        let Some(Delivery { loaded, evicted, remainders, .. }) = &mut *delivery else { return };
         let count = loaded.partition_point(|end| end.mark.position <= position);
         if let Some(mark) = loaded.drain(..count).next_back() {
+            remainders.release(mark.mark);
             let mut index = lock(&self.index);
             index.release(mark, evicted);
             self.publish_bytes(&index);
@@ -300,6 +309,12 @@ impl Store for Spool {
         lock(&self.index).rows_missing()
     }
 
+    fn note_unsettled(&self, rows: Unsettled) {
+        if let Some(delivery) = &mut *lock(&self.delivery) {
+            delivery.unsettled = Some(rows);
+        }
+    }
+
     fn close(&self) -> Result<(), Error> {
         // Both stay locked to the end, so that a second call returns only once the slot is free.
         let mut locked = (lock(&self.appending), lock(&self.delivery));
@@ -341,8 +356,8 @@ fn log_findings(dir: &Dir, survey: &Survey) {
         let bytes = survey.unfinished_bytes;
         tracing::warn!(?slot, bytes, "the spool ends in an unfinished write, which is ignored");
     }
-    for file in &survey.damaged_checkpoints {
-        tracing::warn!(?slot, file, "a checkpoint is damaged, so rows may be sent again");
+    for file in &survey.damaged_progress {
+        tracing::warn!(?slot, file, "a record of progress is damaged, so rows may be sent again");
     }
 }
 

@@ -1,11 +1,12 @@
-//! Works out what a slot holds. Nothing here changes a file, and a survey reads the headers of three segments at
-//! most.
+//! Works out what a slot holds. Nothing here changes a file, and a survey reads the headers of
+//! three segments at most.
 
 use super::checkpoint::{self, Checkpoint};
 use super::dir::Dir;
 use super::fs::{Access, DirEntry};
 use super::reader::Place;
 use super::record::{self, Header, Mark, STAMP_LEN, VERSION};
+use super::remainders::{self, Remainders};
 use super::segment::{Segment, SegmentRecord};
 use crate::error::Error;
 
@@ -55,14 +56,17 @@ pub(crate) struct Survey {
     /// What the last segment's file holds past the length given for it here.
     pub(super) stale_bytes: u64,
     pub(super) next_letter: u64,
-    pub(super) damaged_checkpoints: Vec<&'static str>,
+    pub(super) remainders: Remainders,
+    /// The damaged files that hold only progress, and so cost no rows.
+    pub(super) damaged_progress: Vec<&'static str>,
 }
 
 impl Survey {
     pub fn of(dir: &Dir) -> Result<Self, Error> {
         // Read first: under a live owner, the segments can then only be ahead of it.
-        let (checkpoint, damaged_checkpoints) = Checkpoint::load(dir)?;
-        let mut segments = Segment::among(&dir.list()?);
+        let (checkpoint, mut damaged_progress) = Checkpoint::load(dir)?;
+        let entries = dir.list()?;
+        let mut segments = Segment::among(&entries);
         let first = segments.first().map(|segment| segment.start).unwrap_or_default();
         let Checkpoint { mark, tail: promised, next_letter } =
             checkpoint.unwrap_or(Checkpoint { mark: first, tail: first, next_letter: 0 });
@@ -82,6 +86,8 @@ impl Survey {
             if tail.position == mark.position { mark.rows } else { tail.rows.max(mark.rows) };
         let tail = Place { mark: tail, address: segments.last().map_or(0, Segment::end_address) };
         let address = if mark == tail.mark { tail.address } else { locate(dir, &segments, mark) };
+        let (remainders, is_damaged) = Remainders::load(dir, &entries, &segments, mark..tail.mark)?;
+        damaged_progress.extend(is_damaged.then_some(remainders::NAME));
         Ok(Self {
             segments,
             mark: Place { mark, address },
@@ -90,7 +96,8 @@ impl Survey {
             unfinished_bytes: if promised > end.tail { 0 } else { end.unfinished_bytes },
             stale_bytes: end.stale_bytes,
             next_letter,
-            damaged_checkpoints,
+            remainders,
+            damaged_progress,
         })
     }
 
@@ -99,7 +106,7 @@ impl Survey {
     }
 
     pub fn rows(&self) -> u64 {
-        self.tail.mark.rows - self.mark.mark.rows
+        self.remainders.rows_left(self.mark.mark..self.tail.mark)
     }
 
     pub fn bytes(&self) -> u64 {

@@ -7,6 +7,7 @@ mod full_disk;
 mod groups;
 mod limits;
 mod lost_slot;
+mod remainders;
 mod sim;
 
 use std::ops::Range;
@@ -163,6 +164,7 @@ fn load_all(spool: &Spool, backlog: &Backlog) -> Contents {
                 contents.reasons.push(reason);
                 positions
             }
+            Stored::Settled { positions } => positions,
         };
     }
     assert_eq!(position, backlog.tail);
