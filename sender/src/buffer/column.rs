@@ -161,10 +161,7 @@ impl<'a> Column<'a> {
         let values = self.values.bytes();
         let start = match (self.kind.width(), self.kind.ty) {
             (Some(width), _) => values.len() - width,
-            (_, ColumnType::Symbol) => values[..values.len() - 1]
-                .iter()
-                .rposition(|&byte| byte < 0x80)
-                .map_or(0, |end| end + 1),
+            (_, ColumnType::Symbol) => last_id_start(values),
             _ => self
                 .ends
                 .bytes()
@@ -191,10 +188,18 @@ impl<'a> Column<'a> {
     }
 
     /// Removes its rows from `rows` on.
+    #[inline]
     pub fn truncate(&mut self, rows: usize) {
-        while self.filled > rows {
-            self.pop();
+        match self.kind.width() {
+            Some(width) if self.null_count == 0 => self.values.truncate(rows * width),
+            None if self.null_count == 0 && self.kind.ty == ColumnType::Symbol => {
+                let ids = self.values.bytes();
+                let len = (rows..self.filled).fold(ids.len(), |end, _| last_id_start(&ids[..end]));
+                self.values.truncate(len);
+            }
+            _ => (rows..self.filled).for_each(|_| self.pop()),
         }
+        self.filled = self.filled.min(rows);
         self.nulls.truncate(rows.div_ceil(8));
     }
 
@@ -238,4 +243,10 @@ impl<'a> Column<'a> {
         let (name, kind, count) = (self.label.as_str(), self.kind, self.count());
         protocol::encode::Source { name, kind, nulls, count, values, ends, dictionary: None }
     }
+}
+
+/// Where the last of some varints starts.
+#[inline(always)]
+fn last_id_start(ids: &[u8]) -> usize {
+    ids[..ids.len() - 1].iter().rposition(|&byte| byte < 0x80).map_or(0, |end| end + 1)
 }

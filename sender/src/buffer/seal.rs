@@ -47,6 +47,10 @@ impl Sealer {
         self.builder.block_count() > 0
     }
 
+    pub fn may_hold_groups(&self) -> bool {
+        self.has_groups || self.frames.iter().any(|frame| !frame.runs().is_empty())
+    }
+
     #[inline(always)]
     pub fn mark(&self) -> SealMark {
         SealMark { blocks: self.builder.block_count(), has_groups: self.has_groups }

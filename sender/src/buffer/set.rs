@@ -231,13 +231,17 @@ impl BufferSet {
     pub fn clear_table(&mut self, name: &str) -> Vec<GroupId> {
         self.roll_back_if_open();
         let Some(id) = self.find(name) else { return Vec::new() };
-        if self.sealer.has_groups || self.sealer.frames.iter().any(|it| !it.runs().is_empty()) {
+        let (table, sealer) = (&self.tables[id], &self.sealer);
+        let has_sealed_rows = table.pending().rows > table.columns().rows;
+        if !table.columns().runs.is_empty() || (has_sealed_rows && sealer.may_hold_groups()) {
             return self.clear_table_and_groups(name);
         }
-        self.tables[id].clear(id, &mut self.ledger);
+        table.clear(id, &mut self.ledger);
         self.remove(id);
-        self.sealer.finish_frame(&self.symbols);
-        self.sealer.remove_table(name);
+        if has_sealed_rows {
+            self.sealer.finish_frame(&self.symbols);
+            self.sealer.remove_table(name);
+        }
         Vec::new()
     }
 

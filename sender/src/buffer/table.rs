@@ -117,9 +117,9 @@ impl Table {
 
     /// Undoes the open row, which added `new_columns` columns.
     pub fn roll_back(&mut self, new_columns: usize, id: usize, owner: &mut impl Owner) {
+        owner.handle(id, Change::RolledBack { released: Pending::default(), last: false });
         self.edit(|_, columns| columns.put_back());
-        let mark = self.mark();
-        self.roll_back_to(TableMark { columns: mark.columns - new_columns, ..mark }, id, owner);
+        self.cut_back(self.columns().rows, new_columns);
     }
 
     /// Drops the rows and the columns that came after `mark`.
@@ -129,9 +129,13 @@ impl Table {
             Pending { rows: rows - mark.pending.rows, bytes: bytes - mark.pending.bytes };
         owner.handle(id, Change::RolledBack { released, last: mark.pending.rows == 0 });
         self.home().pending.set(mark.pending);
-        let new_columns = self.columns().list.len() - mark.columns;
+        self.cut_back(mark.rows, self.columns().list.len() - mark.columns);
+    }
+
+    #[inline(always)]
+    fn cut_back(&mut self, rows: usize, new_columns: usize) {
         self.edit(|_, columns| {
-            columns.rows = mark.rows;
+            columns.rows = rows;
             columns.roll_back(new_columns);
         });
         if new_columns > 0 {

@@ -187,3 +187,17 @@ fn a_cleared_buffer_allocates_nothing_for_its_next_rows_and_groups() {
     fill();
     assert_eq!(allocations(|| (0..20).for_each(|_| fill())), 0);
 }
+
+#[test]
+fn clearing_a_table_that_no_group_touches_leaves_the_groups_where_they_are() {
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut buffer = Buffer::new();
+    for n in 0..1000 {
+        let mut group = buffer.group();
+        group.table("grouped").column("n", n).at_now().unwrap();
+        group.commit().unwrap();
+        buffer.table("loose").column("n", n).at_now().unwrap();
+    }
+    assert_eq!(allocations(|| buffer.clear_table("loose")), 0);
+    assert_eq!(buffer.pending().rows, 1000);
+}
