@@ -147,6 +147,12 @@ impl BufferSet {
         if self.is_in_group() { self.savepoint.pending } else { self.ledger.pending }
     }
 
+    /// Counts an open group's rows too. That saves a test where there can be none.
+    #[inline(always)]
+    pub fn pending_with_group(&self) -> Pending {
+        self.ledger.pending
+    }
+
     /// How many symbol ids it may know.
     pub fn symbol_count(&self) -> u32 {
         self.symbols.count

@@ -87,16 +87,17 @@ pub(super) trait Access: Sized {
         mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
     ) -> Result<(), Error> {
         match self.try_write(&mut put)? {
-            (kept, Next::Nothing) => kept,
-            (kept, next) => self.finish_write(kept, next, put),
+            None => Ok(()),
+            Some((kept, next)) => self.finish_write(kept, next, put),
         }
     }
 
+    /// `None` if the rows are kept and that is all, as it mostly is.
     #[inline(always)]
     fn try_write(
         &mut self,
         put: &mut impl FnMut(&mut BufferSet) -> Result<(), Error>,
-    ) -> Result<(Result<(), Error>, Next), Error> {
+    ) -> Result<Option<(Result<(), Error>, Next)>, Error> {
         self.with(
             #[inline(always)]
             |buffers, flusher| {
@@ -104,12 +105,10 @@ pub(super) trait Access: Sized {
                     #[inline(always)]
                     |()| put(buffers),
                 );
-                let next = match &kept {
-                    Err(error) if buffers.has_room_after_flush(error) => Next::MakeRoom,
-                    _ if buffers.is_at_watermark() && flusher.is_due(buffers) => Next::Flush,
-                    _ => Next::Nothing,
-                };
-                (kept, next)
+                match kept {
+                    Ok(()) if !buffers.is_at_watermark() => None,
+                    kept => Some(Next::after(kept, buffers, flusher)),
+                }
             },
         )
     }
@@ -125,7 +124,7 @@ pub(super) trait Access: Sized {
         let mut deadline = None;
         while let Next::MakeRoom = next {
             self.make_room(&mut deadline)?;
-            (kept, next) = self.try_write(&mut put)?;
+            (kept, next) = self.try_write(&mut put)?.unwrap_or((Ok(()), Next::Nothing));
         }
         if let Next::Flush = next {
             self.auto_flush();
@@ -162,6 +161,24 @@ pub(super) enum Next {
     Flush,
     /// A flush, and then the same write again.
     MakeRoom,
+}
+
+impl Next {
+    /// It hands `kept` back, since a reference would keep that in memory on the fast path too.
+    #[cold]
+    #[inline(never)]
+    fn after(
+        kept: Result<(), Error>,
+        buffers: &mut BufferSet,
+        flusher: &mut Flusher,
+    ) -> (Result<(), Error>, Self) {
+        let next = match &kept {
+            Err(error) if buffers.has_room_after_flush(error) => Self::MakeRoom,
+            _ if buffers.is_at_watermark() && flusher.is_due(buffers) => Self::Flush,
+            _ => Self::Nothing,
+        };
+        (kept, next)
+    }
 }
 
 struct Blocking<'a, A>(&'a mut A);

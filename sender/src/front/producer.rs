@@ -118,10 +118,21 @@ impl Flusher {
     /// Says why no row can be taken now, if none can. It makes a flush that is owed.
     #[inline(always)]
     pub fn admit(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {
-        if self.admission == Admission::Open && !self.queue.is_forked() {
-            return Ok(());
-        }
-        self.readmit(buffers)
+        if self.admits_at_once() { Ok(()) } else { self.readmit(buffers) }
+    }
+
+    #[inline(always)]
+    pub fn admits_at_once(&self) -> bool {
+        self.admission == Admission::Open && !self.queue.is_forked()
+    }
+
+    /// Opens a row in `table`, which is doomed unless it is admitted.
+    #[cold]
+    #[inline(never)]
+    pub fn readmit_and_begin(&mut self, buffers: &mut BufferSet, table: &str) {
+        let admitted = self.readmit(buffers);
+        buffers.begin(table);
+        admitted.unwrap_or_else(|error| buffers.fail(error));
     }
 
     #[cold]
@@ -258,7 +269,7 @@ pub(super) struct Counts {
 impl Counts {
     #[inline(always)]
     pub fn follow(&self, producer: &Producer) {
-        let Pending { rows, bytes } = producer.buffers.pending();
+        let Pending { rows, bytes } = producer.buffers.pending_with_group();
         self.rows.store(rows, Ordering::Release);
         self.bytes.store(bytes, Ordering::Release);
         self.flushes.store(producer.flusher.flushes, Ordering::Release);

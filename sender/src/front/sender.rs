@@ -67,9 +67,11 @@ impl Sender {
     #[inline(always)]
     pub fn table(&mut self, name: &str) -> Row<'_> {
         let Producer { buffers, flusher } = &mut self.producer;
-        let admitted = flusher.admit(buffers);
-        buffers.begin(name);
-        Row::new(buffers, flusher).only_if(admitted)
+        match flusher.admits_at_once() {
+            true => buffers.begin(name),
+            false => flusher.readmit_and_begin(buffers, name),
+        }
+        Row::new(buffers, flusher)
     }
 
     /// Writes a record as one row, with the outcomes of [`Row::at`].

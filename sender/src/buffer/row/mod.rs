@@ -64,16 +64,14 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn at(self, time: impl RowTime) -> Result<(), Error> {
         let time = time.timestamp();
-        let kept = match self.buffers.try_commit(self.cursor, time) {
-            true => Ok(()),
-            false => {
-                commit_or_make_room(self.buffers, self.owner, self.cursor.row_bytes(time), time)
-            }
-        };
+        if !self.buffers.try_commit(self.cursor, time) {
+            let bytes = self.cursor.row_bytes(time);
+            return commit_or_make_room(self.buffers, self.owner, bytes, time);
+        }
         if self.buffers.is_at_watermark() {
             self.owner.handle_watermark(self.buffers);
         }
-        kept
+        Ok(())
     }
 
     /// Like [`at`](Self::at), with the server's clock. A replayed row gets a new time, so `DEDUP`
@@ -81,15 +79,6 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn at_now(self) -> Result<(), Error> {
         self.at(None::<Timestamp>)
-    }
-
-    /// Dooms the row, unless it is `admitted`.
-    #[inline(always)]
-    pub(crate) fn only_if(self, admitted: Result<(), Error>) -> Self {
-        if let Err(error) = admitted {
-            self.buffers.fail(error);
-        }
-        self
     }
 
     /// Discards the row.
@@ -116,7 +105,13 @@ fn commit_or_make_room(
         }
         (kept, _) => kept,
     };
-    kept.inspect_err(|_| owner.handle_refusal())
+    if kept.is_err() {
+        owner.handle_refusal();
+    }
+    if buffers.is_at_watermark() {
+        owner.handle_watermark(buffers);
+    }
+    kept
 }
 
 impl std::fmt::Debug for Row<'_> {
