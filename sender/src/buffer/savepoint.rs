@@ -19,11 +19,15 @@ const MAX_NEW_SYMBOLS: usize = 500_000;
 pub(super) struct Savepoint {
     pub is_open: bool,
     pub pending: Pending,
+    /// Why the group cannot be committed.
+    refusal: Option<Error>,
     /// Tables from this id on are the group's own.
     tables: usize,
     symbols: SymbolMark,
     sealed: SealMark,
     touched: Vec<Touched>,
+    /// How many tables earlier groups touched. A table with a higher place is in `touched`.
+    earlier_places: u64,
     /// By their index in `touched`.
     copies: Vec<(usize, Table)>,
 }
@@ -42,11 +46,16 @@ impl Savepoint {
     pub fn forget_table(&mut self, id: usize) {
         self.touched.pop_if(|table| table.id == id);
     }
+
+    /// The index of `table` in `touched`, if it is there.
+    fn index_of(&self, table: &Table) -> Option<usize> {
+        table.place_in_group().get().checked_sub(self.earlier_places + 1).map(|it| it as usize)
+    }
 }
 
 impl BufferSet {
     /// Opens a group, which needs an epoch that no other set shares.
-    #[inline]
+    #[inline(always)]
     pub fn open_group(&mut self) {
         self.roll_back_if_open();
         let savepoint = &mut self.savepoint;
@@ -66,38 +75,50 @@ impl BufferSet {
         self.savepoint.is_open
     }
 
+    /// Dooms the open group.
+    pub fn fail_group(&mut self, error: Error) {
+        self.savepoint.refusal = Some(error);
+    }
+
+    /// Fails if the open group is doomed.
+    #[inline(always)]
+    pub fn check_group(&self) -> Result<(), Error> {
+        self.savepoint.refusal.clone().map_or(Ok(()), Err)
+    }
+
     /// Like [`Self::begin`], for a row of the open group.
     #[inline(always)]
     pub fn begin_in_group(&mut self, table: &str) {
         self.roll_back_row();
         self.open_row(table);
-        let (id, table) = (self.tables.current_id(), &self.tables.current);
-        let touched = &mut self.savepoint.touched;
-        if touched.get(table.place_in_group().get()).is_none_or(|it| it.id != id) {
-            let mark = table.mark();
-            table.place_in_group().set(touched.len());
+        let Savepoint { touched, earlier_places, .. } = &mut self.savepoint;
+        let table = &self.tables.current;
+        if table.place_in_group().get() <= *earlier_places {
+            let (id, mark) = (self.tables.current_id(), table.mark());
+            table.place_in_group().set(*earlier_places + 1 + touched.len() as u64);
             touched.push(Touched { id, mark, start: mark.rows, is_copied: false });
         }
     }
 
     /// Makes the open group's rows pending. It gets no id if it has none.
-    #[inline]
+    #[inline(always)]
     pub fn commit_group(&mut self) -> Option<GroupId> {
         self.roll_back_row();
         if self.ledger.pending.rows == self.savepoint.pending.rows {
             self.roll_back_group();
             return None;
         }
-        self.last_group = self.last_group.next();
+        let group = self.last_group.next();
+        self.last_group = group;
         for &Touched { id, start, .. } in &self.savepoint.touched {
-            add_run(&mut self.tables[id], self.last_group, start);
+            add_run(&mut self.tables[id], group, start);
         }
         if !self.conflicts.in_group.is_empty() {
             self.count_refusals(true);
         }
         self.close_group();
         self.roll_over_if_full();
-        Some(self.last_group)
+        Some(group)
     }
 
     #[cold]
@@ -106,7 +127,7 @@ impl BufferSet {
             self.tables[self.savepoint.touched[index].id].restore(copy);
         }
         // The newest table goes first, so that no other changes its id.
-        while let Some(Touched { id, mark, .. }) = self.savepoint.touched.pop() {
+        for &Touched { id, mark, .. } in self.savepoint.touched.iter().rev() {
             self.tables[id].roll_back_to(mark, id, &mut self.ledger);
             if id >= self.savepoint.tables {
                 self.tables.remove(id);
@@ -115,23 +136,28 @@ impl BufferSet {
         self.symbols.roll_back_to(self.savepoint.symbols);
         self.sealer.roll_back_to(self.savepoint.sealed);
         self.count_refusals(false);
+        self.savepoint.refusal = None;
         self.close_group();
     }
 
     #[inline(always)]
     fn close_group(&mut self) {
-        self.savepoint.is_open = false;
-        self.savepoint.touched.clear();
-        self.savepoint.copies.clear();
+        let savepoint = &mut self.savepoint;
+        savepoint.is_open = false;
+        savepoint.earlier_places += savepoint.touched.len() as u64;
+        savepoint.touched.clear();
+        if !savepoint.copies.is_empty() {
+            savepoint.copies = Vec::new();
+        }
         self.max_bytes = self.max_buf_size;
     }
 
     /// Lets an open group undo a change to the values that the current table has now.
     pub(super) fn preserve_current(&mut self) {
         let (table, savepoint) = (&self.tables.current, &mut self.savepoint);
-        let index = table.place_in_group().get();
-        if let Some(touched) = savepoint.touched.get_mut(index).filter(|it| !it.is_copied) {
-            touched.is_copied = true;
+        if let Some(index) = savepoint.index_of(table)
+            && !std::mem::replace(&mut savepoint.touched[index].is_copied, true)
+        {
             savepoint.copies.push((index, table.copy(|vec| vec.capacity())));
         }
     }
@@ -140,8 +166,9 @@ impl BufferSet {
     pub(super) fn end_run(&mut self) {
         self.preserve_current();
         let table = &mut self.tables.current;
-        if let Some(touched) = self.savepoint.touched.get_mut(table.place_in_group().get()) {
-            add_run(table, self.last_group.next(), std::mem::take(&mut touched.start));
+        if let Some(index) = self.savepoint.index_of(table) {
+            let start = std::mem::take(&mut self.savepoint.touched[index].start);
+            add_run(table, self.last_group.next(), start);
         }
     }
 

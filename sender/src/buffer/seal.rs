@@ -89,7 +89,7 @@ impl Sealer {
         let (name, columns) =
             (table.label().as_str(), table.columns().in_wire_order().map(|column| column.source()));
         if most <= limit && rows <= MAX_ROWS {
-            self.builder.push_runs(runs.iter().copied());
+            self.builder.push_runs(runs);
             self.builder.push_with(|out| {
                 encode::block(out, name, rows, columns, gorilla);
                 rows
@@ -104,8 +104,8 @@ impl Sealer {
             while let left @ 1.. = splitter.remaining() {
                 if self.has_groups {
                     let piece = splitter.take(MAX_ROWS);
-                    self.builder
-                        .push_runs(Run::within(runs, rows - left..rows - left + piece.rows));
+                    let within = Run::within(runs, rows - left..rows - left + piece.rows);
+                    self.builder.push_runs(&Vec::from_iter(within));
                     self.builder.push(&piece);
                 } else {
                     self.finish_frame(symbols);

@@ -43,7 +43,7 @@ struct Home {
     /// The most bytes that one block has held since the last sweep; `None` if there was no block.
     peak: Cell<Option<usize>>,
     successor: Cell<usize>,
-    place_in_group: Cell<usize>,
+    place_in_group: Cell<u64>,
 }
 
 /// A table's extent between two rows.
@@ -72,9 +72,9 @@ impl Table {
         &self.home().successor
     }
 
-    /// Its index among the tables that the open group has touched. A guess, to be checked there.
+    /// Its number, from 1, among the tables that all its set's groups have touched in turn.
     #[inline(always)]
-    pub fn place_in_group(&self) -> &Cell<usize> {
+    pub fn place_in_group(&self) -> &Cell<u64> {
         &self.home().place_in_group
     }
 

@@ -46,9 +46,12 @@ impl FrameBuilder {
     }
 
     /// Groups the rows that are added next. The runs count from the first of those.
-    pub fn push_runs(&mut self, runs: impl Iterator<Item = Run>) {
-        let base = self.rows as u32;
-        self.runs.extend(runs.map(|run| Run { row: base + run.row, ..run }));
+    pub fn push_runs(&mut self, runs: &[Run]) {
+        let (start, base) = (self.runs.len(), self.rows as u32);
+        self.runs.extend_from_slice(runs);
+        if base > 0 {
+            self.runs[start..].iter_mut().for_each(|run| run.row += base);
+        }
     }
 
     pub fn push(&mut self, block: &Block<'_>) {
@@ -100,7 +103,7 @@ impl Frame {
         let first = pieces.first()?;
         let mut builder = FrameBuilder::like(first);
         for piece in pieces {
-            builder.push_runs(piece.runs.iter().copied());
+            builder.push_runs(&piece.runs);
             for span in piece.spans.iter() {
                 builder.push_encoded(piece.bytes_of(span), span.rows as usize);
             }

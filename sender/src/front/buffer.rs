@@ -77,7 +77,8 @@ impl Buffer {
     /// Opens a group. Its rows stay together in each sender that appends this buffer.
     pub fn group(&mut self) -> Group<'_, ()> {
         let (set, owner) = self.parts();
-        Group::open(set, owner, None)
+        set.open_group();
+        Group::new(set, owner, 0, |_, _| ())
     }
 
     /// The rows that it holds.

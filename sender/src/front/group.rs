@@ -4,13 +4,14 @@ use std::fmt;
 
 use super::core::Core;
 use super::flush::Access;
-use super::producer::{Flusher, Producer};
+use super::producer::Producer;
 use super::sender::Sender;
 use super::shared::SharedSender;
 #[cfg(feature = "tokio")]
 use super::tasks::AsyncSender;
 use crate::buffer::{Batch, BufferSet, Record, Row, RowObserver};
 use crate::error::Error;
+use crate::frame::GroupId;
 use crate::queue::Queue;
 use crate::status::Receipt;
 use crate::sync::try_lock;
@@ -42,14 +43,10 @@ use crate::sync::try_lock;
 #[must_use = "a group is kept only if it ends with `commit`"]
 pub struct Group<'a, T = Receipt> {
     buffers: &'a mut BufferSet,
-    owner: &'a mut dyn GroupOwner<T>,
-    /// Why the owner took no rows when the group opened.
-    refusal: Option<Error>,
-}
-
-/// Whose buffers a [`Group`] is open in.
-pub(super) trait GroupOwner<T>: RowObserver {
-    fn commit(&mut self, buffers: &mut BufferSet) -> T;
+    owner: &'a mut dyn RowObserver,
+    /// The id of its sender's queue, and how `commit` makes its result of that and the group's.
+    queue: u64,
+    receipt: fn(u64, Option<GroupId>) -> T,
 }
 
 /// The calls that add rows, for a type whose `parts` are its buffers and their owner.
@@ -86,26 +83,29 @@ macro_rules! writes {
 }
 
 impl<'a, T> Group<'a, T> {
+    /// The group that has just been opened in `buffers`.
     #[inline(always)]
-    pub(super) fn open(
+    pub(super) fn new(
         buffers: &'a mut BufferSet,
-        owner: &'a mut dyn GroupOwner<T>,
-        refusal: Option<Error>,
+        owner: &'a mut dyn RowObserver,
+        queue: u64,
+        receipt: fn(u64, Option<GroupId>) -> T,
     ) -> Self {
-        buffers.open_group();
-        Self { buffers, owner, refusal }
+        Self { buffers, owner, queue, receipt }
     }
 
     writes!();
 
     /// Keeps all its rows, or after an error none. They are then pending like any others, so this
     /// flushes only if they trip an auto-flush.
-    #[inline]
-    pub fn commit(mut self) -> Result<T, Error> {
-        match self.refusal.take() {
-            Some(error) => Err(error),
-            None => Ok(self.owner.commit(self.buffers)),
+    #[inline(always)]
+    pub fn commit(self) -> Result<T, Error> {
+        self.buffers.check_group()?;
+        let group = self.buffers.commit_group();
+        if self.buffers.is_at_watermark() {
+            self.owner.handle_watermark(self.buffers);
         }
+        Ok((self.receipt)(self.queue, group))
     }
 
     #[inline(always)]
@@ -115,7 +115,7 @@ impl<'a, T> Group<'a, T> {
 }
 
 impl<T> Drop for Group<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.buffers.roll_back_if_open();
     }
@@ -129,21 +129,15 @@ impl<T> fmt::Debug for Group<'_, T> {
 
 impl Sender {
     /// Opens a group: rows that are kept together or not at all.
-    #[inline]
+    #[inline(always)]
     pub fn group(&mut self) -> Group<'_> {
         let Producer { buffers, flusher } = &mut self.producer;
-        let refusal = flusher.admit(buffers).err();
-        Group::open(buffers, flusher, refusal)
-    }
-}
-
-impl GroupOwner<Receipt> for Flusher {
-    fn commit(&mut self, buffers: &mut BufferSet) -> Receipt {
-        let receipt = self.queue.group_receipt(buffers.commit_group());
-        if buffers.is_at_watermark() {
-            self.handle_watermark(buffers);
+        match flusher.admits_at_once() {
+            true => buffers.open_group(),
+            false => flusher.readmit_and(buffers, BufferSet::open_group, BufferSet::fail_group),
         }
-        receipt
+        let queue = flusher.queue.id();
+        Group::new(buffers, flusher, queue, Receipt::of_group)
     }
 }
 
@@ -211,7 +205,7 @@ impl StagedGroup<'_, SharedSender> {
         staged.commit_group();
         sender.shard().write(|buffers| buffers.append(staged).map(|it| id = it))?;
         self.recycle(sender.core());
-        Ok(sender.core().queue().group_receipt(id))
+        Ok(Receipt::of_group(sender.core().queue().id(), id))
     }
 }
 
@@ -234,7 +228,7 @@ impl StagedGroup<'_, AsyncSender> {
         staged.commit_group();
         sender.write_with(|buffers| buffers.append(staged).map(|it| id = it)).await?;
         self.recycle(sender.core());
-        Ok(sender.core().queue().group_receipt(id))
+        Ok(Receipt::of_group(sender.core().queue().id(), id))
     }
 }
 
@@ -250,11 +244,5 @@ impl RowObserver for Unflushed<'_> {
 
     fn make_room(&mut self, _: &mut BufferSet) -> Result<(), Error> {
         Ok(())
-    }
-}
-
-impl GroupOwner<()> for Unflushed<'_> {
-    fn commit(&mut self, buffers: &mut BufferSet) {
-        buffers.commit_group();
     }
 }

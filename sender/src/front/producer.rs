@@ -126,13 +126,18 @@ impl Flusher {
         self.admission == Admission::Open && !self.queue.is_forked()
     }
 
-    /// Opens a row in `table`, which is doomed unless it is admitted.
+    /// Lets `open` open a row or a group, and `fail` doom it unless it is admitted.
     #[cold]
     #[inline(never)]
-    pub fn readmit_and_begin(&mut self, buffers: &mut BufferSet, table: &str) {
+    pub fn readmit_and(
+        &mut self,
+        buffers: &mut BufferSet,
+        open: impl FnOnce(&mut BufferSet),
+        fail: fn(&mut BufferSet, Error),
+    ) {
         let admitted = self.readmit(buffers);
-        buffers.begin(table);
-        admitted.unwrap_or_else(|error| buffers.fail(error));
+        open(buffers);
+        admitted.unwrap_or_else(|error| fail(buffers, error));
     }
 
     #[cold]

@@ -8,7 +8,7 @@ use super::core::{Core, Ending};
 use super::flush::{Access, Deadline, Exclusive, rollback};
 use super::handle::Handle;
 use super::producer::Producer;
-use crate::buffer::{Batch, Record, Row};
+use crate::buffer::{Batch, BufferSet, Record, Row};
 use crate::config::Builder;
 use crate::error::Error;
 use crate::queue::{Command, Intent};
@@ -69,7 +69,7 @@ impl Sender {
         let Producer { buffers, flusher } = &mut self.producer;
         match flusher.admits_at_once() {
             true => buffers.begin(name),
-            false => flusher.readmit_and_begin(buffers, name),
+            false => flusher.readmit_and(buffers, move |it| it.begin(name), BufferSet::fail),
         }
         Row::new(buffers, flusher)
     }

@@ -33,7 +33,7 @@ pub(crate) use waits::Place;
 
 use crate::config::{Host, QueueSettings, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::frame::{Frame, GroupId};
+use crate::frame::Frame;
 use crate::status::{Pending, Receipt, State, Stats};
 use crate::store::{Backlog, Store};
 use crate::sync::{lock, thread_roles};
@@ -202,10 +202,9 @@ impl Queue {
         self.receipt_for(intent, &mut lock(&self.state))
     }
 
-    /// `None` is a group without rows.
     #[inline]
-    pub fn group_receipt(&self, group: Option<GroupId>) -> Receipt {
-        Receipt { queue: self.id, position: 0, start: 0, group }
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     #[cold]

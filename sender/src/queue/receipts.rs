@@ -143,7 +143,7 @@ impl Queue {
     /// The receipts of the groups in `frame`, which comes from `position`.
     pub fn receipts_in(&self, position: u64, frame: &Frame) -> Vec<Receipt> {
         let groups = frame.groups().filter(|_| position >= self.first_own);
-        groups.map(|group| self.group_receipt(Some(group))).collect()
+        groups.map(|group| Receipt::of_group(self.id, Some(group))).collect()
     }
 
     /// Whether it names the groups of an earlier sender, whose ids this one uses again.

@@ -18,6 +18,14 @@ pub struct Receipt {
     pub(crate) group: Option<GroupId>,
 }
 
+impl Receipt {
+    /// `None` is a group without rows.
+    #[inline]
+    pub(crate) fn of_group(queue: u64, group: Option<GroupId>) -> Self {
+        Self { queue, position: 0, start: 0, group }
+    }
+}
+
 /// What has become of the rows of a [`Receipt`].
 ///
 /// Only [`Pending`](Self::Pending) gives way to another outcome, and any other only to
