@@ -64,10 +64,15 @@ pub enum Dead {
     List {
         /// The directory <sf_dir>/<sender_id>
         slot: PathBuf,
+        #[command(flatten)]
+        filter: Filter,
+        /// One line for all the letters with the same tables and a like reason
+        #[arg(long)]
+        summary: bool,
     },
     /// Print the rows of letters
     Print(Choice),
-    /// Send letters again, and delete those that the server takes
+    /// Send letters again, and keep only the rows that the server refuses
     Retry {
         #[command(flatten)]
         choice: Choice,
@@ -83,11 +88,20 @@ pub struct Choice {
     /// The directory <sf_dir>/<sender_id>
     pub slot: PathBuf,
     /// The letters' ids, as `qwp dead list` shows them
-    #[arg(required_unless_present = "all", conflicts_with = "all")]
+    #[arg(required_unless_present_any = ["all", "table"], conflicts_with = "all")]
     pub ids: Vec<u64>,
     /// Every letter
     #[arg(long)]
     pub all: bool,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only letters with a row in this table; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub table: Vec<String>,
 }
 
 #[derive(clap::Args)]

@@ -1,126 +1,163 @@
 //! `qwp dead`.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
-use qwp_sender::ErrorKind;
-use qwp_sender::spool::{Letter, Resender, Slot};
+use qwp_sender::Error;
+use qwp_sender::spool::{Letter, Resender, Retried, Slot};
 use serde_json::json;
 
-use crate::args::{Choice, Dead, Server};
+use crate::args::{Choice, Dead, Filter, Server};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::inspect::open_slot;
 use crate::output::Output;
+use crate::summary::{summarize, tables_of};
 use crate::text::{count, table};
-
-/// An interrupted retry leaves at most this many delivered letters undeleted.
-const DELETE_BATCH: usize = 64;
 
 pub fn run(output: Output, command: Dead) -> Outcome {
     match command {
-        Dead::List { slot } => list(output, &slot),
+        Dead::List { slot, filter, summary } => {
+            let slot = open_slot(&slot)?;
+            let mut letters = choose(output, &slot, &[], &filter)?;
+            let show = if summary { summarize } else { list };
+            let lines = show(output, &mut letters);
+            output.lines(if lines.len() > 1 { lines } else { vec!["no dead letters".into()] });
+            Ok(letters.finish())
+        }
         Dead::Print(choice) => print(output, &choice),
         Dead::Retry { choice, server } => retry(output, &choice, &server),
         Dead::Delete(choice) => delete(output, &choice),
     }
 }
 
-fn list(output: Output, path: &Path) -> Outcome {
+/// Prints an object for each letter, and returns the table for people.
+fn list(output: Output, letters: &mut dyn Iterator<Item = Letter>) -> Vec<String> {
     let mut rows = vec![["ID", "SET ASIDE", "TABLES", "ROWS", "TRIED", "REASON"].map(String::from)];
-    let exit =
-        visit(output, &open_slot(path)?, &[], |Letter { id, written, contents, .. }| {
-            let tables = BTreeSet::from_iter(contents.rows().into_iter().map(|row| row.table));
-            let object = json!({
-                "id": id,
-                "set_aside": written.to_string(),
-                "tables": tables,
-                "rows": contents.row_count(),
-                "tried": contents.was_tried(),
-                "reason": contents.reason(),
-                "status": contents.status().map(|status| status.to_string()),
-                "table": contents.table(),
-            });
-            output.print(object, []);
-            rows.push([
-                id.to_string(),
-                written.to_string(),
-                Vec::from_iter(tables).join(","),
-                contents.row_count().to_string(),
-                if contents.was_tried() { "yes" } else { "no" }.into(),
-                contents.reason().into(),
-            ]);
-            Ok(Exit::Success)
-        })?;
-    output.lines(if rows.len() > 1 { table(&rows) } else { vec!["no dead letters".into()] });
-    Ok(exit)
+    for Letter { id, written, contents, .. } in letters {
+        let tables = tables_of(&contents);
+        let object = json!({
+            "id": id,
+            "set_aside": written.to_string(),
+            "tables": tables,
+            "rows": contents.row_count(),
+            "tried": contents.was_tried(),
+            "reason": contents.reason(),
+            "status": contents.status().map(|status| status.to_string()),
+            "table": contents.table(),
+        });
+        output.print(object, []);
+        rows.push([
+            id.to_string(),
+            written.to_string(),
+            tables.join(","),
+            contents.row_count().to_string(),
+            if contents.was_tried() { "yes" } else { "no" }.into(),
+            contents.reason().into(),
+        ]);
+    }
+    table(&rows)
 }
 
 fn print(output: Output, choice: &Choice) -> Outcome {
-    visit(output, &open_slot(&choice.slot)?, &choice.ids, |Letter { id, contents, .. }| {
+    let slot = open_slot(&choice.slot)?;
+    let mut letters = choose(output, &slot, &choice.ids, &choice.filter)?;
+    for Letter { id, contents, .. } in &mut letters {
         output.lines([format!("letter {id}: {}", contents.reason())]);
         contents.rows().iter().for_each(|row| output.row(json!({ "letter": id }), row));
-        Ok(Exit::Success)
-    })
+    }
+    Ok(letters.finish())
 }
 
 fn retry(output: Output, choice: &Choice, server: &Server) -> Outcome {
     let slot = open_slot(&choice.slot)?;
-    let mut resender = Resender::new(&server.builder()?)?;
-    let mut delivered = Vec::new();
-    let outcome = visit(output, &slot, &choice.ids, |Letter { id, contents, .. }| {
-        let refusal = match resender.send(&contents, server.timeout()) {
-            Err(error) if !matches!(error.kind(), ErrorKind::Refused | ErrorKind::Stalled) => {
-                return Err(error.into());
+    let resender = Resender::new(&server.builder()?)?;
+    let (mut letters, mut exit) =
+        (choose(output, &slot, &choice.ids, &choice.filter)?, Exit::Success);
+    resender.retry(&slot, &mut letters, server.timeout(), |retried| {
+        let Retried { id, rows, rows_kept, refusal, was_tried, .. } = retried;
+        let object = json!({
+            "id": id,
+            "rows": rows,
+            "rows_kept": rows_kept,
+            "tried": was_tried,
+            "refusal": refusal,
+        });
+        let delivered = format!("{} delivered", count(rows - rows_kept, "row"));
+        let line = match &refusal {
+            None => delivered,
+            Some(refusal) if rows_kept == rows => format!("kept: {refusal}"),
+            Some(refusal) => {
+                format!("{delivered}, {} kept: {refusal}", count(rows_kept, "row"))
             }
-            outcome => outcome.err().map(|error| error.to_string()),
-        };
-        delivered.extend(refusal.is_none().then_some(id));
-        if delivered.len() >= DELETE_BATCH {
-            slot.delete_dead_letters(delivered.drain(..))?;
-        }
-        let rows = contents.row_count();
-        let object = json!({ "id": id, "rows": rows, "refusal": refusal });
-        let (line, exit) = match refusal {
-            None => (format!("{} delivered", count(rows, "row")), Exit::Success),
-            Some(refusal) => (format!("kept: {refusal}"), Exit::BadData),
         };
         output.print(object, [format!("letter {id}: {line}")]);
-        Ok(exit)
-    });
-    slot.delete_dead_letters(delivered)?;
-    outcome
+        exit = exit.max(if refusal.is_some() { Exit::BadData } else { Exit::Success });
+    })?;
+    Ok(exit.max(letters.finish()))
 }
 
 fn delete(output: Output, choice: &Choice) -> Outcome {
     let slot = open_slot(&choice.slot)?;
-    let ids = BTreeSet::from_iter(choice.ids.iter().copied());
-    let deleted = match choice.all {
+    let (mut ids, mut exit) = (BTreeSet::from_iter(choice.ids.iter().copied()), Exit::Success);
+    let is_filtered = !choice.filter.table.is_empty();
+    if is_filtered {
+        let mut letters = choose(output, &slot, &choice.ids, &choice.filter)?;
+        ids = letters.by_ref().map(|letter| letter.id).collect();
+        exit = letters.finish();
+    }
+    let deleted = match choice.all && !is_filtered {
         true => slot.clear_dead_letters()?,
         false => slot.delete_dead_letters(ids.iter().copied())?,
     };
     output.print(json!({ "deleted": deleted }), [format!("{} deleted", count(deleted, "letter"))]);
     match (ids.len() as u64).saturating_sub(deleted) {
-        0 => Ok(Exit::Success),
+        0 => Ok(exit),
         missing => Err(Failure::new(Exit::Failed, format!("{} not found", count(missing, "id")))),
     }
 }
 
-/// Hands over the letters with these ids, or all if there are none. It goes on after a file that
-/// cannot be read.
-fn visit(
+/// The letters with these ids, or all if there are none, that pass `filter`.
+fn choose<'a>(
     output: Output,
-    slot: &Slot,
+    slot: &'a Slot,
     ids: &[u64],
-    mut each: impl FnMut(Letter) -> Outcome,
-) -> Outcome {
-    let (mut missing, mut exit) = (BTreeSet::from_iter(ids.iter().copied()), Exit::Success);
-    for letter in slot.dead_letters()? {
-        exit = exit.max(match letter {
-            Ok(letter) if ids.is_empty() || missing.remove(&letter.id) => each(letter)?,
-            Ok(_) => Exit::Success,
-            Err(error) => output.fail(&error.into()),
-        });
+    filter: &'a Filter,
+) -> Result<Chosen<'a>, Failure> {
+    let missing = (!ids.is_empty()).then(|| ids.iter().copied().collect());
+    let letters = Box::new(slot.dead_letters()?);
+    Ok(Chosen { output, letters, missing, tables: &filter.table, exit: Exit::Success })
+}
+
+/// It goes on after a file that cannot be read.
+struct Chosen<'a> {
+    output: Output,
+    letters: Box<dyn Iterator<Item = Result<Letter, Error>> + 'a>,
+    /// The ids that have not come yet, if any were named.
+    missing: Option<BTreeSet<u64>>,
+    tables: &'a [String],
+    exit: Exit,
+}
+
+impl Iterator for Chosen<'_> {
+    type Item = Letter;
+
+    fn next(&mut self) -> Option<Letter> {
+        self.letters.find_map(|letter| {
+            let letter =
+                letter.map_err(|error| self.exit = self.output.fail(&error.into())).ok()?;
+            let is_named = self.missing.as_mut().is_none_or(|ids| ids.remove(&letter.id));
+            let is_in_table = self.tables.is_empty()
+                || self.tables.iter().any(|it| letter.contents.has_table(it));
+            (is_named && is_in_table).then_some(letter)
+        })
     }
-    let failures = missing.iter().map(|id| format!("there is no intact dead letter {id}"));
-    Ok(failures.map(|it| output.fail(&Failure::new(Exit::Failed, it))).fold(exit, Exit::max))
+}
+
+impl Chosen<'_> {
+    /// Reports the ids that were not found.
+    fn finish(self) -> Exit {
+        let failure =
+            |id| Failure::new(Exit::Failed, format!("there is no intact dead letter {id}"));
+        let failures = self.missing.into_iter().flatten().map(failure);
+        failures.map(|it| self.output.fail(&it)).fold(self.exit, Exit::max)
+    }
 }

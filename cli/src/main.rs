@@ -7,6 +7,7 @@ mod exit;
 mod inspect;
 mod listen;
 mod output;
+mod summary;
 mod text;
 
 use std::process::ExitCode;

@@ -1,5 +1,6 @@
 //! The `qwp` binary, run as an operator would.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -7,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use qwp_sender::{Builder, InitialConnect, Sender, Timestamp};
-use qwp_testkit::{Fault, Receiver, Status, When};
+use qwp_testkit::{Fault, Receiver, Status, Value, When};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
@@ -55,10 +56,14 @@ impl Site {
         site
     }
 
-    fn owner(&self) -> Sender {
+    fn builder(&self) -> Builder {
         let builder = Builder::from_conf(&self.receiver.conf()).unwrap().sf_dir(self.dir.path());
-        let builder = builder.auto_flush(false).close_flush_timeout(Duration::ZERO);
-        builder.initial_connect_retry(InitialConnect::Background).connect().unwrap()
+        let builder = builder.close_flush_timeout(Duration::ZERO);
+        builder.initial_connect_retry(InitialConnect::Background)
+    }
+
+    fn owner(&self) -> Sender {
+        self.builder().auto_flush(false).connect().unwrap()
     }
 
     fn segment(&self) -> PathBuf {
@@ -176,6 +181,75 @@ fn dead_letters_are_retried_and_deleted_beside_a_running_sender() {
     site.run("dead delete default 1 2").expect(1, "1 letter deleted").expect(1, "1 id not found");
     site.run("dead delete default --all").expect(0, "1 letter deleted");
     site.run("dead list default").expect(0, "no dead letters");
+}
+
+#[test]
+fn dead_letters_are_summed_up_and_chosen_by_table() {
+    let site = Site::new(Receiver::ws);
+    for n in [3, 14, 15, 26] {
+        let refusal = Fault::Refuse(Status::SCHEMA_MISMATCH, format!("cannot cast \"v{n}\""));
+        site.receiver.always(When::row(move |row| row.get("n") == Some(&Value::I64(n))), refusal);
+    }
+    let refusal = Fault::Refuse(Status::SCHEMA_MISMATCH, format!("no quotes {HOSTILE}"));
+    site.receiver.always(When::row(|row| row.table == "quotes"), refusal);
+    site.receiver.up();
+    site.run("drain default").expect(3, "7 rows set aside");
+
+    site.run("dead list default --summary").expect(0, "trades  4        4     0 ");
+    let kinds = site.run("dead list default --summary --json").objects();
+    let kinds = Json::from_iter(kinds.iter().map(|it| json!([it["tables"], it["letters"]])));
+    assert_eq!(kinds, json!([[["trades"], 4], [["quotes"], 3]]));
+    let count = |args: &str| site.run(&format!("dead {args} --json")).expect(0, "").objects().len();
+    assert_eq!(count("list default --table QUOTES"), 3);
+    assert_eq!(count("list default --table quotes --table trades"), 7);
+    assert_eq!(count("list default --summary --table trades"), 1);
+    assert_eq!(count("print default --table trades"), 4);
+    assert_eq!(count("print default 1 2 3 4 5 6 7 --table quotes"), 3);
+    site.run("dead list default --table other").expect(0, "no dead letters");
+
+    site.receiver.heal();
+    assert_eq!(count("retry default --table trades"), 4);
+    assert_eq!(site.receiver.row_count(), 30);
+    site.run("dead delete default --all --table trades").expect(0, "0 letters deleted");
+    site.run("dead delete default 99 --table quotes").expect(1, "no intact dead letter 99");
+    site.run("dead delete default --table quotes").expect(0, "3 letters deleted");
+}
+
+#[test]
+fn a_retry_sends_in_bulk_and_loses_no_row_if_it_is_killed() {
+    let site = Site::new(Receiver::ws);
+    // A refused transaction becomes a letter for each frame, and a batch takes 1,000.
+    let mut sender = site.builder().transaction(true).auto_flush_rows(1).connect().unwrap();
+    (0..1500_i64).for_each(|n| sender.table("bad").column("n", n).at_now().unwrap());
+    sender.close().unwrap_err();
+    let refusal = Fault::Refuse(Status::SCHEMA_MISMATCH, "no".into());
+    site.receiver.always(When::row(|row| row.table == "bad"), refusal);
+    site.receiver.up();
+    site.run("drain default").expect(3, "33 rows delivered, 1,500 rows set aside");
+    site.receiver.heal();
+
+    let (post, reached) = std::sync::mpsc::channel();
+    let sent = site.receiver.messages().len();
+    let mut rows = 0;
+    let is_in_second_batch = move |_: &_| {
+        rows += 1;
+        rows > 1000 && post.send(()).is_ok()
+    };
+    site.receiver.always(When::row(is_in_second_batch), Fault::Silence);
+    let mut command = tool();
+    command.current_dir(&site.dir).args(["dead", "retry", "default", "--all", "--to"]);
+    let mut child = command.arg(site.receiver.conf()).stdout(Stdio::null()).spawn().unwrap();
+    reached.recv_timeout(Duration::from_secs(60)).unwrap();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert_eq!(site.run("dead print default --all --json").objects().len(), 500);
+
+    site.receiver.heal();
+    site.run("dead retry default --all").expect(0, "delivered");
+    site.run("dead list default").expect(0, "no dead letters");
+    let rows = site.receiver.rows().into_iter().filter(|row| row.table == "bad");
+    assert_eq!(BTreeSet::from_iter(rows.map(|row| row.cells[0].1.to_string())).len(), 1500);
+    assert!(site.receiver.messages().len() - sent <= 3);
 }
 
 #[test]

@@ -209,6 +209,40 @@ impl Frame {
         self.split(ends)
     }
 
+    /// The groups that are `wanted`, as one frame. `None` if they lie in too many pieces for that.
+    pub fn only_groups(&self, wanted: impl Fn(GroupId) -> bool) -> Option<Self> {
+        let mut pieces = self.split_by_group(&wanted).ok()?;
+        pieces.retain(|piece| piece.groups().any(&wanted));
+        let blocks: usize = pieces.iter().map(|piece| piece.spans.len()).sum();
+        Self::join(&pieces).filter(|_| blocks <= u16::MAX.into())
+    }
+
+    /// The same rows as a loose frame, with all that must stay together as a group: a transaction,
+    /// a group, or else a row. They get the ids after `last`, in delivery order.
+    pub fn all_in_groups(&self, last: &mut GroupId) -> Self {
+        let mut runs = Vec::new();
+        let mut add_group = |rows: &mut dyn Iterator<Item = (u64, u64)>| {
+            *last = last.next();
+            let group = *last;
+            runs.extend(rows.map(|(row, rows)| Run { group, row: row as u32, rows: rows as u32 }));
+        };
+        if self.role == Role::Loose {
+            for same in self.stretches().chunk_by(Stretch::is_grouped_with) {
+                match same[0] {
+                    Stretch { group: None, row, rows, .. } => {
+                        (row..row + rows).for_each(|row| add_group(&mut [(row, 1)].into_iter()));
+                    }
+                    _ => add_group(&mut same.iter().map(|it| (it.row, it.rows))),
+                }
+            }
+        } else {
+            let blocks = self.block_starts().into_iter().zip(self.spans.iter());
+            let blocks = blocks.filter(|(_, span)| span.rows > 0);
+            add_group(&mut blocks.map(|(start, span)| (start.into(), span.rows.into())));
+        }
+        Self { role: Role::Loose, runs: runs.into(), ..self.clone() }
+    }
+
     /// All the rows, in delivery order.
     fn stretches(&self) -> Vec<Stretch> {
         let starts = self.block_starts();

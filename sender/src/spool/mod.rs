@@ -3,10 +3,12 @@
 
 mod orphans;
 mod resender;
+mod retry;
 mod slot;
 
 pub(crate) use orphans::Drainers;
 pub use resender::Resender;
+pub use retry::Retried;
 pub use slot::Slot;
 
 pub use crate::store::disk::inspect::{Report, Summary};

@@ -3,27 +3,29 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::retry::{Retried, Retry};
+use super::slot::Slot;
 use crate::config::{Builder, ErrorPolicy, InitialConnect, Settings, Transport};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::queue::{Intent, Push};
 use crate::status::DeadLetter;
+use crate::store::disk::letters::Letter;
 
 /// Sends dead letters again, once the cause of their refusal is mended.
 ///
-/// It uses no spool and sets nothing aside, so it can run beside the sender whose letters these
+/// It does not open the slot as a sender does, so it can run beside the sender whose letters these
 /// are, with the same configuration.
 ///
 /// ```no_run
 /// use qwp_sender::spool::{Resender, Slot};
 ///
 /// let slot = Slot::open("/var/spool/feed/default")?;
-/// let mut resender = Resender::new(&qwp_sender::Builder::from_env()?)?;
-/// for letter in slot.dead_letters()? {
-///     let letter = letter?;
-///     resender.send(&letter.contents, std::time::Duration::from_secs(30))?;
-///     slot.delete_dead_letters([letter.id])?;
-/// }
+/// let resender = Resender::new(&qwp_sender::Builder::from_env()?)?;
+/// let letters = slot.dead_letters()?.flatten().filter(|it| it.contents.has_table("trades"));
+/// resender.retry(&slot, letters, std::time::Duration::from_secs(30), |it| {
+///     println!("letter {}: {} of {} rows are kept", it.id, it.rows_kept, it.rows);
+/// })?;
 /// # Ok::<(), qwp_sender::Error>(())
 /// ```
 pub struct Resender {
@@ -41,15 +43,25 @@ impl Resender {
             return Err(Error::new(ErrorKind::Config, why));
         }
         (settings.spool, settings.observers.on_dead_letter) = (None, None);
-        settings.queue.transaction = true;
         settings.link.initial_connect = InitialConnect::Once;
-        let it = &mut settings.retry.policies;
-        let policies =
-            [&mut it.schema, &mut it.parse, &mut it.security, &mut it.internal, &mut it.write];
-        for policy in policies.into_iter().filter(|policy| **policy == ErrorPolicy::DeadLetter) {
-            *policy = ErrorPolicy::Terminal;
-        }
         Ok(Self { settings, engine: None })
+    }
+
+    /// Sends `letters` of `slot` in bulk, and takes each row out of the slot once the server has
+    /// confirmed it. What is refused again stays, under its letter's id, and is no error. A group,
+    /// and a letter of a transaction, is delivered whole or stays whole.
+    ///
+    /// `report` hears of each letter once the slot shows its outcome. This fails if no row is
+    /// settled for `timeout`. After an error or a crash no row is lost, but up to 1,000 letters may
+    /// be both delivered and still in the slot.
+    pub fn retry(
+        &self,
+        slot: &Slot,
+        letters: impl IntoIterator<Item = Letter>,
+        timeout: Duration,
+        mut report: impl FnMut(Retried),
+    ) -> Result<(), Error> {
+        Retry::new(&slot.dir, self.settings.clone(), timeout).run(letters.into_iter(), &mut report)
     }
 
     /// Sends the letter's rows as one transaction, and waits for the server to confirm them.
@@ -57,7 +69,7 @@ impl Resender {
     /// [`ErrorKind::Refused`] means that they were refused again. After any error they are not
     /// sent on, and the next letter gets a new connection.
     pub fn send(&mut self, letter: &DeadLetter, timeout: Duration) -> Result<(), Error> {
-        let engine = self.engine.take().map_or_else(|| Engine::start(self.settings.clone()), Ok)?;
+        let engine = self.engine.take().map_or_else(|| self.start_for_transactions(), Ok)?;
         engine.await_connection()?;
         let receipt =
             engine.queue.push(&mut Push::of(&mut [letter.frame.clone()], Intent::Commit))?;
@@ -65,6 +77,18 @@ impl Resender {
         engine.wait(receipt, timeout).map_err(|error| error.advising(None))?;
         self.engine = Some(engine);
         Ok(())
+    }
+
+    fn start_for_transactions(&self) -> Result<Engine, Error> {
+        let mut settings = self.settings.clone();
+        settings.queue.transaction = true;
+        let it = &mut settings.retry.policies;
+        let policies =
+            [&mut it.schema, &mut it.parse, &mut it.security, &mut it.internal, &mut it.write];
+        for policy in policies.into_iter().filter(|policy| **policy == ErrorPolicy::DeadLetter) {
+            *policy = ErrorPolicy::Terminal;
+        }
+        Engine::start(settings)
     }
 }
 

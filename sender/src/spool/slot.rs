@@ -23,7 +23,7 @@ use crate::store::disk::recovery;
 /// ```
 #[derive(Clone)]
 pub struct Slot {
-    dir: Dir,
+    pub(super) dir: Dir,
 }
 
 impl Slot {

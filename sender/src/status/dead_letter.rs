@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use qwp_protocol::{Row as DecodedRow, Status};
+use qwp_protocol::{Row as DecodedRow, Status, names};
 
 use super::receipt::Receipt;
 use crate::error::Error;
@@ -46,6 +46,11 @@ impl DeadLetter {
         let mut tables = self.frame.tables().map(|(table, _)| table);
         let only = tables.next().filter(|&first| tables.all(|table| table == first));
         self.table.as_deref().or(only)
+    }
+
+    /// Whether any of its rows is in the table `name`, in any letter case.
+    pub fn has_table(&self, name: &str) -> bool {
+        self.frame.tables().any(|(table, _)| names::same(table, name))
     }
 
     /// The receipts of the groups that it holds, oldest first.

@@ -14,6 +14,7 @@ mod orphans;
 mod overtaking;
 mod replays;
 mod restart;
+mod retry;
 
 use std::fmt::Debug;
 use std::ops::Range;

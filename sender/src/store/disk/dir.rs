@@ -211,6 +211,10 @@ impl NamedFile {
         self.file.sync().map_err(failure("sync", &self.path))
     }
 
+    pub fn give_to_owner_of(&mut self, other: &Self) -> Result<(), Error> {
+        self.file.give_to_owner_of(&other.path).map_err(failure("hand over", &self.path))
+    }
+
     pub fn try_lock(&mut self, lock: LockMode) -> Result<bool, Error> {
         self.file.try_lock(lock).map_err(failure("lock", &self.path))
     }

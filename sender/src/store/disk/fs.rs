@@ -31,6 +31,10 @@ pub(super) trait File: Send {
     fn sync(&mut self) -> io::Result<()>;
     /// Locks the file until it is dropped. `false` if another holds it, or it has been removed.
     fn try_lock(&mut self, lock: LockMode) -> io::Result<bool>;
+    /// Gives the file to the user who owns `other`, where files have owners.
+    fn give_to_owner_of(&mut self, _other: &Path) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -209,6 +213,17 @@ impl File for OsFile {
 
     fn sync(&mut self) -> io::Result<()> {
         self.file.sync_data()
+    }
+
+    #[cfg(unix)]
+    fn give_to_owner_of(&mut self, other: &Path) -> io::Result<()> {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        let owner = fs::symlink_metadata(other)?.uid();
+        if self.file.metadata()?.uid() == owner {
+            Ok(())
+        } else {
+            fchown(&self.file, Some(owner), None)
+        }
     }
 
     fn try_lock(&mut self, lock: LockMode) -> io::Result<bool> {

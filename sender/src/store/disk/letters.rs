@@ -1,9 +1,9 @@
 //! Dead letters on disk.
 //!
 //! The owner writes each batch to a file of its own, which it keeps locked until the batch is
-//! synced and never touches again. So others may delete letters while it runs.
+//! synced and never touches again. So others may delete or replace letters while it runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
@@ -13,7 +13,7 @@ use super::dir::{Dir, NamedFile, await_lock};
 use super::fs::{Access, LockMode};
 use super::lock::has_owner;
 use super::reader::Damage;
-use super::record::{Header, Mark, STAMP_LEN};
+use super::record::{Header, Mark, STAMP_LEN, VERSION, write_stamp};
 use super::segment::{Segment, SegmentRecord};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, StandaloneEncoder};
@@ -187,6 +187,8 @@ pub(super) fn read(slot: &Dir, segment: Segment) -> Result<Vec<Result<Letter, Da
     let Some(mut file) = slot.child(DIR).open(&segment.name(), Access::Read)? else {
         return Ok(Vec::new());
     };
+    // The file may have been replaced since it was listed.
+    let segment = Segment { len: file.len()?, ..segment };
     let damage = |offset, rows, why: &str| {
         let reason = format!("the dead letter at byte {offset} of {DIR}/{} {why}", segment.name());
         Err(Damage { rows, reason })
@@ -250,13 +252,18 @@ fn decode(record: &SegmentRecord, mut payload: &[u8]) -> Result<DeadLetter, Stri
 
 /// Deletes the letters with these ids, and says how many it found.
 pub(crate) fn delete(slot: &Dir, ids: &BTreeSet<u64>) -> Result<u64, Error> {
+    let files = files_with(slot, ids)?.into_iter();
+    files.map(|file| delete_in(slot, file, &|id| ids.contains(&id), false)).sum()
+}
+
+/// The files that may hold any of these ids.
+fn files_with(slot: &Dir, ids: &BTreeSet<u64>) -> Result<Vec<Segment>, Error> {
     let files = files(slot)?;
     let ends = files.iter().skip(1).map(|next| next.start.position).chain([u64::MAX]);
     let concerned = files.iter().zip(ends).filter(|(file, end)| {
         file.len > 0 && ids.range(file.start.position..*end).next().is_some()
     });
-    let is_chosen = |id| ids.contains(&id);
-    concerned.map(|(file, _)| delete_in(slot, *file, &is_chosen, false)).sum()
+    Ok(concerned.map(|(file, _)| *file).collect())
 }
 
 /// Deletes all letters, damaged ones too, and says how many it found.
@@ -277,15 +284,7 @@ fn delete_in(
     purge: bool,
 ) -> Result<u64, Error> {
     let (dir, name) = (slot.child(DIR), segment.name());
-    let locked = await_lock(Duration::from_secs(10), || {
-        let Some(mut file) = dir.open(&name, Access::Write)? else { return Ok(Some(None)) };
-        Ok(file.try_lock(LockMode::Exclusive)?.then_some(Some(file)))
-    })?;
-    let busy = || slot.error(&format!("is still writing {DIR}/{name}; try again"));
-    let Some(mut file) = locked.ok_or_else(busy)? else { return Ok(0) };
-
-    // The owner may have added letters since the file was listed.
-    let segment = Segment { len: file.len()?, ..segment };
+    let Some((mut file, segment)) = lock_file(slot, segment)? else { return Ok(0) };
     let records = segment.records(&mut file).collect::<Result<Vec<_>, _>>()?;
     let readable = records.iter().map(|record| record.end() - record.offset).sum::<u64>();
     let is_damaged = readable + (STAMP_LEN as u64) < segment.len;
@@ -294,6 +293,7 @@ fn delete_in(
         .filter(|record| !record.header.deleted)
         .partition(|record| is_chosen(record.header.start.position));
     if staying.is_empty() && (purge || !is_damaged) {
+        dir.remove(&draft_name(segment))?;
         dir.remove(&name)?;
         dir.sync()?;
     } else if !going.is_empty() {
@@ -304,4 +304,71 @@ fn delete_in(
         file.sync()?;
     }
     Ok(going.len() as u64)
+}
+
+/// Puts other contents into the letters with these ids, unless they have been deleted.
+pub(crate) fn replace(slot: &Dir, letters: &BTreeMap<u64, DeadLetter>) -> Result<(), Error> {
+    let files = files_with(slot, &letters.keys().copied().collect())?;
+    files.into_iter().try_for_each(|file| replace_in(slot, file, letters))
+}
+
+/// Writes the file anew and renames it into place, so a crash leaves all of one or of the other.
+/// Damage is copied as it is.
+fn replace_in(
+    slot: &Dir,
+    segment: Segment,
+    letters: &BTreeMap<u64, DeadLetter>,
+) -> Result<(), Error> {
+    let Some((mut file, segment)) = lock_file(slot, segment)? else { return Ok(()) };
+    let mut old = vec![0; segment.len as usize];
+    file.read_at(0, &mut old)?;
+    let part =
+        |start: u64, end: u64| &old[start.min(segment.len) as usize..end.min(segment.len) as usize];
+    let (mut new, mut offset) = (Vec::new(), STAMP_LEN as u64);
+    write_stamp(&mut new, VERSION);
+    for record in segment.records(&mut file) {
+        let record @ SegmentRecord { header, .. } = record?;
+        new.extend(part(offset, record.offset));
+        offset = record.end();
+        let mut so_far = Segment { len: new.len() as u64, ..segment };
+        match letters.get(&header.start.position) {
+            _ if header.deleted => {}
+            Some(letter) => {
+                let (prefix, encoder) = (encode_prefix(letter), &mut StandaloneEncoder::default());
+                so_far.add(&mut new, header.start, &prefix, &letter.frame, encoder)?;
+            }
+            None => {
+                new.extend(header.encode(segment.location(so_far.len)));
+                new.extend(part(record.offset + Header::LEN as u64, offset));
+            }
+        }
+    }
+    new.extend(part(offset, segment.len));
+
+    let (dir, name) = (slot.child(DIR), draft_name(segment));
+    dir.remove(&name)?;
+    let mut draft = dir.open_or_create(&name)?;
+    let written = draft.give_to_owner_of(&file).and_then(|()| draft.write_at(0, &new));
+    let placed =
+        written.and_then(|()| draft.sync()).and_then(|()| dir.rename(&name, &segment.name()));
+    placed.inspect_err(|_| drop(dir.remove(&name)))?;
+    dir.sync()
+}
+
+/// Where the replacement of a file is written. Only whoever has locked that file touches it.
+fn draft_name(segment: Segment) -> String {
+    segment.name() + ".new"
+}
+
+/// Opens a file to change it, unless it is gone. Its segment comes with the length that it has now.
+fn lock_file(slot: &Dir, segment: Segment) -> Result<Option<(NamedFile, Segment)>, Error> {
+    let (dir, name) = (slot.child(DIR), segment.name());
+    let locked = await_lock(Duration::from_secs(10), || {
+        let Some(mut file) = dir.open(&name, Access::Write)? else { return Ok(Some(None)) };
+        Ok(file.try_lock(LockMode::Exclusive)?.then_some(Some(file)))
+    })?;
+    let busy = || slot.error(&format!("is still writing {DIR}/{name}; try again"));
+    let Some(mut file) = locked.ok_or_else(busy)? else { return Ok(None) };
+    let len = file.len()?;
+    Ok(Some((file, Segment { len, ..segment })))
 }

@@ -106,3 +106,49 @@ fn a_damaged_letter_is_reported_and_hides_no_other() {
         assert_eq!(sim.paths(".seg").len(), 0);
     }
 }
+
+#[test]
+fn a_crash_or_a_fault_leaves_a_replaced_letter_old_or_new() {
+    let (original, spool) = filled(0..0);
+    keep_all(&spool, 0..4);
+    letters::delete(&dir(&original), &[1].into()).unwrap();
+    dir(&original).sync_ancestors().unwrap();
+    let (old, new) = ([(2, 1), (3, 2), (4, 3)], [(2, 1), (3, 7), (4, 3)]);
+    let replace = |sim: &Sim| letters::replace(&dir(sim), &[(1, letter(6)), (3, letter(7))].into());
+    for step in 0..30 {
+        for fault in [sim::Fault::Stop(step), sim::Fault::Fail(step, 1, std::io::ErrorKind::Other)]
+        {
+            let sim = original.after_kill();
+            sim.state().fault = Some(fault);
+            let is_done = replace(&sim).is_ok();
+            assert!(is_done || step < 29);
+            let losses = (0..20).map(|it| sim.after_power_loss(&mut fastrand::Rng::with_seed(it)));
+            for sim in losses.chain([sim.after_kill()]) {
+                assert!(listed(&sim) == new || (listed(&sim) == old && !is_done), "{fault:?}");
+                let file = letters::files(&dir(&sim)).unwrap()[0];
+                assert!(letters::read(&dir(&sim), file).unwrap().iter().all(Result::is_ok));
+                letters::clear(&dir(&sim)).unwrap();
+                assert_eq!(sim.paths(".new").len(), 0);
+            }
+        }
+    }
+}
+
+#[test]
+fn replacing_a_letter_keeps_the_damage_beside_it_in_view() {
+    let (original, spool) = filled(0..0);
+    keep_all(&spool, 0..3);
+    let path = original.paths(".seg").remove(0);
+    for at in 16..original.edit(&path, |bytes| bytes.len()) {
+        for is_cut in [false, true] {
+            let sim = original.after_kill();
+            sim.edit(&path, |bytes| if is_cut { bytes.truncate(at) } else { bytes[at] ^= 1 });
+            let (mut found, before) = (listed(&sim), inspect::verify(&dir(&sim)).unwrap());
+            let Some((id, number)) = found.first_mut() else { continue };
+            *number = 7;
+            letters::replace(&dir(&sim), &[(*id, letter(7))].into()).unwrap();
+            let after = inspect::verify(&dir(&sim)).unwrap();
+            assert_eq!((listed(&sim), after.damage.len()), (found, before.damage.len()));
+        }
+    }
+}
