@@ -3,6 +3,7 @@
 //! | `cargo bench -p qwp-benches --bench` | Measures |
 //! |---|---|
 //! | `compare` | this client beside questdb-rs, to the last ack |
+//! | `dirty` | what rows that the server refuses cost the others |
 //! | `memory` | resident memory: in steady flow, in an outage, and with `-- soak` over time |
 //! | `pieces` | the hot pieces alone, with Criterion |
 

@@ -25,11 +25,12 @@ const LAYERS: [&str; 14] = [
 ];
 
 /// The crates, and the modules in them, whose children must form no circle.
-const PARENTS: [(&str, &[&str]); 8] = [
+const PARENTS: [(&str, &[&str]); 9] = [
     ("sender/src", &["buffer", "batch", "arrow"]),
     ("testkit/src", &[]),
     ("cli/src", &[]),
     ("benches/benches/compare", &[]),
+    ("benches/benches/dirty", &[]),
     ("benches/benches/memory", &[]),
     ("benches/src", &[]),
     ("benches/src", &["sink"]),
