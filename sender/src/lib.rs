@@ -46,7 +46,7 @@ mod front;
 mod link;
 mod queue;
 mod session;
-#[cfg(test)]
+#[cfg(all(test, feature = "http"))]
 mod simulation;
 pub mod spool;
 mod status;

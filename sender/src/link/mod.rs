@@ -26,8 +26,8 @@ use crate::sync::deadline_in;
 use dial::Dialer;
 pub(crate) use prober::Prober;
 pub(crate) use reactor::{BlockingTask, Reactor};
-#[cfg(test)]
-pub(crate) use websocket::Protocol;
+#[cfg(all(test, feature = "http"))]
+pub(crate) use {http::Client as HttpClient, http::HttpLink, stream::Pipe, websocket::Protocol};
 
 pub(crate) trait Link {
     fn connection(&self) -> Connection;

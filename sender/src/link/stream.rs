@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use mio::net::TcpStream;
 
 /// What TLS and plain TCP both are.
-pub(super) trait Pipe: Read + Write {
+pub(crate) trait Pipe: Read + Write {
     /// The bytes that the kernel has taken so far.
     fn written(&self) -> u64;
 }

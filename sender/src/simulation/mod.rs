@@ -1,13 +1,14 @@
-//! The session and the WebSocket protocol against a model server, on a virtual clock.
+//! The session, with the WebSocket protocol or the HTTP link, against a model server, on a virtual clock.
 //!
 //! A seed fixes a [`Plan`] and all that happens under it. The [`Model`] follows each row on its
 //! own, and every step must agree with it. `QWP_SEED=n` runs one seed, and `QWP_SEEDS=n` that many
 //! of each theme.
 
+mod http;
 mod model;
 mod plan;
-mod prober;
 mod server;
+mod websocket;
 mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use qwp_protocol::{Block, Column, ColumnType, Kind, Symbols, varint};
 
 use super::plan::{Plan, TABLES, Theme};
+use crate::config::Transport;
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
 use crate::queue::{Extent, Progress};
@@ -269,11 +270,10 @@ impl Model {
             assert!(self.group_of(id).all(|it| ids.contains(&it)), "row {id} left its group");
             if self.plan.settings.queue.transaction && (id == ids[0] || id == unit) {
                 let whole = (unit..self.rows.len()).take_while(|&id| self.rows[id].unit == unit);
-                assert_eq!(
-                    ids,
-                    Vec::from_iter(whole),
-                    "a transaction is committed whole and alone"
-                );
+                // One HTTP request may hold several.
+                let is_http = self.plan.settings.transport == Transport::Http;
+                let own = ids.iter().copied().filter(|&id| !is_http || self.rows[id].unit == unit);
+                assert!(own.eq(whole), "a transaction is committed whole and alone: {ids:?}");
             }
             assert!(!self.rows[id].is_aborted, "row {id} was aborted");
             assert!(position >= self.mark, "row {id} is sent from behind the mark");

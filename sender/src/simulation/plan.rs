@@ -127,6 +127,11 @@ impl Plan {
             && [schema, write] == [ErrorPolicy::Auto; 2]
     }
 
+    /// How long a reply takes.
+    pub fn delay(&mut self) -> Duration {
+        Duration::from_millis(pick(&mut self.random, [0, 0, 1, 1, 5, 20, 300]))
+    }
+
     pub fn one_in(&mut self, odds: u32) -> bool {
         self.random.u32(..odds) == 0
     }
@@ -142,11 +147,15 @@ pub fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
 }
 
 fn draw_settings(theme: Theme, random: &mut Rng) -> Settings {
-    static DEFAULTS: LazyLock<Settings> =
-        LazyLock::new(|| Builder::from_conf("ws::addr=a,b,c;").unwrap().settings().unwrap());
-    let mut settings = DEFAULTS.clone();
+    static DEFAULTS: LazyLock<[Settings; 2]> = LazyLock::new(|| {
+        let confs = ["ws::addr=a,b,c;", "http::addr=a,b,c;"];
+        confs.map(|conf| Builder::from_conf(conf).unwrap().settings().unwrap())
+    });
+    let is_http = random.u8(..3) == 0;
+    let mut settings = DEFAULTS[usize::from(is_http)].clone();
     settings.hosts.truncate(random.usize(1..=3));
-    settings.link.durable_ack = random.u8(..4) == 0;
+    settings.http.retry_max_backoff = settings.retry.max_backoff;
+    settings.link.durable_ack = !is_http && random.u8(..4) == 0;
     settings.queue.transaction =
         theme == Theme::Aborts || (theme != Theme::ManyBadRows && random.u8(..3) == 0);
     settings.retry.max_rejections = random.u32(1..=4);

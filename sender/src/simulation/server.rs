@@ -1,12 +1,54 @@
-//! A model server's answer to a probe.
+//! What the model server does, whatever the transport.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use qwp_protocol::Status;
 
 use super::model::{Account, Model, cells};
-use super::plan::Reaction;
-use super::server::{reaction_of_chance, reaction_to};
+use super::plan::{Reaction, pick};
 use crate::error::{Error, ErrorKind};
-use crate::session::{Answer, Cause, Probe, ProbeEnd};
+use crate::session::{Answer, Cause, Connection, Failure, Probe, ProbeEnd, Session};
 
-pub fn answer(probe: &Probe, model: &mut Model, now: std::time::Duration) -> Answer {
+/// A real link with a model server at its other end. Times count from the start of the run.
+pub trait SimulatedLink {
+    fn connection(&self) -> Connection;
+    fn drive(
+        &mut self,
+        session: &mut Session,
+        model: &RefCell<Model>,
+        now: Duration,
+    ) -> Result<(), Failure>;
+    fn deadline(&self) -> Option<Duration>;
+}
+
+pub fn fault() -> Error {
+    Error::new(ErrorKind::Connection, "a simulated fault")
+}
+
+pub fn reaction_of_chance(Model { plan, is_calm, .. }: &mut Model) -> Option<Reaction> {
+    (!*is_calm && plan.one_in(plan.fault_odds)).then(|| {
+        let status = Status(pick(&mut plan.random, [0x03, 0x06, 0x08, 0x09, 0x0C, 0x0D, 0x7F]));
+        let mishaps = [Reaction::Refuse(status), Reaction::Garbage, Reaction::HangUp];
+        match plan.mishap(2) {
+            true => pick(&mut plan.random, mishaps),
+            false if plan.one_in(8) => Reaction::Silence,
+            false => Reaction::Drop,
+        }
+    })
+}
+
+/// What the rows with these `ids` meet, if not a commit.
+pub fn reaction_to(ids: &[usize], model: &Model, now: Duration) -> Option<Reaction> {
+    let plan = &model.plan;
+    if plan.outage.contains(&now) && !ids.is_empty() {
+        return Some(plan.outage_reaction);
+    }
+    let is_poisoned = ids.iter().any(|&id| model.rows[id].is_bad);
+    (is_poisoned && (!model.is_calm || plan.can_set_aside())).then_some(plan.poison)
+}
+
+pub fn answer(probe: &Probe, model: &mut Model, now: Duration) -> Answer {
     let is_up = model.is_calm || !model.plan.one_in(model.plan.fault_odds);
     if !is_up || !model.plan.takes_probes {
         return Answer::failed();

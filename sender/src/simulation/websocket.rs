@@ -1,16 +1,85 @@
-//! One connection of a model server. It decodes the real messages and answers as QuestDB does.
+//! The WebSocket protocol, and a model server that decodes its messages and answers as QuestDB does.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::take;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use qwp_protocol::{Message, Response, Status};
 
 use super::model::{Account, Model, cells};
 use super::plan::{Reaction, TABLES, pick};
+use super::server::{SimulatedLink, fault, reaction_of_chance, reaction_to};
+use crate::link::Protocol;
+use crate::session::{Connection, Failure, Session};
+
+pub struct WebSocket {
+    protocol: Protocol,
+    server: Server,
+    start: Instant,
+}
+
+impl WebSocket {
+    pub fn new(model: &mut Model, start: Instant, now: Duration) -> Self {
+        let plan = &mut model.plan;
+        let cap =
+            if plan.has_small_caps { pick(&mut plan.random, [64, 100, 200, 4096]) } else { 4096 };
+        let protocol = Protocol::new(cap, &plan.settings.link, start + now);
+        Self { protocol, server: Server { cap, ..Server::default() }, start }
+    }
+}
+
+impl SimulatedLink for WebSocket {
+    fn connection(&self) -> Connection {
+        Connection { cap: self.server.cap, survives_refusal: false, takes_open_transactions: true }
+    }
+
+    fn drive(
+        &mut self,
+        session: &mut Session,
+        model: &RefCell<Model>,
+        now: Duration,
+    ) -> Result<(), Failure> {
+        let (protocol, server, instant) = (&mut self.protocol, &mut self.server, self.start + now);
+        while server.replies.front().is_some_and(|(at, _)| *at <= now) {
+            match server.replies.pop_front().unwrap().1 {
+                Reply::Response(bytes, ids) => {
+                    ids.iter().for_each(|&id| model.borrow_mut().settle(id, Account::Acked));
+                    protocol.handle_reply(&bytes, session, instant)?;
+                }
+                Reply::Refusal(bytes, ids) => {
+                    model.borrow_mut().note_refusal(&ids);
+                    protocol.handle_reply(&bytes, session, instant)?;
+                }
+                Reply::Pong => protocol.handle_sign_of_life(instant),
+                Reply::Close => return Err(Failure::HungUp(fault())),
+                Reply::Reset => return Err(Failure::Broken(fault())),
+            }
+        }
+        let (ping, mut message) = (protocol.poll_ping(instant)?, Vec::new());
+        while let Some(frame) = protocol.poll_message(session, instant, &mut message) {
+            message.extend_from_slice(frame.body());
+            session.handle_written(message.len(), 0);
+            server.handle_message(&message, &mut model.borrow_mut(), now);
+        }
+        let owes_ack = server.owes_confirmation();
+        assert!(session.is_connected() || !owes_ack, "the session left before an ack");
+        let model = &mut *model.borrow_mut();
+        server.send_ok(model, now);
+        if ping {
+            server.handle_ping(model, now);
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        let reply = self.server.replies.front().map(|(at, _)| *at);
+        reply.into_iter().chain([self.protocol.deadline() - self.start]).min()
+    }
+}
 
 /// What reaches the client.
-pub enum Reply {
+enum Reply {
     /// A response, and the rows that it confirms.
     Response(Vec<u8>, Vec<usize>),
     /// A refusal of these rows.
@@ -21,10 +90,10 @@ pub enum Reply {
 }
 
 #[derive(Default)]
-pub struct Server {
-    pub cap: usize,
+struct Server {
+    cap: usize,
     /// With the time of arrival, in order.
-    pub replies: VecDeque<(Duration, Reply)>,
+    replies: VecDeque<(Duration, Reply)>,
     symbols: Vec<String>,
     received: i64,
     deferred: Vec<usize>,
@@ -41,11 +110,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(cap: usize) -> Self {
-        Self { cap, ..Self::default() }
-    }
-
-    pub fn handle_message(&mut self, bytes: &[u8], model: &mut Model, now: Duration) {
+    fn handle_message(&mut self, bytes: &[u8], model: &mut Model, now: Duration) {
         let (ids, is_deferred) = self.decode(bytes, model);
         let sequence = self.received;
         self.received += 1;
@@ -68,20 +133,20 @@ impl Server {
         }
     }
 
-    pub fn handle_ping(&mut self, model: &mut Model, now: Duration) {
+    fn handle_ping(&mut self, model: &mut Model, now: Duration) {
         self.report_durable(model, now);
         self.send(Reply::Pong, model, now);
     }
 
     /// Whether it has committed rows that the client has not heard of.
-    pub fn owes_confirmation(&self) -> bool {
+    fn owes_confirmation(&self) -> bool {
         let confirms =
             |(_, reply): &(_, Reply)| matches!(reply, Reply::Response(_, ids) if !ids.is_empty());
         !self.unacked.is_empty() || !self.undurable.is_empty() || self.replies.iter().any(confirms)
     }
 
     /// Sends the OK that is owed, if one is.
-    pub fn send_ok(&mut self, model: &mut Model, now: Duration) {
+    fn send_ok(&mut self, model: &mut Model, now: Duration) {
         let Some(sequence) = self.owed.take() else { return };
         (self.last_ok, self.commits) = (sequence, self.commits + 1);
         let tables = self.transactions(&self.unacked, model);
@@ -170,34 +235,12 @@ impl Server {
     }
 
     fn send(&mut self, reply: Reply, model: &mut Model, now: Duration) {
-        let delay = Duration::from_millis(pick(&mut model.plan.random, [0, 0, 1, 1, 5, 20, 300]));
+        let delay = model.plan.delay();
         let earliest = self.replies.back().map_or(now, |(at, _)| *at);
         if !self.is_silent {
             self.replies.push_back((earliest.max(now + delay), reply));
         }
     }
-}
-
-pub fn reaction_of_chance(Model { plan, is_calm, .. }: &mut Model) -> Option<Reaction> {
-    (!*is_calm && plan.one_in(plan.fault_odds)).then(|| {
-        let status = Status(pick(&mut plan.random, [0x03, 0x06, 0x08, 0x09, 0x0C, 0x0D, 0x7F]));
-        let mishaps = [Reaction::Refuse(status), Reaction::Garbage, Reaction::HangUp];
-        match plan.mishap(2) {
-            true => pick(&mut plan.random, mishaps),
-            false if plan.one_in(8) => Reaction::Silence,
-            false => Reaction::Drop,
-        }
-    })
-}
-
-/// What the rows with these `ids` meet, if not a commit.
-pub fn reaction_to(ids: &[usize], model: &Model, now: Duration) -> Option<Reaction> {
-    let plan = &model.plan;
-    if plan.outage.contains(&now) && !ids.is_empty() {
-        return Some(plan.outage_reaction);
-    }
-    let is_poisoned = ids.iter().any(|&id| model.rows[id].is_bad);
-    (is_poisoned && (!model.is_calm || plan.can_set_aside())).then_some(plan.poison)
 }
 
 fn encoded(response: Response<'_>) -> Vec<u8> {

@@ -5,15 +5,15 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::model::{Account, Model};
+use super::http::Http;
+use super::model::Model;
 use super::plan::{CALM, Plan, pick};
-use super::prober;
-use super::server::{Reply, Server};
-use crate::config::Settings;
-use crate::error::{Error, ErrorKind};
-use crate::link::Protocol;
+use super::server::{self, SimulatedLink, fault};
+use super::websocket::WebSocket;
+use crate::config::{Settings, Transport};
+use crate::link::HttpClient;
 use crate::queue::Progress;
-use crate::session::{Answer, ConnectFailure, Connection, Failure, Session};
+use crate::session::{Answer, ConnectFailure, Session};
 use crate::status::State;
 
 /// Far more than any plan needs, so reaching it means that a recovery does not end.
@@ -23,7 +23,8 @@ pub struct World {
     model: Rc<RefCell<Model>>,
     settings: Settings,
     session: Session,
-    link: Option<(Protocol, Server)>,
+    link: Option<Box<dyn SimulatedLink>>,
+    http: HttpClient,
     /// The answer to the probe that is out, and when it arrives.
     answer: Option<(Duration, Answer)>,
     start: Instant,
@@ -49,6 +50,7 @@ impl World {
             model,
             settings,
             link: None,
+            http: HttpClient::default(),
             answer: None,
             start,
             now: Duration::ZERO,
@@ -70,7 +72,9 @@ impl World {
             if let Some((_, answer)) = self.answer.take_if(|(at, _)| *at <= self.now) {
                 self.session.handle_answer(answer, self.instant());
             }
-            if let Err(failure) = self.drive_link() {
+            if let Some(link) = &mut self.link
+                && let Err(failure) = link.drive(&mut self.session, &self.model, self.now)
+            {
                 self.session.handle_failure(failure, self.instant());
             }
             self.link.take_if(|_| !self.session.is_connected());
@@ -119,60 +123,24 @@ impl World {
                     ConnectFailure::WrongRole { is_catching_up: plan.random.bool(), error: fault() }
                 }
             });
-        let cap =
-            if plan.has_small_caps { pick(&mut plan.random, [64, 100, 200, 4096]) } else { 4096 };
-        drop(model);
         if let Some(failure) = failure {
+            drop(model);
             return self.session.handle_connect_failure(failure, now);
         }
-        self.session.handle_connected(
-            Connection { cap, survives_refusal: false, takes_open_transactions: true },
-            now,
-        );
-        self.link = Some((Protocol::new(cap, &self.settings.link, now), Server::new(cap)));
-    }
-
-    fn drive_link(&mut self) -> Result<(), Failure> {
-        let (now, session) = (self.start + self.now, &mut self.session);
-        let Some((protocol, server)) = &mut self.link else { return Ok(()) };
-        while server.replies.front().is_some_and(|(at, _)| *at <= self.now) {
-            match server.replies.pop_front().unwrap().1 {
-                Reply::Response(bytes, ids) => {
-                    ids.iter().for_each(|&id| self.model.borrow_mut().settle(id, Account::Acked));
-                    protocol.handle_reply(&bytes, session, now)?;
-                }
-                Reply::Refusal(bytes, ids) => {
-                    self.model.borrow_mut().note_refusal(&ids);
-                    protocol.handle_reply(&bytes, session, now)?;
-                }
-                Reply::Pong => protocol.handle_sign_of_life(now),
-                Reply::Close => return Err(Failure::HungUp(fault())),
-                Reply::Reset => return Err(Failure::Broken(fault())),
-            }
-        }
-        let (ping, mut message) = (protocol.poll_ping(now)?, Vec::new());
-        while let Some(frame) = protocol.poll_message(session, now, &mut message) {
-            message.extend_from_slice(frame.body());
-            session.handle_written(message.len(), 0);
-            server.handle_message(&message, &mut self.model.borrow_mut(), self.now);
-        }
-        assert!(
-            session.is_connected() || !server.owes_confirmation(),
-            "the session gave up a connection while acks were on their way"
-        );
-        let model = &mut *self.model.borrow_mut();
-        server.send_ok(model, self.now);
-        if ping {
-            server.handle_ping(model, self.now);
-        }
-        Ok(())
+        let link: Box<dyn SimulatedLink> = match self.settings.transport {
+            Transport::Http => Box::new(Http::new(&self.http, &mut model, self.start)),
+            _ => Box::new(WebSocket::new(&mut model, self.start, self.now)),
+        };
+        drop(model);
+        self.session.handle_connected(link.connection(), now);
+        self.link = Some(link);
     }
 
     fn probe(&mut self) {
         let Some(probe) = self.session.poll_probe(self.instant()) else { return };
         let model = &mut *self.model.borrow_mut();
         let delay = Duration::from_millis(pick(&mut model.plan.random, [0, 1, 1, 5, 50]));
-        let answer = prober::answer(&probe, model, self.now);
+        let answer = server::answer(&probe, model, self.now);
         assert!(self.answer.replace((self.now + delay, answer)).is_none(), "two probes are out");
     }
 
@@ -225,9 +193,7 @@ impl World {
     fn next_deadline(&mut self) -> Duration {
         let session = self.session.poll_deadline(self.instant());
         let since_start = |at: Instant| at - self.start;
-        let link = self.link.iter().flat_map(|(protocol, server)| {
-            [Some(since_start(protocol.deadline())), server.replies.front().map(|(at, _)| *at)]
-        });
+        let link = self.link.iter().map(|link| link.deadline());
         let write = (self.frames_left > 0).then_some(self.next_write);
         let others = [
             session.map(since_start),
@@ -237,8 +203,4 @@ impl World {
         ];
         link.chain(others).flatten().min().expect("rows are queued, and nothing will ever wake")
     }
-}
-
-fn fault() -> Error {
-    Error::new(ErrorKind::Connection, "a simulated fault")
 }

@@ -17,7 +17,7 @@ use super::dial::Dialer;
 use super::reactor::Reactor;
 use super::stream::{Stream, would_block};
 use super::{Link, ProbeLink, network, peer};
-use crate::config::{Credentials, HttpSettings};
+use crate::config::{Credentials, HttpSettings, Settings};
 use crate::session::{Cause, ConnectFailure, Connection, Failure, Session};
 use crate::sync::lock;
 use exchange::{Body, Endpoint, Exchange, Reply};
@@ -38,35 +38,51 @@ const OVERLAP_LEN: usize = 1 << 20;
 
 /// What outlives a connection. Behind some proxies, each request has a new one.
 #[derive(Default)]
-pub(super) struct Client {
+pub(crate) struct Client {
     pace: Arc<Mutex<Pace>>,
 }
 
 impl Client {
     /// A link, and the version of ILP that it writes.
-    pub fn connect(&self, dialer: &mut Dialer<'_>) -> Result<(Box<dyn Link>, u8), ConnectFailure> {
+    pub(super) fn connect(
+        &self,
+        dialer: &mut Dialer<'_>,
+    ) -> Result<(Box<dyn Link>, u8), ConnectFailure> {
         let endpoint = Endpoint::of(dialer)?;
         let (stream, version) = negotiate::negotiate(dialer, &endpoint)?;
-        let link = HttpLink {
+        Ok((Box::new(self.link(stream, endpoint, version, dialer.settings)), version))
+    }
+
+    /// A link on a stream that needs no dialling.
+    #[cfg(test)]
+    pub fn link_on(&self, stream: Stream, settings: &Settings) -> HttpLink {
+        let endpoint = Endpoint { host: settings.hosts[0].clone(), authorization: None };
+        self.link(stream, endpoint, qwp_protocol::ilp::MAX_VERSION, settings)
+    }
+
+    fn link(
+        &self,
+        stream: Stream,
+        endpoint: Endpoint,
+        version: u8,
+        settings: &Settings,
+    ) -> HttpLink {
+        HttpLink {
             stream: Some(stream),
             endpoint,
             version,
-            settings: dialer.settings.http,
-            has_rotating_token: matches!(
-                dialer.settings.credentials,
-                Some(Credentials::Rotating(_))
-            ),
+            settings: settings.http,
+            has_rotating_token: matches!(settings.credentials, Some(Credentials::Rotating(_))),
             pace: self.pace.clone(),
             request: Request::default(),
             next: Request::default(),
             attempt: None,
             is_fresh: true,
             retires_at: None,
-        };
-        Ok((Box::new(link), version))
+        }
     }
 
-    pub fn connect_probe(
+    pub(super) fn connect_probe(
         &self,
         dialer: &mut Dialer<'_>,
     ) -> Result<Box<dyn ProbeLink>, ConnectFailure> {
@@ -74,7 +90,7 @@ impl Client {
     }
 }
 
-struct HttpLink {
+pub(crate) struct HttpLink {
     /// `None` once the server has closed it, or said that it will.
     stream: Option<Stream>,
     endpoint: Endpoint,
@@ -96,11 +112,29 @@ struct HttpLink {
 /// The request that is under way.
 struct Attempt {
     exchange: Exchange,
-    /// Moved on by the time that later chunks take to write, which is not the server's.
+    /// Moved on by the time that lines take to write, which is not the server's.
     started: Instant,
+    writing_since: Option<Instant>,
 }
 
 impl HttpLink {
+    /// [`Link::drive`], for which it needs no reactor.
+    pub fn advance(
+        &mut self,
+        session: &mut Session,
+        now: Instant,
+    ) -> Result<Option<Instant>, Failure> {
+        // After a refusal the session takes its frames back, and this link may go on.
+        self.proceed(session, now).inspect_err(|_| {
+            // Cutting off a request that is under way makes the server drop its rows.
+            if self.attempt.take().is_some() {
+                (self.stream, self.is_fresh) = (None, false);
+            }
+            self.request.clear();
+            self.next.clear();
+        })
+    }
+
     /// Starts a request, if there is anything to send.
     fn start(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
         let pace = &mut lock(&self.pace);
@@ -130,18 +164,18 @@ impl HttpLink {
         session.count_sent(body.len());
         let body = if self.request.is_open { Body::Chunked(body) } else { Body::Whole(body) };
         let exchange = Exchange::new(&self.endpoint, WRITE_TARGET, body).map_err(broken)?;
-        // Not `now`: the time that the lines took to write is not the server's.
-        self.attempt = Some(Attempt { exchange, started: Instant::now() });
+        self.attempt = Some(Attempt { exchange, started: now, writing_since: Some(now) });
         Ok(Some(now))
     }
 
     /// Carries on with the request that is under way, or else starts one.
     fn proceed(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
-        let (Some(Attempt { exchange, started }), Some(stream)) =
+        let (Some(Attempt { exchange, started, writing_since }), Some(stream)) =
             (&mut self.attempt, &mut self.stream)
         else {
             return self.start(session, now);
         };
+        *started += writing_since.take().map_or(Duration::ZERO, |since| now - since);
         let request = &mut self.request;
         let millis = (1000 * request.len() as u64).checked_div(self.settings.min_throughput);
         let timeout = self.settings.request_timeout + Duration::from_millis(millis.unwrap_or(0));
@@ -169,7 +203,7 @@ impl HttpLink {
             Err(error) if would_block(&error) && exchange.is_sent && exchange.is_unfinished => {
                 let is_ready =
                     request.gather(session, self.version, &mut lock(&self.pace), true, now)?;
-                *started += now.elapsed();
+                *writing_since = Some(now);
                 if is_ready {
                     session.count_sent(request.body.len());
                     exchange.next_chunk(request.body.len(), !request.is_open);
@@ -265,15 +299,7 @@ impl Link for HttpLink {
         _: &Reactor,
         now: Instant,
     ) -> Result<Option<Instant>, Failure> {
-        // After a refusal the session takes its frames back, and this link may go on.
-        self.proceed(session, now).inspect_err(|_| {
-            // Cutting off a request that is under way makes the server drop its rows.
-            if self.attempt.take().is_some() {
-                (self.stream, self.is_fresh) = (None, false);
-            }
-            self.request.clear();
-            self.next.clear();
-        })
+        self.advance(session, now)
     }
 }
 
