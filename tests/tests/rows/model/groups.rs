@@ -31,7 +31,7 @@ fn on_a_sender() {
 
 #[test]
 fn on_a_buffer() {
-    run_seeds(|conf| Front::Detached(Buffer::new(), Sender::connect(conf).unwrap()));
+    run_seeds(|conf| Front::Detached(Box::default(), Sender::connect(conf).unwrap()));
 }
 
 #[test]
@@ -105,7 +105,7 @@ enum Ending {
 
 enum Front {
     Plain(Sender),
-    Detached(Buffer, Sender),
+    Detached(Box<Buffer>, Sender),
     Shared(SharedSender),
     Tasks(AsyncSender, Runtime),
 }
