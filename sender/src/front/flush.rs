@@ -97,7 +97,7 @@ pub(super) trait Access: Sized {
     fn try_write(
         &mut self,
         put: &mut impl FnMut(&mut BufferSet) -> Result<(), Error>,
-    ) -> Result<Option<(Result<(), Error>, Next)>, Error> {
+    ) -> Result<Option<Unfinished>, Error> {
         self.with(
             #[inline(always)]
             |buffers, flusher| {
@@ -155,6 +155,9 @@ pub(super) trait Access: Sized {
     }
 }
 
+/// The result of a write so far, and what is left to do.
+type Unfinished = (Result<(), Error>, Next);
+
 /// What follows a write.
 pub(super) enum Next {
     Nothing,
@@ -171,7 +174,7 @@ impl Next {
         kept: Result<(), Error>,
         buffers: &mut BufferSet,
         flusher: &mut Flusher,
-    ) -> (Result<(), Error>, Self) {
+    ) -> Unfinished {
         let next = match &kept {
             Err(error) if buffers.has_room_after_flush(error) => Self::MakeRoom,
             _ if buffers.is_at_watermark() && flusher.is_due(buffers) => Self::Flush,
