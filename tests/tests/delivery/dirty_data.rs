@@ -60,7 +60,8 @@ fn among(percent: f64, n: i64) -> bool {
 
 #[test]
 fn each_bad_row_takes_one_refusal_at_any_share() {
-    let shares: [(fn(i64) -> bool, i64); 4] = [
+    type IsBad = fn(i64) -> bool;
+    let shares: [(IsBad, i64); 4] = [
         (|n| among(0.1, n), 20_000),
         (|n| among(1.0, n), 20_000),
         (|n| among(10.0, n), 5000),

@@ -125,7 +125,8 @@ fn a_transaction_of_many_chunks_is_all_or_nothing() {
 #[test]
 #[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
 fn dirty_data_costs_no_good_row_and_stores_none_twice() {
-    let shapes: [(&str, i64, fn(i64) -> bool); 4] = [
+    type IsBad = fn(i64) -> bool;
+    let shapes: [(&str, i64, IsBad); 4] = [
         ("dirty_start", 50_040, |n| n < 40),
         ("dirty_tenth", 10_000, |n| fastrand::Rng::with_seed(n as u64).u8(..10) == 0),
         ("dirty_burst", 10_000, |n| (700..4321).contains(&n)),
