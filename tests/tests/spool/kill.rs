@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
+use std::sync::atomic::AtomicI64;
+use std::sync::mpsc;
 
+use super::overtaking::{group_of, is_bad, table_of, write_until_closed};
 use super::*;
 
 /// Rows are written in batches of this many, with a flush after each.
@@ -86,6 +89,64 @@ fn an_oversized_group_cut_short_by_a_kill_is_never_committed() {
         produce(builder, GROUP, write_group);
     }
     assert_kills_leave_whole_batches(GROUP);
+}
+
+/// Flushes 600 rows, says so, and then lives until it is killed or its input ends.
+fn produce_dirty_rows(builder: Builder) -> ! {
+    let next = AtomicI64::new(std::env::var("SPOOL_TEST_FIRST").unwrap().parse().unwrap());
+    let mut sender = builder.auto_flush_rows(50).connect_shared().unwrap();
+    write_until_closed(&mut sender, &next, 600);
+    sender.flush().unwrap();
+    println!("\nflushed");
+    std::io::stdin().lines().for_each(drop);
+    drop(sender);
+    std::process::exit(0)
+}
+
+#[test]
+fn kills_and_closes_in_the_middle_of_a_search_cost_only_duplicates() {
+    if let Some(builder) = as_child() {
+        produce_dirty_rows(builder);
+    }
+    for scheme in [Scheme::Ws, Scheme::Http] {
+        let (site, (post, refusals)) =
+            (Site::for_children(Receiver::builder(scheme)), mpsc::channel());
+        let when = When::row(move |row| is_bad(number_of(row)) && post.send(()).is_ok());
+        site.receiver.always(when, Fault::Refuse(Status::SCHEMA_MISMATCH, "no".into()));
+        let mut random = fastrand::Rng::with_seed(5);
+        for round in 0..9 {
+            let mut command = child(&site, Command::new(std::env::current_exe().unwrap()));
+            command.env("SPOOL_TEST_FIRST", (round * 600).to_string());
+            let mut producer =
+                command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            let mut lines = BufReader::new(producer.stdout.take().unwrap()).lines();
+            assert!(lines.any(|line| line.unwrap() == "flushed"));
+            refusals.try_iter().for_each(drop);
+            site.receiver.up();
+            let bad = (round * 600..(round + 1) * 600).filter(|&number| is_bad(number));
+            bad.take(random.usize(3..6)).for_each(|_| refusals.recv_timeout(PATIENCE).unwrap());
+            // A close leaves remainders, for the next two to be killed with.
+            if round % 3 > 0 {
+                producer.kill().unwrap();
+            }
+            producer.wait().unwrap();
+            site.receiver.down();
+        }
+        assert_eq!(site.slot().verify().unwrap().damage, []);
+        assert_eq!(site.drain().1.unwrap_err().kind(), ErrorKind::SetAside);
+
+        let (bad, good): (BTreeSet<i64>, BTreeSet<i64>) =
+            (0..9 * 600).partition(|&number| group_of(number).any(is_bad));
+        let (mut arrived, mut newest) = (BTreeSet::new(), BTreeMap::new());
+        for number in site.received().into_iter().filter(|&number| arrived.insert(number)) {
+            assert!(newest.insert(table_of(number), number) < Some(number), "{number} came late");
+        }
+        assert_eq!(arrived, good);
+        assert!(site.receiver.row_count() > good.len(), "no kill came after rows had overtaken");
+        let letters = site.dead_numbers();
+        assert!(letters.iter().all(|it| it.iter().copied().eq(group_of(it[0]))));
+        assert_eq!(BTreeSet::from_iter(letters.concat()), bad);
+    }
 }
 
 fn assert_kills_leave_whole_batches(len: i64) {

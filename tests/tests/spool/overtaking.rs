@@ -13,38 +13,38 @@ const WRITERS: i64 = 4;
 /// Two rows in five go to this table, and so does one of each group's two.
 const DIRTY: &str = "dirty";
 
-fn table_of(number: i64) -> &'static str {
+pub fn table_of(number: i64) -> &'static str {
     [DIRTY, "numbers", "numbers", DIRTY, "odd"][number as usize % 5]
 }
 
 /// The last two of each ten numbers are a group.
-fn group_of(number: i64) -> Range<i64> {
+pub fn group_of(number: i64) -> Range<i64> {
     let first = number - i64::from(number % 10 == 9);
     first..first + if first % 10 == 8 { 2 } else { 1 }
 }
 
-fn is_bad(number: i64) -> bool {
+pub fn is_bad(number: i64) -> bool {
     table_of(number) == DIRTY && fastrand::Rng::with_seed(number as u64).u8(..25) == 0
+}
+
+fn write_ten(sender: &mut SharedSender, first: i64, kept: &mut Vec<i64>) -> Result<(), Error> {
+    for n in first..first + 8 {
+        sender.table(table_of(n)).symbol("s", symbol_for(n)).column("n", n).at_now()?;
+        kept.push(n);
+    }
+    let mut group = sender.group();
+    for n in group_of(first + 8) {
+        group.table(table_of(n)).symbol("s", symbol_for(n)).column("n", n).at_now()?;
+    }
+    group.commit().map(|_| kept.extend(group_of(first + 8)))
 }
 
 /// Writes numbers from `next` until the sender is closed or has had `count` from this writer, and
 /// returns those that it kept.
-fn write_until_closed(sender: &mut SharedSender, next: &AtomicI64, count: usize) -> Vec<i64> {
+pub fn write_until_closed(sender: &mut SharedSender, next: &AtomicI64, count: usize) -> Vec<i64> {
     let mut kept = Vec::new();
-    let write_ten = |kept: &mut Vec<i64>| {
-        let first = next.fetch_add(10, Relaxed);
-        for n in first..first + 8 {
-            sender.table(table_of(n)).symbol("s", symbol_for(n)).column("n", n).at_now()?;
-            kept.push(n);
-        }
-        let mut group = sender.group();
-        for n in group_of(first + 8) {
-            group.table(table_of(n)).symbol("s", symbol_for(n)).column("n", n).at_now()?;
-        }
-        group.commit().map(|_| kept.extend(group_of(first + 8)))
-    };
     while kept.len() < count {
-        if let Err(error) = write_ten(&mut kept) {
+        if let Err(error) = write_ten(sender, next.fetch_add(10, Relaxed), &mut kept) {
             assert_eq!(error.kind(), ErrorKind::Closed, "{error}");
             break;
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use qwp_sender::{DecodedRow, Error, Outcome, Receipt, Stats};
+use qwp_sender::{DeadLetter, DecodedRow, Error, Outcome, Receipt, Stats};
 
 use crate::row::{Shape, TestRow};
 
@@ -19,8 +19,8 @@ pub struct History {
     pub arrived: Vec<DecodedRow>,
     /// What the dead-letter handler was given.
     pub handled: Vec<Letter>,
-    /// The rows in the spool's dead letters at the very end.
-    pub spooled_letters: Vec<DecodedRow>,
+    /// The spool's dead letters at the very end.
+    pub spooled_letters: Vec<Letter>,
 }
 
 pub struct Write {
@@ -36,9 +36,22 @@ pub struct Write {
 }
 
 pub struct Letter {
+    /// The life in which it was seen.
     pub life: usize,
     pub rows: Vec<DecodedRow>,
     pub receipts: Vec<Receipt>,
+    pub was_tried: bool,
+}
+
+impl Letter {
+    pub fn new(life: usize, letter: &DeadLetter) -> Self {
+        let (rows, receipts) = (letter.rows(), letter.receipts().to_vec());
+        Self { life, rows, receipts, was_tried: letter.was_tried() }
+    }
+}
+
+pub fn rows_in(letters: &[Letter]) -> Vec<DecodedRow> {
+    letters.iter().flat_map(|letter| letter.rows.clone()).collect()
 }
 
 #[derive(Default)]
@@ -129,8 +142,21 @@ impl History {
         group.iter().for_each(|it| self.writes[it.id as usize].group = Some(group[0].id as usize));
     }
 
-    pub fn handled_rows(&self) -> Vec<DecodedRow> {
-        self.handled.iter().flat_map(|letter| letter.rows.clone()).collect()
+    /// When an explicit flush had surely taken the row.
+    pub fn flushed_by(&self, write: &Write) -> Option<Tick> {
+        let flushes = self.lives[write.life].flushes.iter();
+        flushes.filter(|flush| flush.start > write.during.end).map(|flush| flush.end).min()
+    }
+
+    /// Whether row `a` was surely queued before row `b` of its table.
+    pub fn precedes(&self, a: usize, b: usize) -> bool {
+        let (first, second) = (&self.writes[a], &self.writes[b]);
+        (a < b && first.writer == second.writer) || self.is_flushed_before(first, second)
+    }
+
+    pub fn is_flushed_before(&self, first: &Write, second: &Write) -> bool {
+        first.life < second.life
+            || self.flushed_by(first).is_some_and(|end| end < second.during.start)
     }
 
     /// Takes back the last `count` rows that were kept.

@@ -1,11 +1,13 @@
 //! The whole sender, through its public API, against a plain model.
 //!
 //! A seed draws a [`Plan`]. [`run`] plays it with a real sender and a [`server`], and notes in a
-//! [`history`] what each call said. [`promises`] then compares that with what arrived.
+//! [`history`] what each call said. [`promises`] and [`bad_rows`] then compare that with what
+//! arrived.
 //!
 //! To cover a new call, add a [`plan::Step`], draw it, play it in [`writer`], [`groups`] or
 //! [`receipts`], and check what it promises.
 
+mod bad_rows;
 mod front;
 mod groups;
 mod history;
@@ -27,20 +29,30 @@ use qwp_tests::PATIENCE;
 
 /// The seeds to run, unless `QWP_SEEDS` gives one, or a range such as `0..10000`.
 const SEEDS: Range<u64> = 0..300;
+const DIRTY_SEEDS: Range<u64> = 0..60;
 /// Plans spend much of their time waiting, so several run at once.
 const THREADS: usize = 4;
 const MAX_FAILURES: usize = 10;
 
 #[test]
 fn drawn_plans_keep_the_promises() {
-    let seeds = env::var("QWP_SEEDS").map_or(SEEDS, |text| {
+    play_seeds(SEEDS, Plan::draw);
+}
+
+#[test]
+fn dirty_plans_keep_the_promises() {
+    play_seeds(DIRTY_SEEDS, Plan::draw_dirty);
+}
+
+fn play_seeds(default: Range<u64>, draw: fn(u64) -> Plan) {
+    let seeds = env::var("QWP_SEEDS").map_or(default, |text| {
         let number = |text: &str| text.parse().expect("QWP_SEEDS is neither N nor N..M");
         match text.split_once("..") {
             Some((start, end)) => number(start)..number(end),
             None => number(&text)..number(&text) + 1,
         }
     });
-    play_all(seeds.map(|seed| (format!("QWP_SEEDS={seed}"), Plan::draw(seed))), THREADS);
+    play_all(seeds.map(|seed| (format!("QWP_SEEDS={seed}"), draw(seed))), THREADS);
 }
 
 #[test]
@@ -76,7 +88,9 @@ fn play_all(plans: impl Iterator<Item = (String, Plan)> + Send, threads: usize) 
 fn play(name: &str, plan: Plan) -> Result<(), &'static str> {
     let (passed, outcome) = mpsc::channel();
     let job = move || {
-        promises::check(&plan, &run::run(&plan));
+        let history = run::run(&plan);
+        promises::check(&plan, &history);
+        bad_rows::check(&plan, &history);
         _ = passed.send(());
     };
     thread::Builder::new().name(name.into()).spawn(job).unwrap();

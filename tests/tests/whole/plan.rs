@@ -25,6 +25,8 @@ pub struct Plan {
     pub speed: Speed,
     /// Whether writers send rows that only the server can tell are bad.
     pub has_poison: bool,
+    /// The tables that have bad rows throughout, with how many in a thousand.
+    pub dirty_tables: Vec<(&'static str, u16)>,
     /// Each is played once, when the server has read so many rows.
     pub faults: Vec<(usize, Fault)>,
     /// The senders, one after the other. Only a spool has more than one.
@@ -251,22 +253,12 @@ impl Plan {
         life.close_millis.is_some() || self.may_halt()
     }
 
-    /// Whether a sender may leave a frame in the spool of which it has settled some rows. The
-    /// spool keeps frames whole, so the next sender takes up those rows again.
-    pub fn may_leave_part_of_a_frame(&self) -> bool {
-        // Over HTTP any refusal names a line, at which the sender splits the frame.
-        let names_lines = self.scheme == Scheme::Http && !self.faults.is_empty();
-        let may_split = self.has_poison || self.limits.message.is_some() || names_lines;
-        self.has_spool && may_split && self.lives.iter().any(|life| self.may_give_up(life))
-    }
-
     /// Whether a row that the server has committed may be sent again, or given up. A refusal
     /// alone is no reason, since it hides no ack.
     pub fn may_repeat(&self) -> bool {
         let is_answer = |fault: &Fault| matches!(fault, Fault::Refuse(..) | Fault::Status(_));
         self.faults.iter().any(|(_, fault)| !is_answer(fault))
             || self.lives.iter().any(|life| life.has_outage() || life.close_millis.is_some())
-            || self.may_leave_part_of_a_frame()
             || (self.has_durable_acks && (self.may_reconnect() || self.has_transactions))
     }
 
@@ -292,6 +284,7 @@ impl Plan {
             limits: Limits::default(),
             speed: Speed::Fast,
             has_poison: false,
+            dirty_tables: Vec::new(),
             faults: Vec::new(),
             lives: Vec::new(),
         }
@@ -316,7 +309,26 @@ impl Plan {
         } else {
             pick(rng, [Scheme::Ws, Scheme::Ws, Scheme::Http])
         };
-        let mut plan = Self::plain(scheme);
+        Self::plain(scheme).fill(rng)
+    }
+
+    /// A plan in which the search for bad rows has work for most of the time.
+    pub fn draw_dirty(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let mut tables = TABLES;
+        rng.shuffle(&mut tables);
+        let dirty = tables.into_iter().take(pick(rng, [1, 1, 2, 3]));
+        let shares = [1, 10, 10, 30, 100, 100, 500, 900, 990, Shape::ALL_BAD];
+        let dirty_tables = dirty.map(|table| (table, pick(rng, shares))).collect();
+        Self { dirty_tables, ..Self::plain(pick(rng, [Scheme::Ws, Scheme::Http])) }.fill(rng)
+    }
+
+    fn is_dirty(&self) -> bool {
+        !self.dirty_tables.is_empty()
+    }
+
+    fn fill(self, rng: &mut Rng) -> Self {
+        let (scheme, mut plan) = (self.scheme, self);
         plan.triggers = match rng.u8(..6) {
             0 | 1 => Triggers::Default,
             2 => Triggers::Off,
@@ -336,6 +348,7 @@ impl Plan {
 
         let mut budget = Budget {
             rows: if scheme == Scheme::Udp { MAX_UDP_ROWS } else { 3000 },
+            bad_rows: 400,
             bytes: if one_in(rng, 20) { 3 * DEFAULT_ROW_LIMIT } else { 400_000 },
         };
         for _ in 0..if plan.has_spool { rng.u8(1..=3) } else { 1 } {
@@ -357,6 +370,13 @@ impl Plan {
             rng,
             [None, None, Some(Handler::Nothing), Some(Handler::Sleeps), Some(Handler::Writes)],
         );
+        if self.is_dirty() {
+            // The search needs dead letters, and has nothing to find within a transaction.
+            self.has_poison = true;
+            self.has_spool |= one_in(rng, 3);
+            self.has_transactions &= one_in(rng, 3);
+            self.handler = self.handler.or(rng.bool().then_some(Handler::Nothing));
+        }
         self.limits.segment = maybe_size(rng, 3, 1024, 100_000);
         self.limits.message = maybe_size(rng, 3, 1024, 100_000).filter(|_| is_ws);
         self.speed = if one_in(rng, 4) { Speed::ReadsSlowly } else { Speed::Fast };
@@ -383,7 +403,9 @@ impl Plan {
         let front = pick(rng, Front::ALL);
         let has_acks = self.scheme != Scheme::Udp;
         let ends_in_outage = has_acks && one_in(rng, if self.has_spool { 3 } else { 12 });
-        let close_millis = (ends_in_outage || (has_acks && one_in(rng, 10))).then(|| rng.u64(..10));
+        let is_hurried =
+            ends_in_outage || (has_acks && one_in(rng, if self.is_dirty() { 2 } else { 10 }));
+        let close_millis = is_hurried.then(|| rng.u64(..if self.is_dirty() { 40 } else { 10 }));
         let append_millis = (ends_in_outage || one_in(rng, 6)).then(|| rng.u64(1..4));
         let settled_phase = one_in(rng, 2).then(|| self.draw_phase(rng, front, budget));
         let mut last_phase = self.draw_phase(rng, front, budget);
@@ -465,9 +487,13 @@ impl Plan {
 
     /// Rows near a limit make a group that is larger than a message, a buffer or the queue.
     fn draw_rows(&self, rng: &mut Rng, budget: &mut Budget) -> Option<(usize, Shape)> {
-        let small = small_shape(rng);
+        let mut small = small_shape(rng);
+        let dirt = self.dirty_tables.iter().find(|(table, _)| *table == small.table);
+        small.bad_share = dirt.map_or(0, |(_, share)| *share);
+        let all_bad = Shape { bad_share: Shape::ALL_BAD, ..small };
         let (count, shape) = match rng.u8(..14) {
-            0 if self.has_poison => (1, Shape { is_poison: true, ..small }),
+            0 if dirt.is_some() => (size(rng, 1, 300), all_bad),
+            0 if self.has_poison && !self.is_dirty() => (1, all_bad),
             1 | 2 => {
                 let limit = pick(rng, [self.limits.buffer, self.limits.queue, None]);
                 let limit = limit.unwrap_or(self.row_limit());
@@ -478,10 +504,12 @@ impl Plan {
                 (rng.usize(1..4), Shape { len, ..small })
             }
             3 if one_in(rng, 10) => (rng.usize(500..1500), small),
+            4..8 if self.is_dirty() => (size(rng, 20, 600), small),
             _ => (size(rng, 1, 40), small),
         };
         *budget = Budget {
             rows: budget.rows.checked_sub(count)?,
+            bad_rows: budget.bad_rows.checked_sub(count * usize::from(shape.bad_share) / 1000)?,
             bytes: budget.bytes.checked_sub(count * shape.len)?,
         };
         Some((count, shape))
@@ -489,7 +517,7 @@ impl Plan {
 }
 
 fn small_shape(rng: &mut Rng) -> Shape {
-    Shape { table: pick(rng, TABLES), len: size(rng, 1, 300), is_poison: false }
+    Shape { table: pick(rng, TABLES), len: size(rng, 1, 300), bad_share: 0 }
 }
 
 fn draw_group_ending(rng: &mut Rng) -> GroupEnding {
@@ -504,6 +532,7 @@ fn draw_patience(rng: &mut Rng) -> Patience {
 /// What a plan may still write. It keeps the test quick.
 struct Budget {
     rows: usize,
+    bad_rows: usize,
     bytes: usize,
 }
 

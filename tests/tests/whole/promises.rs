@@ -6,7 +6,7 @@ use std::ops::Range;
 use qwp_sender::{DecodedRow, ErrorKind, Outcome, Receipt};
 use qwp_testkit::Scheme;
 
-use crate::history::{Answer, History, Issued, Letter, Subject, Tick, Write};
+use crate::history::{Answer, History, Issued, Letter, Subject, Tick, Write, rows_in};
 use crate::plan::Plan;
 use crate::row::{TestRow, id_of};
 
@@ -16,11 +16,12 @@ pub fn check(plan: &Plan, history: &History) {
     model.rows_repeat_only_for_a_reason();
     model.transactions_arrive_whole();
     model.groups_stay_whole();
-    model.a_lone_bad_row_costs_only_its_group();
+    model.a_refusal_halts_without_dead_letters();
     model.letters_name_their_groups();
     if plan.scheme != Scheme::Udp {
         model.rows_arrive_in_order();
         model.waits_tell_the_truth();
+        model.no_row_is_acked_twice();
     }
     for life in 0..plan.lives.len() {
         model.close_tells_the_truth(life);
@@ -55,8 +56,8 @@ impl<'a> Model<'a> {
             }
             places
         };
-        let handled = history.handled_rows();
-        let letters = places(if plan.has_spool { &history.spooled_letters } else { &handled });
+        let (handled, spooled) = (rows_in(&history.handled), rows_in(&history.spooled_letters));
+        let letters = places(if plan.has_spool { &spooled } else { &handled });
         if plan.handler.is_some() {
             let counts = |places: &[Vec<usize>]| Vec::from_iter(places.iter().map(Vec::len));
             let is_same = counts(&letters) == counts(&places(&handled));
@@ -88,13 +89,20 @@ impl<'a> Model<'a> {
         for id in 0..self.history.writes.len() {
             let [arrivals, letters, unsent] = self.fate(id);
             let is_justified = (arrivals + letters + unsent <= 1 || self.plan.may_repeat())
-                && (letters <= 1 || self.plan.may_leave_part_of_a_frame())
+                && letters <= 1
                 && (unsent == 0 || letters + unsent == 1);
             assert!(
                 is_justified,
                 "row {id} arrived {arrivals} times, is in {letters} letters, and {unsent} times unsent"
             );
         }
+    }
+
+    /// So a row arrives again only if its ack never came, however its sender ended.
+    fn no_row_is_acked_twice(&self) {
+        let acked = self.history.lives.iter().map(|it| it.last_stats.rows_acked).sum::<u64>();
+        let arrived = self.arrivals.iter().filter(|places| !places.is_empty()).count() as u64;
+        assert!(acked <= arrived, "{acked} rows were acked, but {arrived} different ones arrived");
     }
 
     fn transactions_arrive_whole(&self) {
@@ -120,9 +128,7 @@ impl<'a> Model<'a> {
             // Ids are in the order in which rows were begun.
             let newest = by_table.entry(write.shape.table).or_insert(id);
             *newest = id.max(*newest);
-            let other = &self.history.writes[*newest];
-            let is_overtaken = write.life < other.life
-                || self.flushed_by(write).is_some_and(|end| end < other.during.start);
+            let is_overtaken = self.history.is_flushed_before(write, &self.history.writes[*newest]);
             assert!(!is_overtaken, "row {id} was flushed before row {newest}, but came after it");
         }
     }
@@ -158,14 +164,19 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// With many bad rows, a sender may give up on finding each.
-    fn a_lone_bad_row_costs_only_its_group(&self) {
-        let writes = self.history.writes.iter().enumerate();
-        let bad = Vec::from_iter(writes.clone().filter(|(_, it)| it.is_kept && it.shape.is_poison));
-        let ([(bad_id, bad)], false) = (&bad[..], self.plan.has_transactions) else { return };
-        for (id, write) in writes.filter(|(id, _)| self.fate(*id)[1] > 0) {
-            let is_due = id == *bad_id || (bad.group.is_some() && write.group == bad.group);
-            assert!(is_due, "row {id} was set aside for row {bad_id}");
+    /// Nothing is set aside, and no later flush of any table gets past the bad row.
+    fn a_refusal_halts_without_dead_letters(&self) {
+        if self.plan.has_dead_letters() {
+            return;
+        }
+        assert_eq!(self.history.lives[0].last_stats.rows_set_aside, 0);
+        let stays = |it: &Write| !self.may_be_discarded(it) && !self.may_be_rolled_back(it);
+        let bad = self.history.kept_in(0).filter(|(id, it)| it.shape.is_bad(*id) && stays(it));
+        let Some(halt) = bad.filter_map(|(_, write)| self.history.flushed_by(write)).min() else {
+            return;
+        };
+        for (id, _) in self.history.kept_in(0).filter(|(_, it)| halt < it.during.start) {
+            assert!(self.arrivals[id].is_empty(), "row {id} got past a bad row");
         }
     }
 
@@ -233,7 +244,7 @@ impl<'a> Model<'a> {
 
     /// The groups of an appended buffer are named too, though no caller has their receipts.
     fn letters_name_their_groups(&self) {
-        for Letter { life, rows, receipts } in &self.history.handled {
+        for Letter { life, rows, receipts, .. } in &self.history.handled {
             let writes = rows.iter().map(|row| &self.history.writes[id_of(row)]);
             let groups =
                 BTreeSet::from_iter(writes.filter(|it| it.life == *life).flat_map(|it| it.group));
@@ -248,6 +259,9 @@ impl<'a> Model<'a> {
 
     fn close_tells_the_truth(&self, life: usize) {
         let (planned, actual) = (&self.plan.lives[life], &self.history.lives[life]);
+        if self.plan.has_spool {
+            assert_eq!(actual.last_stats.rows_queued, actual.left_in_spool, "sender {life}");
+        }
         if !planned.ending.is_close() {
             return;
         }
@@ -258,19 +272,7 @@ impl<'a> Model<'a> {
         let is_true = match error.as_ref().map(|error| (error.kind(), error.rows())) {
             None => set_aside == 0 && left == 0,
             Some((ErrorKind::SetAside, rows)) => rows == Some(set_aside) && left == 0,
-            Some((_, rows)) => {
-                // Rows that are settled stay in the spool while earlier ones do.
-                let settled = match self.plan.may_leave_part_of_a_frame() {
-                    true => left,
-                    false if self.plan.has_transactions => {
-                        left.min(actual.last_stats.rows_discarded)
-                    }
-                    false => 0,
-                };
-                let counts_all =
-                    (Some(left - settled + unsent)..=Some(left + unsent)).contains(&rows);
-                self.plan.may_give_up(planned) && counts_all
-            }
+            Some((_, rows)) => self.plan.may_give_up(planned) && rows == Some(left + unsent),
         };
         assert!(
             is_true,
@@ -328,7 +330,7 @@ impl<'a> Model<'a> {
     }
 
     fn may_be_rolled_back(&self, write: &Write) -> bool {
-        let committed = self.flushed_by(write).unwrap_or(Tick::MAX);
+        let committed = self.history.flushed_by(write).unwrap_or(Tick::MAX);
         let mut rollbacks = self.history.lives[write.life].rollbacks.iter();
         rollbacks.any(|it| write.during.start < it.end && it.start < committed)
     }
@@ -347,7 +349,7 @@ impl<'a> Model<'a> {
 
     /// Whether a drop, which can only log what it leaves, has a reason to leave this row.
     fn may_go_with_the_drop(&self, write: &Write) -> bool {
-        let is_flushed = self.flushed_by(write).is_some();
+        let is_flushed = self.history.flushed_by(write).is_some();
         let is_spooled = (self.plan.has_spool && is_flushed) || self.spool_takes_all();
         let may_give_up = self.plan.may_give_up(&self.plan.lives[write.life]);
         (self.plan.has_transactions && !is_flushed) || (may_give_up && !is_spooled)
@@ -370,12 +372,6 @@ impl<'a> Model<'a> {
     fn boundaries(&self, life: usize) -> impl Iterator<Item = &Range<Tick>> + Clone {
         let life = &self.history.lives[life];
         life.flushes.iter().chain(&life.rollbacks)
-    }
-
-    /// When an explicit flush had surely taken the row.
-    fn flushed_by(&self, write: &Write) -> Option<Tick> {
-        let flushes = self.history.lives[write.life].flushes.iter();
-        flushes.filter(|flush| flush.start > write.during.end).map(|flush| flush.end).min()
     }
 
     /// How many rows the server had when a wait first confirmed this one.

@@ -15,17 +15,24 @@ pub struct Shape {
     pub table: &'static str,
     /// The length of the text.
     pub len: usize,
-    pub is_poison: bool,
+    /// How many rows in a thousand the server refuses.
+    pub bad_share: u16,
 }
 
 impl Shape {
-    pub const SMALL: Self = Self { table: TABLES[0], len: 10, is_poison: false };
+    pub const SMALL: Self = Self { table: TABLES[0], len: 10, bad_share: 0 };
+    pub const ALL_BAD: u16 = 1000;
+
+    pub fn is_bad(self, id: usize) -> bool {
+        fastrand::Rng::with_seed(id as u64).u16(..Self::ALL_BAD) < self.bad_share
+    }
 }
 
 /// Short, since a plan has hundreds.
 impl fmt::Debug for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{}", self.table, self.len, if self.is_poison { " poison" } else { "" })
+        write!(f, "{} {}", self.table, self.len)?;
+        if self.bad_share > 0 { write!(f, " {}‰ bad", self.bad_share) } else { Ok(()) }
     }
 }
 
@@ -39,7 +46,7 @@ pub struct TestRow {
 }
 
 impl TestRow {
-    pub fn new(id: usize, Shape { table, len, is_poison }: Shape) -> Self {
+    pub fn new(id: usize, shape @ Shape { table, len, .. }: Shape) -> Self {
         let mut text = format!("{id:07}-").repeat(len.div_ceil(8));
         text.truncate(len);
         Self {
@@ -48,7 +55,7 @@ impl TestRow {
             // Some symbols repeat and some are new, so the dictionary keeps growing.
             tag: format!("t{}", if id.is_multiple_of(5) { id } else { id % 5 }),
             text,
-            poison: is_poison.then_some("many"),
+            poison: shape.is_bad(id).then_some("many"),
             time: Timestamp::from_micros(id as i64),
         }
     }

@@ -10,13 +10,13 @@ use std::time::Duration;
 use std::{mem, panic, thread};
 
 use qwp_sender::spool::Slot;
-use qwp_sender::{Buffer, Builder, DeadLetter, DecodedRow, ErrorKind, Handle, State};
+use qwp_sender::{Buffer, Builder, DeadLetter, ErrorKind, Handle, State};
 use qwp_testkit::{Fault, Scheme};
 use tokio::runtime::{self, Runtime};
 use tokio::task::JoinError;
 
 use crate::front::{AnySender, checked};
-use crate::history::{History, Letter, LifeHistory};
+use crate::history::{History, Letter, LifeHistory, rows_in};
 use crate::plan::{Ending, Front, Handler, Life, Phase, Plan, Step, Triggers};
 use crate::row::{Shape, TestRow};
 use crate::server::Server;
@@ -38,7 +38,8 @@ pub fn run(plan: &Plan) -> History {
     // Nothing acknowledges a datagram, so the last may still be on their way.
     let on_the_way = if plan.scheme == Scheme::Udp { history.kept_in(0).count() } else { 0 };
     history.arrived = receiver.wait_for_rows(on_the_way);
-    history.spooled_letters = spool.map(dead_letters_in).unwrap_or_default();
+    history.spooled_letters =
+        spool.map(|dir| dead_letters_in(dir, plan.lives.len() - 1)).unwrap_or_default();
     assert_eq!(receiver.violations(), [""; 0]);
     history
 }
@@ -111,10 +112,11 @@ impl<'a> Run<'a> {
         (0..receipts).for_each(|index| world.observe(index, |receipt| handle.outcome(receipt)));
 
         let left_in_spool = self.spool.map_or(0, rows_in_free_slot);
-        let spooled_letters = self.spool.map(|dir| dead_letters_in(dir).len());
         world.server.wait_until_idle();
         let mut history = world.history();
-        history.life().set_aside = spooled_letters.unwrap_or(history.handled_rows().len()) as u64;
+        let spooled = self.spool.map(|dir| dead_letters_in(dir, history.lives.len() - 1));
+        history.life().set_aside =
+            rows_in(spooled.as_ref().unwrap_or(&history.handled)).len() as u64;
         history.life().last_stats = checked(handle.stats());
         history.life().left_in_spool = left_in_spool;
     }
@@ -149,11 +151,10 @@ impl<'a> Run<'a> {
                     None => {}
                 }
             }
-            let (rows, receipts) = (letter.rows(), letter.receipts().to_vec());
-            assert_eq!(Buffer::from(&letter).pending().rows, rows.len());
+            assert_eq!(Buffer::from(&letter).pending().rows, letter.rows().len());
             let mut history = world.history();
             let life = history.lives.len() - 1;
-            history.handled.push(Letter { life, rows, receipts });
+            history.handled.push(Letter::new(life, &letter));
         })
     }
 
@@ -287,9 +288,12 @@ fn rows_in_free_slot(spool: &Path) -> u64 {
     report.summary.rows
 }
 
-fn dead_letters_in(spool: &Path) -> Vec<DecodedRow> {
+fn dead_letters_in(spool: &Path, life: usize) -> Vec<Letter> {
     let slot = Slot::open(spool.join("default")).unwrap();
-    slot.dead_letters().unwrap().flat_map(|letter| letter.unwrap().contents.rows()).collect()
+    slot.dead_letters()
+        .unwrap()
+        .map(|letter| Letter::new(life, &letter.unwrap().contents))
+        .collect()
 }
 
 /// The connect string after its address. A key is left out unless the plan needs it.
