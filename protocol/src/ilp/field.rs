@@ -11,6 +11,20 @@ const DOUBLE: &[u8] = b"=\x10";
 const DOUBLE_ARRAY: &[u8] = b"=\x0E\x0A";
 const DECIMAL: &[u8] = b"=\x17";
 
+/// The bytes of the value of type `ty` that reads as null, if a column of another type would store
+/// its spelling as a value. The other nulls are null in every column that they fit.
+pub(super) fn unspellable_null(ty: ColumnType) -> Option<&'static [u8]> {
+    const WORDS: &[u8] = [i64::MIN.to_le_bytes(); 2].as_flattened();
+    match ty {
+        ColumnType::Int => Some(&WORDS[4..8]),
+        ColumnType::Long => Some(&WORDS[..8]),
+        ColumnType::Uuid => Some(WORDS),
+        ColumnType::Char => Some(&[0; 2]),
+        ColumnType::Ipv4 => Some(&[0; 4]),
+        _ => None,
+    }
+}
+
 /// Writes a name or a symbol.
 #[inline]
 pub(super) fn write_bare(out: &mut Vec<u8>, text: &str) {
@@ -57,13 +71,15 @@ fn write_converted(out: &mut Vec<u8>, value: Value<'_>, version: u8) {
         Value::Bool(value) => out.push(if value { b't' } else { b'f' }),
         Value::I8(value) => write_integer(out, value.into(), b"i"),
         Value::I16(value) => write_integer(out, value.into(), b"i"),
+        // All integers arrive as `LONG`s, which have another null.
+        Value::I32(i32::MIN) => write_integer(out, i64::MIN, b"i"),
         Value::I32(value) => write_integer(out, value.into(), b"i"),
         Value::F32(value) => write_double(out, value.into(), version),
         Value::Char(value) => write_string(out, &[value as u8]),
-        Value::Timestamp(_) if value.reads_as_null() => write_integer(out, i64::MIN, b"t"),
         Value::Timestamp(time) if time.is_nanos() && version >= 2 => {
             write_integer(out, time.ticks(), b"n");
         }
+        Value::Timestamp(_) if value.reads_as_null() => write_integer(out, i64::MIN, b"t"),
         Value::Timestamp(time) => write_integer(out, time.as_micros(), b"t"),
         // As an integer it would be misread by a timestamp column. Only null saturates.
         Value::Date(date) => write_integer(out, date.as_millis().saturating_mul(1000), b"t"),

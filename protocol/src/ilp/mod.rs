@@ -28,7 +28,7 @@ pub struct Lines<'a, S: ?Sized> {
     symbols: &'a S,
     version: u8,
     table: Vec<u8>,
-    /// In the order of a line: symbols, other columns, the time.
+    /// In the order of a line: symbols, and then other columns.
     cursors: Vec<Cursor<'a>>,
     rows_left: usize,
 }
@@ -40,6 +40,8 @@ struct Cursor<'a> {
     /// `name=`, escaped.
     label: Vec<u8>,
     is_checked: bool,
+    /// The value that is left out of a line, as a null is.
+    null: Option<&'static [u8]>,
 }
 
 impl<'a, S: Symbols + ?Sized> Lines<'a, S> {
@@ -56,10 +58,10 @@ impl<'a, S: Symbols + ?Sized> Lines<'a, S> {
             position: Position::default(),
             label: escaped(column.name, b"="),
             is_checked: may_refuse(column.kind.ty, version),
+            null: field::unspellable_null(column.kind.ty),
         };
         let mut cursors: Vec<_> = block.columns.iter().map(cursor).collect();
-        cursors
-            .sort_by_key(|it| (it.column.name.is_empty(), it.column.kind.ty != ColumnType::Symbol));
+        cursors.sort_by_key(|it| it.column.kind.ty != ColumnType::Symbol);
         Self { symbols, version, table: escaped(block.table, b""), cursors, rows_left: block.rows }
     }
 
@@ -72,14 +74,16 @@ impl<'a, S: Symbols + ?Sized> Lines<'a, S> {
 
         let (start, version) = (out.len(), self.version);
         let (mut has_value, mut separator, mut error) = (false, b' ', None);
+        let (mut time, mut left_out) = (None, None);
         out.extend_from_slice(&self.table);
-        for Cursor { column, position, label, is_checked } in &mut self.cursors {
+        for Cursor { column, position, label, is_checked, null } in &mut self.cursors {
             let Some(bytes) = column.next_bytes(position) else { continue };
             if *is_checked && let Err(refused) = check(column.name, column.kind, bytes, version) {
                 error.get_or_insert(refused);
             } else if column.name.is_empty() {
-                out.push(b' ');
-                field::write_time(out, column.kind, bytes, version);
+                time = Some((column.kind, bytes));
+            } else if *null == Some(bytes) {
+                left_out.get_or_insert((&*label, column.kind, bytes));
             } else if column.kind.ty == ColumnType::Symbol {
                 let Some(text) = column.symbol(bytes, self.symbols) else { continue };
                 out.push(b',');
@@ -92,6 +96,17 @@ impl<'a, S: Symbols + ?Sized> Lines<'a, S> {
                 field::write_value(out, column.kind, bytes, version);
                 has_value = true;
             }
+        }
+        // A line must have a value.
+        if !has_value && let Some((label, kind, bytes)) = left_out {
+            out.push(b' ');
+            out.extend_from_slice(label);
+            field::write_value(out, kind, bytes, version);
+            has_value = true;
+        }
+        if let Some((kind, bytes)) = time {
+            out.push(b' ');
+            field::write_time(out, kind, bytes, version);
         }
         out.push(b'\n');
 

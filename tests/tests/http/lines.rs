@@ -1,6 +1,8 @@
 //! What rows become, and which cannot become anything.
 
-use qwp_sender::{Array, Batch, ColumnValue, Date, Decimal, GeoHash};
+use std::net::Ipv4Addr;
+
+use qwp_sender::{Array, Batch, ColumnValue, Date, Decimal, GeoHash, Uuid};
 
 use super::*;
 
@@ -31,6 +33,36 @@ fn lines_are_in_the_highest_common_version() {
     }
     let error = Sender::connect(offering(&[9]).conf()).map(drop).unwrap_err();
     assert!(error.to_string().contains("no ILP version"), "{error}");
+}
+
+#[test]
+fn a_value_that_reads_as_null_is_left_out_or_spelt_as_null() {
+    /// Checks the line of `value` beside another value, and that of `value` alone.
+    #[track_caller]
+    fn check(version: u8, value: impl ColumnValue, is_left_out: bool, spelt: &str) {
+        let receiver = offering(&[version]);
+        let mut sender = connect(&receiver, "");
+        sender.table("t").column("v", &value).column("n", 1i64).at_now().unwrap();
+        sender.table("t").column("v", &value).at_now().unwrap();
+        settle(&mut sender).unwrap();
+        let beside = if is_left_out { String::new() } else { format!("v={spelt},") };
+        let lines = String::from_utf8(receiver.messages().concat()).unwrap();
+        assert_eq!(lines, format!("t {beside}n=1i\nt v={spelt}\n"), "version {version}");
+    }
+    let min = |suffix| format!("{}{suffix}", i64::MIN);
+    for version in 1..=3 {
+        check(version, i32::MIN, true, &min('i'));
+        check(version, i64::MIN, true, &min('i'));
+        check(version, '\0', true, "\"\0\"");
+        check(version, Ipv4Addr::UNSPECIFIED, true, "\"0.0.0.0\"");
+        let uuid = Uuid::from_u128(1 << 127 | 1 << 63);
+        check(version, uuid, true, "\"80000000-0000-0000-8000-000000000000\"");
+        check(version, i64::from(i32::MIN), false, "-2147483648i");
+        check(version, Date::from_millis(i64::MIN), false, &min('t'));
+        check(version, Timestamp::from_micros(i64::MIN), false, &min('t'));
+        let unit = if version == 1 { 't' } else { 'n' };
+        check(version, Timestamp::from_nanos(i64::MIN), false, &min(unit));
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod crashes;
 mod examples;
 mod groups;
 mod names;
+mod nulls;
 mod refusals;
 mod rows;
 mod server;
