@@ -59,7 +59,14 @@ pub fn block<'a>(
     varint::write(out, rows);
     let count = columns.clone().map(|column| usize::from(column.count > 0)).sum();
     if count == 0 {
-        return blank_columns(out, rows, gorilla);
+        // Without rows, all that a block says is the unit of its table's time.
+        let time = columns.clone().find(|column| rows == 0 && column.name.is_empty());
+        return blank_columns(
+            out,
+            rows,
+            time.map_or(ColumnType::Timestamp, |it| it.kind.ty),
+            gorilla,
+        );
     }
     varint::write(out, count);
     for column in columns.clone() {
@@ -109,8 +116,8 @@ impl<'a> From<Source<'a>> for crate::Column<'a> {
 
 /// Rows without any value go as a designated column of nulls, which asks for the server's clock.
 #[cold]
-fn blank_columns(out: &mut Vec<u8>, rows: usize, gorilla: bool) {
-    let (kind, nulls) = (Kind::of(ColumnType::Timestamp), &vec![0xFF; rows.div_ceil(8)]);
+pub(crate) fn blank_columns(out: &mut Vec<u8>, rows: usize, unit: ColumnType, gorilla: bool) {
+    let (kind, nulls) = (Kind::of(unit), &vec![0xFF; rows.div_ceil(8)]);
     out.extend_from_slice(&[1, 0, kind.ty as u8]);
     let column =
         Source { name: "", kind, nulls, count: 0, values: &[], ends: &[], dictionary: None };

@@ -28,6 +28,7 @@
 
 mod array;
 mod block;
+mod creation;
 mod decimal;
 mod decode;
 pub mod encode;
@@ -47,6 +48,7 @@ pub mod varint;
 
 pub use array::Array;
 pub use block::{Block, Column, Position};
+pub use creation::Creation;
 pub use decimal::Decimal;
 pub use decode::{Delta, Message};
 pub use reader::DecodeError;

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+/// What the server calls the designated column of a table that it creates.
+pub const DEFAULT_TIME: &str = "timestamp";
+
 /// Why a name is not valid.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

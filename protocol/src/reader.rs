@@ -73,10 +73,15 @@ impl<'a> Reader<'a> {
         str::from_utf8(self.bytes(len)?).map_err(|_| DecodeError::Invalid("UTF-8"))
     }
 
+    /// Bytes behind a varint length.
+    pub fn prefixed(&mut self) -> Result<&'a [u8]> {
+        let len = self.count(usize::MAX, "text length")?;
+        self.bytes(len)
+    }
+
     /// Text behind a varint length.
     pub fn str(&mut self) -> Result<&'a str> {
-        let len = self.count(usize::MAX, "text length")?;
-        self.utf8(len)
+        str::from_utf8(self.prefixed()?).map_err(|_| DecodeError::Invalid("UTF-8"))
     }
 
     /// `count` items of at least a byte each, so that a false count reserves nothing.

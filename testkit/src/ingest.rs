@@ -114,7 +114,18 @@ impl<'a> Ingest<'a> {
 /// Checks a block against its table, creating what is missing.
 fn check(tables: &mut Tables, block: &Block<'_>, dictionary: &[String]) -> Result<(), Refusal> {
     let mut times = block.columns.iter().filter(|column| is_designated(column.name));
-    let table = tables.open(block.table, times.next().map(|column| column.kind));
+    let time = times.next();
+    if time.is_some()
+        && !tables.exists(block.table)
+        && block.columns.iter().all(|it| !it.name.is_empty())
+    {
+        let text = format!(
+            "table {:?} would be created with two columns named \"timestamp\", which corrupts it",
+            block.table
+        );
+        return Err(Refusal::violation(Status::SCHEMA_MISMATCH, text));
+    }
+    let table = tables.open(block.table, time.map(|column| column.kind));
     if times.next().is_some() {
         let text =
             format!("table {:?} has its designated column both by name and unnamed", block.table);

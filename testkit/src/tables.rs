@@ -44,6 +44,10 @@ impl Tables {
         })
     }
 
+    pub fn exists(&self, name: &str) -> bool {
+        self.0.contains_key(&*names::fold(name))
+    }
+
     /// Counts a transaction, and returns the table's own spelling and the transaction's number.
     pub fn commit(&mut self, name: &str) -> (String, i64) {
         let table = self.open(name, None);

@@ -12,11 +12,12 @@ use std::ops::Range;
 
 use bumpalo::Bump;
 use qwp_protocol::limits::MAX_COLUMNS;
+use qwp_protocol::names::DEFAULT_TIME;
 use qwp_protocol::{ColumnType, Kind};
 
 use super::batch::{Batch, Content, Series, in_row};
 use super::column::Column;
-use super::columns::{Columns, DEFAULT_TIME_NAME, TIME, too_many_columns};
+use super::columns::{Columns, TIME, too_many_columns};
 use super::interner::Interner;
 use super::limits::ColumnFlags;
 use super::rescale::{self, Mismatch};
@@ -303,7 +304,7 @@ fn shares_block<'a>(
 
 /// The position of the column that has the designated one's name.
 fn named_time(columns: &Columns<'_>) -> Option<usize> {
-    columns.flags.meets(ColumnFlags::NAMES_THE_TIME).then(|| columns.find(DEFAULT_TIME_NAME))?
+    columns.flags.meets(ColumnFlags::NAMES_THE_TIME).then(|| columns.find(DEFAULT_TIME))?
 }
 
 fn append_values<'a>(

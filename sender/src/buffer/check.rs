@@ -1,9 +1,10 @@
 //! The rules that a whole row must meet: its time, its columns and its size.
 
 use qwp_protocol::limits::{HEADER_LEN, MAX_COLUMNS};
-use qwp_protocol::{ColumnType, Timestamp, varint};
+use qwp_protocol::names::DEFAULT_TIME;
+use qwp_protocol::{ColumnType, Creation, Timestamp, varint};
 
-use super::columns::{Columns, DEFAULT_TIME_NAME, TIME, too_many_columns};
+use super::columns::{Columns, TIME, too_many_columns};
 use super::draft::invalid;
 use super::limits::ColumnFlags;
 use crate::error::{Error, ErrorKind};
@@ -44,10 +45,10 @@ pub(super) fn check_columns(columns: &Columns<'_>) -> Result<(), Error> {
         });
     }
     let is_set = |position: usize| columns.list[position].last_value(columns.rows).is_some();
-    if is_set(TIME) && columns.find(DEFAULT_TIME_NAME).is_some_and(is_set) {
+    if is_set(TIME) && columns.find(DEFAULT_TIME).is_some_and(is_set) {
         let cause = "this is the designated timestamp's name in a table that the server creates, \
                      so the time would be given twice; rename the column, or give the time once";
-        return Err(invalid(cause).in_column(DEFAULT_TIME_NAME));
+        return Err(invalid(cause).in_column(DEFAULT_TIME));
     }
     Ok(())
 }
@@ -69,5 +70,9 @@ pub(super) fn framing(table: &str, columns: &Columns<'_>, is_datagram: bool) -> 
     let header = if is_datagram { HEADER_LEN } else { Frame::OVERHEAD };
     // A row with no cells goes as one null time.
     let blank = if count == 0 { 4 + usize::from(!is_datagram) } else { 0 };
-    header + 1 + table.len() + 1 + varint::len(count) + bytes + blank
+    // On a connection, a creation that does not fit goes in a message of its own.
+    let schema = columns.open_cells().map(|(it, _)| (it.label.as_str().as_bytes(), it.kind.ty));
+    let creation = Creation::for_columns(schema).filter(|_| is_datagram);
+    let creation = creation.map_or(0, |_| Creation::OVERHEAD + table.len());
+    header + creation + 1 + table.len() + 1 + varint::len(count) + bytes + blank
 }

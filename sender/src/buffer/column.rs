@@ -151,11 +151,15 @@ impl<'a> Column<'a> {
         self.filled = rows;
     }
 
+    /// Whether `row`, which it must have, is null.
+    #[inline]
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.bytes().get(row / 8).is_some_and(|byte| byte >> (row % 8) & 1 == 1)
+    }
+
     /// The value of `row`, if that is its last row and is not null.
     pub fn last_value(&self, row: usize) -> Option<&[u8]> {
-        let is_null =
-            self.nulls.bytes().get(row / 8).is_some_and(|byte| byte >> (row % 8) & 1 == 1);
-        if self.filled != row + 1 || is_null {
+        if self.filled != row + 1 || self.is_null(row) {
             return None;
         }
         let values = self.values.bytes();

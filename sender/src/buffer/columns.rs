@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bumpalo::Bump;
 use qwp_protocol::limits::{MAX_COLUMNS, MAX_NAME_LEN};
-use qwp_protocol::{Kind, names};
+use qwp_protocol::{Creation, Kind, names};
 
 use super::column::Column;
 use super::draft::{Draft, invalid};
@@ -206,6 +206,26 @@ impl<'a> Columns<'a> {
         self.list.iter().filter_map(|column| Some((column, column.last_value(self.rows)?)))
     }
 
+    /// Whether a timestamp column has values only in rows without a time, while others have one.
+    /// It may then be the table's designated column, which one block must not give both ways.
+    /// The nulls must be filled in.
+    #[inline]
+    pub fn may_list_the_time_twice(&self) -> bool {
+        let time = &self.list[TIME];
+        let stands_in = |column: &Column<'_>| {
+            column.kind.ty.is_timestamp()
+                && column.count() > 0
+                && (0..self.rows).all(|row| column.is_null(row) || time.is_null(row))
+        };
+        (1..self.rows).contains(&time.count()) && self.list[TIME + 1..].iter().any(stands_in)
+    }
+
+    /// How many rows from `first` on are like that one in having a time or none.
+    pub fn timed_alike(&self, first: usize) -> usize {
+        let time = &self.list[TIME];
+        (first..self.rows).take_while(|&row| time.is_null(row) == time.is_null(first)).count()
+    }
+
     /// The columns in the order that they are sent: the time last, as other clients have it.
     #[inline]
     pub fn in_wire_order(&self) -> impl Iterator<Item = &Column<'a>> + Clone {
@@ -266,14 +286,12 @@ impl<'a> Columns<'a> {
         if position >= MAX_COLUMNS {
             self.flags = self.flags.with(ColumnFlags::WIDE);
         }
-        if names::same(column.label.as_str(), DEFAULT_TIME_NAME) {
+        if names::same(column.label.as_str(), names::DEFAULT_TIME) {
             self.flags = self.flags.with(ColumnFlags::NAMES_THE_TIME);
+            self.overhead += Creation::OVERHEAD + MAX_NAME_LEN;
         }
     }
 }
-
-/// What the server calls the designated column of a table that it creates.
-pub(crate) const DEFAULT_TIME_NAME: &str = "timestamp";
 
 pub(super) fn too_many_columns() -> Error {
     invalid(format_args!(

@@ -31,7 +31,6 @@ mod writer;
 pub use batch::{Batch, Dictionary, Symbols, Values};
 pub(crate) use check::check_time;
 pub use columns::CachedPosition;
-pub(crate) use columns::DEFAULT_TIME_NAME;
 pub(crate) use draft::invalid;
 pub(crate) use interner::CurrentEpoch;
 use limits::ColumnFlags;

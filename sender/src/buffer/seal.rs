@@ -80,7 +80,7 @@ impl Sealer {
         let used = table.columns().list.iter().map(size).sum();
         let most = used + table.columns().overhead;
         let limit = if self.has_groups { usize::MAX } else { self.message_limit(row_limit) };
-        let is_full = self.builder.len() + most > limit || self.builder.block_count() == MAX_TABLES;
+        let is_full = self.builder.len() + most > limit || self.builder.block_count() >= MAX_TABLES;
         if is_full && !self.has_groups {
             self.finish_frame(symbols);
         }
@@ -88,7 +88,8 @@ impl Sealer {
         let (gorilla, runs) = (self.builder.gorilla, &table.columns().runs[..]);
         let (name, columns) =
             (table.label().as_str(), table.columns().in_wire_order().map(|column| column.source()));
-        if most <= limit && rows <= MAX_ROWS {
+        let parts_times = table.columns().may_list_the_time_twice();
+        if most <= limit && rows <= MAX_ROWS && !parts_times {
             self.builder.push_runs(runs);
             self.builder.push_with(|out| {
                 encode::block(out, name, rows, columns, gorilla);
@@ -102,8 +103,10 @@ impl Sealer {
             };
             let mut splitter = Splitter::new(&block);
             while let left @ 1.. = splitter.remaining() {
-                if self.has_groups {
-                    let piece = splitter.take(MAX_ROWS);
+                if self.has_groups || parts_times {
+                    let alike =
+                        if parts_times { table.columns().timed_alike(rows - left) } else { left };
+                    let piece = splitter.take(alike.min(MAX_ROWS));
                     let within = Run::within(runs, rows - left..rows - left + piece.rows);
                     self.builder.push_runs(&Vec::from_iter(within));
                     self.builder.push(&piece);

@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use qwp_protocol::limits::{MAX_MESSAGE_LEN, MAX_NAME_LEN};
+use qwp_protocol::names::DEFAULT_TIME;
 use qwp_protocol::{ColumnType, Kind, Timestamp, names};
 
 use super::check::{TIME_LEN, check_columns, check_size, check_time, framing};
-use super::columns::{Columns, DEFAULT_TIME_NAME, TIME};
+use super::columns::{Columns, TIME};
 use super::conflicts::Conflicts;
 use super::draft::{Draft, invalid};
 use super::interner::{CurrentEpoch, Interner};
@@ -617,5 +618,5 @@ fn lists_the_time_twice(columns: &Columns<'_>) -> bool {
     let has_values = |position: usize| columns.list[position].count() > 0;
     columns.flags.meets(ColumnFlags::NAMES_THE_TIME)
         && has_values(TIME)
-        && columns.find(DEFAULT_TIME_NAME).is_some_and(has_values)
+        && columns.find(DEFAULT_TIME).is_some_and(has_values)
 }

@@ -1,6 +1,8 @@
 //! Gathers encoded blocks into a frame.
 
-use qwp_protocol::Block;
+use std::collections::HashSet;
+
+use qwp_protocol::{Block, Creation, names};
 
 use super::body::Spares;
 use super::{Epoch, Frame, Role, Run, Span};
@@ -109,6 +111,31 @@ impl Frame {
             }
         }
         Some(builder.finish(&first.epoch, first.symbol_count))
+    }
+
+    /// The frame as a connection must send it: behind the [`Creation`]s that its blocks need. If
+    /// both do not fit `limit`, those come as a deferred frame of their own, which is the smaller,
+    /// and this one comes second. Frames are stored and cut without them.
+    pub fn behind_creations(self, limit: usize) -> (Self, Option<Self>) {
+        let creation = |span| Creation::for_encoded(self.bytes_of(span));
+        if self.spans.iter().find_map(creation).is_none() {
+            return (self, None);
+        }
+        let (mut builder, mut tables) = (FrameBuilder::like(&self), HashSet::new());
+        // A table's first block creates it, and so chooses its unit.
+        let firsts =
+            self.spans.iter().filter(|span| tables.insert(names::fold(self.table_of(span))));
+        for (span, creation) in firsts.filter_map(|span| Some((span, creation(span)?))) {
+            builder.push_with(|out| {
+                creation.encode(out, self.table_of(span), self.gorilla);
+                0
+            });
+        }
+        let creations = builder.finish(&self.epoch, self.symbol_count);
+        match Self::join(&[creations.clone(), self.clone()]).filter(|both| both.fits(limit)) {
+            Some(both) => (Self { role: self.role, ..both }, None),
+            None => (Self { role: Role::First, ..creations }, Some(self)),
+        }
     }
 
     /// `frames` as loose ones, with each group that was cut for its size in one frame again.

@@ -62,6 +62,8 @@ fn what_a_client_should_have_caught_is_a_violation() {
             block("t", &[("", Timestamp, &[0; 8]), ("Timestamp", Timestamp, &[0; 8])]),
             Status::SCHEMA_MISMATCH,
         ),
+        (block("new", &[("Timestamp", Timestamp, &[0; 8])]), Status::SCHEMA_MISMATCH),
+        (block("new", &[("timestamp", Byte, &[1])]), Status::SCHEMA_MISMATCH),
         (block("t", &[]), Status::PARSE_ERROR),
         (at(Timestamp, -1), Status::SCHEMA_MISMATCH),
         (at(Timestamp, i64::MIN), Status::SCHEMA_MISMATCH),

@@ -8,6 +8,7 @@ mod flushing;
 mod groups;
 mod handles;
 mod model;
+mod named_time;
 mod official;
 mod rig;
 mod rollback;

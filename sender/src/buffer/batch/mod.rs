@@ -9,6 +9,7 @@ mod values;
 
 use std::fmt;
 
+use qwp_protocol::names::DEFAULT_TIME;
 use qwp_protocol::{Block, Timestamp, names};
 
 pub use dictionary::Dictionary;
@@ -17,7 +18,7 @@ pub(crate) use gather::Gatherer;
 pub(crate) use series::{Content, Series};
 pub use values::{Symbols, Values};
 
-use crate::buffer::{DEFAULT_TIME_NAME, check_time, invalid};
+use crate::buffer::{check_time, invalid};
 use crate::error::Error;
 
 /// Rows of one table, given as columns of equal length. This is the fastest way to write.
@@ -70,7 +71,7 @@ impl<'a> Batch<'a> {
     /// Sets the designated timestamps: [`Values::micros`], [`Values::nanos`], or a slice of
     /// [`Timestamp`]s. A row without one gets the server's clock.
     pub fn at(self, times: impl Into<Values<'a>>) -> Self {
-        self.with_time(times.into().into_series(DEFAULT_TIME_NAME))
+        self.with_time(times.into().into_series(DEFAULT_TIME))
     }
 
     /// The rows of `block`, whose symbols are in `texts`.
@@ -80,7 +81,7 @@ impl<'a> Batch<'a> {
         let mut columns = Vec::from_iter(series);
         let time = columns.iter().position(|it| it.name.is_empty()).map(|at| columns.remove(at));
         let time = time.map(|mut series| {
-            series.name = DEFAULT_TIME_NAME;
+            series.name = DEFAULT_TIME;
             series
         });
         Self { table: block.table, columns, time, error: None }

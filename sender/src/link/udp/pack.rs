@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use qwp_protocol::{Block, ColumnType, Dictionary, Flags, Renumbering, Splitter, encode};
+use qwp_protocol::{Block, ColumnType, Creation, Dictionary, Flags, Renumbering, Splitter, encode};
 
 use crate::frame::Frame;
 
@@ -73,7 +73,11 @@ fn datagram<'a>(
         ids.apply(column);
         column.dictionary = ids.texts(symbols).map(Into::into);
     }
-    let start = encode::begin(out, Flags::default(), 1);
+    // Any datagram may be the first of its table to arrive.
+    let sent = piece.columns.iter().filter(|column| column.count > 0);
+    let creation = Creation::for_columns(sent.map(|it| (it.name.as_bytes(), it.kind.ty)));
+    let start = encode::begin(out, Flags::default(), 1 + u16::from(creation.is_some()));
+    creation.inspect(|creation| creation.encode(out, piece.table, false));
     piece.encode(out, false);
     encode::finish(out, start);
 }

@@ -42,12 +42,16 @@ impl WebSocketProbe {
         Ok(Self { socket, cap, timeout, encoder, messages: 0, rows: 0, has_failed: false })
     }
 
-    /// Readies a message for each frame, and returns the index of each one's frame. A frame that
-    /// takes more than one message is left for the first connection to judge.
+    /// Readies the frames' messages, and returns the index of each one's frame. A frame that is too
+    /// large for one message is left for the first connection to judge.
     fn push(&mut self, frames: &[Frame]) -> tungstenite::Result<Vec<usize>> {
         let (mut indices, mut message) = (Vec::new(), Vec::new());
-        for (index, frame) in frames.iter().enumerate() {
-            let mut frame = frame.clone();
+        let cap = self.cap;
+        let to_send = frames.iter().enumerate().flat_map(|(index, frame)| {
+            let (first, second) = frame.clone().behind_creations(cap);
+            [first].into_iter().chain(second).map(move |frame| (index, frame))
+        });
+        for (index, mut frame) in to_send {
             frame.role = Role::First;
             message.clear();
             let is_written = self.encoder.write(&frame, &mut message).is_ok();

@@ -21,6 +21,8 @@ pub(crate) struct Protocol {
     defined: u32,
     /// A frame in flight whose symbols are still being sent ahead of it.
     delayed: Option<Frame>,
+    /// A frame in flight whose tables are still being created ahead of it.
+    following: Option<Frame>,
     /// Whether the server holds deferred rows, which a message of symbols alone must not commit.
     is_in_transaction: bool,
     sent: i64,
@@ -55,6 +57,7 @@ impl Protocol {
             epoch: Epoch::default(),
             defined: 0,
             delayed: None,
+            following: None,
             is_in_transaction: false,
             sent: 0,
             acked: -1,
@@ -75,8 +78,7 @@ impl Protocol {
         now: Instant,
         out: &mut Vec<u8>,
     ) -> Option<Frame> {
-        let next = || self.refusal.is_none().then(|| session.poll_frame(now))?;
-        let mut frame = self.delayed.take().or_else(next)?;
+        let mut frame = self.next_frame(session, now)?;
         // The server lets ids be defined again, so a new epoch simply starts over from 0.
         if !frame.epoch().is(&self.epoch) && frame.symbol_count() > 0 {
             (self.epoch, self.defined) = (frame.epoch().clone(), 0);
@@ -110,6 +112,15 @@ impl Protocol {
         session.count_sent(out.len() + frame.body().len());
         (self.defined, self.sent) = (end, self.sent + 1);
         Some(frame)
+    }
+
+    fn next_frame(&mut self, session: &mut Session, now: Instant) -> Option<Frame> {
+        self.delayed.take().or_else(|| self.following.take()).or_else(|| {
+            let frame = self.refusal.is_none().then(|| session.poll_frame(now))??;
+            let first;
+            (first, self.following) = frame.behind_creations(self.cap);
+            Some(first)
+        })
     }
 
     pub fn handle_reply(
