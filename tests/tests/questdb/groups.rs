@@ -28,6 +28,9 @@ fn a_bad_row_costs_its_group_in_every_table_and_nothing_else() {
     assert_numbers(&SHARED, "group_orders", good());
     assert_numbers(&SHARED, "group_fills", good().flat_map(|n| vec![n; fills(n)]));
     let dead = letters.try_iter().map(|it| (it.rows()[0].at, it.rows().len(), it.was_tried()));
+    // Letters come as the search finds them.
+    let mut dead = Vec::from_iter(dead);
+    dead.sort_by_key(|(at, ..)| at.map(Timestamp::ticks));
     let bad = (1..300).filter(is_bad).map(|n| (Some(micros(n)), 1 + fills(n), true));
-    assert_eq!(Vec::from_iter(dead), Vec::from_iter(bad));
+    assert_eq!(dead, Vec::from_iter(bad));
 }
