@@ -65,6 +65,9 @@ pub use front::{Buffer, Group, Handle, Sender, SharedSender, StagedGroup};
 pub use qwp_protocol::{
     Array, Date, Decimal, GeoHash, Long256, Row as DecodedRow, Status, Timestamp, Uuid, Value,
 };
+/// The version of rustls that [`Builder::tls_config`] takes.
+#[cfg(feature = "tls")]
+pub use rustls;
 pub use status::{DeadLetter, Event, EventKind, Failures, Outcome, Pending, Receipt, State, Stats};
 
 #[cfg(feature = "derive")]

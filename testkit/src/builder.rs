@@ -61,6 +61,7 @@ impl Builder {
             authorization: None,
             durable_acks: false,
             ilp_versions: vec![1, 2, 3],
+            release: "10.0.0".into(),
         };
         Self { settings, addr: (Ipv4Addr::LOCALHOST, 0).into(), tls: false, on_row: None }
     }
@@ -108,6 +109,12 @@ impl Builder {
     /// version 1 is taken.
     pub fn ilp_versions(mut self, versions: &[u8]) -> Self {
         self.settings.ilp_versions = versions.to_vec();
+        self
+    }
+
+    /// On WebSocket, gives this as the version of QuestDB in its settings, instead of `10.0.0`.
+    pub fn release(mut self, version: &str) -> Self {
+        self.settings.release = version.into();
         self
     }
 

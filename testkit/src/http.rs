@@ -12,8 +12,12 @@ use crate::request::Request;
 
 const MAX_HEAD_LEN: usize = 64 << 10;
 
-/// Reads the head of the next request.
+/// Reads the head of the next request, and records it.
 pub(crate) fn read_request(link: &mut Link<'_>) -> io::Result<Request> {
+    read_head(link).inspect(|request| link.shared.record_request(request))
+}
+
+pub(crate) fn read_head(link: &mut Link<'_>) -> io::Result<Request> {
     loop {
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut head = httparse::Request::new(&mut headers);
@@ -28,7 +32,6 @@ pub(crate) fn read_request(link: &mut Link<'_>) -> io::Result<Request> {
                     headers: head.headers.iter().map(owned).collect(),
                 };
                 link.input.drain(..len);
-                link.shared.record_request(&request);
                 return Ok(request);
             }
             Ok(Partial) if link.input.len() <= MAX_HEAD_LEN => link.read()?,

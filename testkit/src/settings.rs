@@ -23,6 +23,7 @@ pub(crate) struct Settings {
     pub authorization: Option<String>,
     pub durable_acks: bool,
     pub ilp_versions: Vec<u8>,
+    pub release: String,
 }
 
 impl Settings {

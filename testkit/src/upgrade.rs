@@ -4,6 +4,7 @@ use std::io;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use qwp_protocol::limits::VERSION;
+use serde_json::json;
 use tungstenite::handshake::derive_accept_key;
 
 use crate::fault::{Event, Fault};
@@ -22,7 +23,14 @@ pub(crate) struct Upgrade {
 }
 
 pub(crate) fn accept(link: &mut Link<'_>, settings: &Settings) -> io::Result<Upgrade> {
-    let request = http::read_request(link)?;
+    let mut request = http::read_head(link)?;
+    // A client asks this before each upgrade, so it is no request of a test's interest.
+    while request.target().0 == "/settings" {
+        let body = json!({ "config": { "release.version": settings.release } }).to_string();
+        link.write(&http::response(200, "Content-Type: application/json\r\n", &body))?;
+        request = http::read_head(link)?;
+    }
+    link.shared.record_request(&request);
     let fault = link.fault_at(Event::Connect).map(|(fault, _)| fault);
     http::play(link, fault.as_ref())?;
     if !matches!(request.target().0, "/write/v4" | "/api/v4/write") {

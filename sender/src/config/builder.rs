@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::keys::{Given, KEYS};
-use super::{Handler, Scheme, TokenSource, fault, parse, values};
+use super::{Handler, Scheme, TokenSource, Trust, fault, parse, values};
 use crate::error::Error;
 use crate::status::{DeadLetter, Event};
 
@@ -32,6 +32,7 @@ pub struct Builder {
     pub(super) scheme: Scheme,
     pub(super) given: Given,
     pub(super) token_source: Option<TokenSource>,
+    pub(super) custom_trust: Option<Trust>,
     pub(super) on_event: Option<Handler<Event>>,
     pub(super) on_dead_letter: Option<Handler<DeadLetter>>,
 }
@@ -65,7 +66,14 @@ impl Builder {
 
     pub(super) fn blank(scheme: Scheme) -> Self {
         let given = Given::default();
-        Self { scheme, given, token_source: None, on_event: None, on_dead_letter: None }
+        Self {
+            scheme,
+            given,
+            token_source: None,
+            custom_trust: None,
+            on_event: None,
+            on_dead_letter: None,
+        }
     }
 
     /// Asks `source` for a Bearer token on each connect, so that tokens can rotate.
@@ -84,6 +92,15 @@ impl Builder {
             values::header_text(&token).map_err(|rule| format!("the token {rule}"))?;
             Ok(token)
         }));
+        self
+    }
+
+    /// Sets up TLS in full: for client certificates, roots in memory or another crypto provider.
+    ///
+    /// It takes the place of [`tls_roots`](Self::tls_roots), `tls_ca` and `tls_verify`.
+    #[cfg(feature = "tls")]
+    pub fn tls_config(mut self, config: impl Into<Arc<rustls::ClientConfig>>) -> Self {
+        self.custom_trust = Some(Trust::Custom(super::TlsConfig(config.into())));
         self
     }
 

@@ -24,9 +24,11 @@ pub(super) fn hosts(addr: &str, default_port: u16) -> Result<Vec<Host>, Rule> {
     addr.split(',').zip(1..).map(read).collect()
 }
 
-fn host(entry: &str, default_port: u16) -> Result<Host, &'static str> {
-    if entry.contains('/') {
+pub(super) fn host(entry: &str, default_port: u16) -> Result<Host, &'static str> {
+    if entry.contains("://") {
         return Err("must be `host` or `host:port`, not a URL");
+    } else if entry.contains('/') {
+        return Err("must be `host` or `host:port`, not a URL; a path goes in `base_path`");
     }
     let (name, port) = match entry.rsplit_once(':') {
         Some((name, port)) if !entry.ends_with(']') => (name, Some(port)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::scheme::{ACKED, ALL, HTTP, TLS, UDP, WS};
 use super::values::*;
-use super::{Builder, Durability, ErrorPolicy, InitialConnect, Scheme};
+use super::{Builder, Durability, ErrorPolicy, InitialConnect, Roots, Scheme};
 
 pub(super) struct Key {
     pub name: &'static str,
@@ -66,6 +66,13 @@ macro_rules! keys {
 keys! {
     /// The server as `host[:port]`, or a comma list of them in the order to try (not on UDP).
     "addr" on ALL: pub addr(impl Into<String> => String) = text;
+    /// The path that the server is found under, as behind a proxy, such as `/questdb`.
+    "base_path" on ACKED: pub base_path(impl Into<String> => String) = text, url_path;
+    /// An HTTP proxy to connect through, as `http://[user:password@]host:port`, or `env` for the
+    /// one that the environment names. Default: `off`.
+    "proxy" on ACKED: pub proxy(impl Into<String> => String) = text, plain_text;
+    /// Tells this sender from others in metrics and logs.
+    "name" on ALL: pub name(impl Into<String> => String) = text, slot_name;
     /// The user for Basic authentication.
     "username" | "user" on ACKED: pub username(impl Into<String> => String) = text, user_name;
     /// The password for Basic authentication.
@@ -74,8 +81,8 @@ keys! {
     "token" on ACKED: pub token(impl Into<String> => String) = text, header_text;
     /// Trusts the certificates in this PEM file, in place of the system's roots.
     "tls_roots" on TLS: pub tls_roots(impl Into<PathBuf> => PathBuf) = path, pem_path;
-    /// Says outright that the system's roots are to be used, as they are by default.
-    "tls_ca" on TLS: tls_ca(()) = os_roots;
+    /// Which roots to trust, or `None` for those in `tls_roots`.
+    "tls_ca" on TLS: tls_ca(Option<Roots>) = roots;
     /// Accepts any certificate, so that anyone on the path can read the rows and the credentials.
     "tls_verify" on TLS: pub danger_skip_tls_verification(bool) = unsafe_off;
 
@@ -86,7 +93,7 @@ keys! {
         = or_off(number::<usize>), if_some(at_least(1));
     /// Flushes at this many pending bytes. Default: `None`.
     "auto_flush_bytes" on ALL: pub auto_flush_bytes(impl Into<Option<usize>> => Option<usize>)
-        = or_off(size::<usize>), if_some(at_least(1));
+        = size_or_off, if_some(at_least(1));
     /// Flushes once the oldest pending row is this old. Default: 100 ms, or 1 s on HTTP.
     /// A [`Sender`](crate::Sender) looks only when a row ends; the others have a timer.
     "auto_flush_interval" on ALL:
@@ -111,9 +118,9 @@ keys! {
     /// rows move, and 5 s more; with a spool, 5 s.
     "close_flush_timeout_millis" on ALL: pub close_flush_timeout(Duration) = signed_millis;
     /// The size of a spool file, and of the largest frame, held to 1 GiB. Default: 4 MiB.
-    "sf_max_segment_bytes" on ACKED: pub sf_max_segment_bytes(usize) = size, at_least(1024);
+    "sf_max_segment_bytes" | "sf_max_bytes" on ACKED: pub sf_max_segment_bytes(usize) = size, at_least(1024);
     /// Whether auto-flushed rows are committed only by the next explicit flush.
-    "transaction" on ACKED: pub transaction(bool) = switch;
+    "transaction" on ACKED: pub transaction(bool) = transaction;
     /// Whether writes and flushes fail during a halt, with its cause. Default: they are queued.
     "fail_on_halt" on ACKED: pub fail_on_halt(bool) = switch;
 
@@ -149,7 +156,8 @@ keys! {
     /// The time allowed for one attempt on one host, up to the WebSocket upgrade. Default: 15 s.
     "auth_timeout_ms" | "auth_timeout" on WS:
         pub auth_timeout(Duration) = millis, at_least_millis(1);
-    /// How long a WebSocket peer may neither acknowledge nor answer pings. Default: 15 s.
+    /// How long a WebSocket peer may neither acknowledge nor answer pings. While it has frames to
+    /// work on, it gets four times as long. Default: 15 s.
     "silence_timeout_millis" on WS: pub silence_timeout(Duration) = millis, at_least_millis(1);
     /// Whether rows count as confirmed only once the server reports them durable (WebSocket).
     "request_durable_ack" on WS: pub request_durable_ack(bool) = switch;
@@ -160,7 +168,7 @@ keys! {
     /// The policy for each kind of refusal that has none of its own.
     "on_server_error" on ACKED: pub on_server_error(ErrorPolicy) = policy;
     /// The policy for rows that do not match their table.
-    "on_schema_error" on ACKED: pub on_schema_error(ErrorPolicy) = policy;
+    "on_schema_error" | "on_schema_mismatch_error" on ACKED: pub on_schema_error(ErrorPolicy) = policy;
     /// The policy for rows that the server cannot read.
     "on_parse_error" on ACKED: pub on_parse_error(ErrorPolicy) = policy;
     /// The policy for writes that the server does not allow.
@@ -207,13 +215,31 @@ keys! {
 const TCP_ONLY: &str =
     "it belongs to `tcp::`; authenticate with `token`, or `username` and `password`";
 
+const TOKEN_SOURCE: &str =
+    "fetch the token in a callback, and give that to `Builder::token_source`";
+
 /// Other clients' keys that have no counterpart here, each with what to do instead.
-pub(super) const REFUSED: &[(&str, &str)] = &[
+const REFUSED: &[(&str, &str)] = &[
     ("qwp_ws_progress", "a background thread always drives delivery, so leave it out"),
     ("tls_roots_password", "Java key stores are not read, so name a PEM file in `tls_roots`"),
     ("token_x", TCP_ONLY),
     ("token_y", TCP_ONLY),
+    ("gzip", "requests are never compressed, so leave it out"),
+    ("ping_timeout", "`silence_timeout_millis` says when a peer counts as dead"),
+    ("pool_timeout", "a sender keeps one connection and renews it by itself, so leave it out"),
+    ("own_socket", "a sender always owns its socket, so leave it out"),
+    ("token_provider", TOKEN_SOURCE),
+    ("azure_*", TOKEN_SOURCE),
+    ("auth_failure_max_duration_millis", "a running sender never stops retrying, so leave it out"),
+    ("symbol_dict_reset*", "the dictionary starts over by itself when it is full, so leave it out"),
+    ("owned_by", "QWP cannot say who owns a new table, so create the table in SQL"),
 ];
+
+/// What to do instead of `name`, if it is refused. A `*` stands for any ending.
+pub(super) fn refusal(name: &str) -> Option<(&'static str, &'static str)> {
+    let matches = |key: &str| key.strip_suffix('*').map_or(key == name, |it| name.starts_with(it));
+    REFUSED.iter().copied().find(|(key, _)| matches(key))
+}
 
 /// The keys of query clients and pools, which share one WebSocket connect string with senders.
 #[rustfmt::skip]

@@ -8,6 +8,7 @@ mod choices;
 mod hosts;
 mod keys;
 mod parse;
+mod proxy;
 mod resolve;
 mod scheme;
 mod settings;

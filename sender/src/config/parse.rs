@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use strsim::osa_distance;
 
 use super::hosts::hosts;
-use super::keys::{self, IGNORED, KEYS, REFUSED};
+use super::keys::{self, IGNORED, KEYS};
 use super::scheme::WS;
 use super::{Builder, Scheme, fault};
 use crate::error::Error;
@@ -30,15 +30,22 @@ impl Entry {
     fn may_spill_secret(&self) -> bool {
         match self.pair() {
             Some(("addr", addr)) => hosts(addr, 1).is_err(),
-            Some((key, _)) => {
-                ["user", "pass", "token", "auth"].iter().any(|word| key.contains(word))
-            }
+            Some((key, _)) => ["user", "pass", "token", "auth", "proxy", "azure"]
+                .iter()
+                .any(|word| key.contains(word)),
             None => true,
         }
     }
 }
 
 pub(super) fn connect_string(conf: &str) -> Result<Builder, Error> {
+    // An editor or a secrets file may add a byte order mark and a line end. A value may end in a space.
+    let conf = conf.trim_start_matches('\u{feff}').trim_start();
+    let conf = if conf.trim_end().ends_with(';') {
+        conf.trim_end()
+    } else {
+        conf.trim_end_matches(['\r', '\n'])
+    };
     let (scheme, body) =
         conf.split_once("::").filter(|(scheme, _)| is_word(scheme)).ok_or_else(|| {
             fault(
@@ -53,6 +60,12 @@ pub(super) fn connect_string(conf: &str) -> Result<Builder, Error> {
     let mut seen = HashSet::new();
     for (entry, place) in entries.iter().zip(1..) {
         let (name, value) = entry.pair().ok_or_else(|| not_a_pair(entry, place))?;
+        if let Some((family, advice)) = keys::refusal(name) {
+            // The ending is the user's text, which may be a piece of a secret.
+            let is_plain = name.len() <= MAX_KEY_LEN && reads_as_key(name);
+            let name = if is_plain { name } else { family };
+            return Err(fault(format_args!("`{name}` is not supported: {advice}")));
+        }
         if value.contains(char::is_control) {
             return Err(fault(format_args!("`{name}` must not hold a control character")));
         }
@@ -60,9 +73,6 @@ pub(super) fn connect_string(conf: &str) -> Result<Builder, Error> {
         let main_name = key.map_or(name, |key| key.name);
         if !seen.insert(main_name) && name != "addr" {
             return Err(fault(format_args!("`{main_name}` is given twice")));
-        }
-        if let Some((_, advice)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
-            return Err(fault(format_args!("`{name}` is not supported: {advice}")));
         }
         builder.scheme.check_takes(name, key.map_or(WS, |key| key.schemes))?;
         match (key, &mut builder.given.addr) {
@@ -95,13 +105,15 @@ fn is_word(text: &str) -> bool {
 }
 
 fn is_known(key: &str) -> bool {
-    keys::names().any(|name| name == key)
+    keys::names().any(|name| name == key) || keys::refusal(key).is_some()
 }
 
 fn not_a_pair(Entry(text): &Entry, place: usize) -> Error {
     match text.trim() {
         "" => fault(format_args!("entry {place} of the connect string is blank")),
-        key if is_known(key) => fault(format_args!("`{key}` lacks its `=` and a value")),
+        key if keys::names().any(|name| name == key) => {
+            fault(format_args!("`{key}` lacks its `=` and a value"))
+        }
         _ => unprintable(place, "is not `key=value`"),
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::hosts::hosts;
 use super::keys::KEYS;
+use super::proxy::proxy;
 use super::scheme::{ACKED, TLS};
 use super::*;
 
@@ -37,6 +38,8 @@ impl Builder {
         Ok(Settings {
             transport: self.scheme.transport(),
             hosts: self.hosts()?,
+            base_path: self.base(),
+            proxy: self.read_proxy(|name| std::env::var(name).ok())?,
             tls: TLS.contains(&self.scheme).then(|| self.trust()),
             credentials: self.credentials(),
             buffers: self.buffers(),
@@ -61,6 +64,10 @@ impl Builder {
         if self.token_source.is_some() {
             self.scheme.check_takes("token_source", ACKED)?;
         }
+        if self.custom_trust.is_some() {
+            self.scheme.check_takes("tls_config", TLS)?;
+        }
+        self.read_proxy(|_| None)?;
 
         let several_hosts = self.hosts()?.len() > 1;
         let basic = given.username.is_some() || given.password.is_some();
@@ -73,7 +80,10 @@ impl Builder {
                 basic && self.token_source.is_some(),
                 "`token_source` excludes `username` and `password`",
             ),
-            (own_roots && given.tls_ca.is_some(), "`tls_ca` excludes `tls_roots`"),
+            (
+                own_roots && given.tls_ca.flatten().is_some(),
+                "`tls_ca` excludes `tls_roots`, unless it is `pem_file`",
+            ),
             (
                 own_roots && given.danger_skip_tls_verification == Some(true),
                 "`tls_verify=unsafe_off` excludes `tls_roots`",
@@ -112,6 +122,12 @@ impl Builder {
             [schema, parse, security, internal, write].contains(&ErrorPolicy::DeadLetter);
         first_fault(&[
             (given.addr.is_none(), "`addr` is missing: add one such as `addr=localhost:9000;`"),
+            (
+                given.tls_ca == Some(None)
+                    && given.tls_roots.is_none()
+                    && self.custom_trust.is_none(),
+                "`tls_ca=pem_file` needs `tls_roots`",
+            ),
             (username && !password, "`username` needs `password`"),
             (password && !username, "`password` needs `username`"),
             (no_spool && syncs, "`sf_durability` other than `memory` needs `sf_dir`"),
@@ -141,11 +157,28 @@ impl Builder {
         hosts(addr, self.scheme.default_port()).map_err(|rule| fault(format_args!("`addr` {rule}")))
     }
 
+    fn base(&self) -> String {
+        match self.given.base_path.as_deref().unwrap_or_default().trim_matches('/') {
+            "" => String::new(),
+            path => format!("/{path}"),
+        }
+    }
+
+    fn read_proxy(&self, variable: fn(&str) -> Option<String>) -> Result<Option<Proxy>, Error> {
+        let value = self.given.proxy.as_deref().unwrap_or("off");
+        proxy(value, TLS.contains(&self.scheme), variable)
+            .map_err(|rule| fault(format_args!("`proxy` {rule}")))
+    }
+
     fn trust(&self) -> Trust {
-        match (&self.given.tls_roots, self.given.danger_skip_tls_verification) {
-            (Some(path), _) => Trust::PemFile(path.clone()),
-            (None, Some(true)) => Trust::Anyone,
-            (None, _) => Trust::SystemRoots,
+        let given = &self.given;
+        let all =
+            if cfg!(feature = "webpki-roots") { Roots::SystemAndBundled } else { Roots::System };
+        match (&self.custom_trust, &given.tls_roots, given.danger_skip_tls_verification) {
+            (Some(custom), ..) => custom.clone(),
+            (_, Some(path), _) => Trust::PemFile(path.clone()),
+            (.., Some(true)) => Trust::Anyone,
+            _ => Trust::Roots(given.tls_ca.flatten().unwrap_or(all)),
         }
     }
 
@@ -293,6 +326,7 @@ impl Builder {
         let inbox =
             |given: Option<usize>, default| given.unwrap_or(default).min(MAX_INBOX_CAPACITY);
         Observers {
+            name: self.given.name.clone(),
             on_event: self.on_event.clone(),
             on_dead_letter: self.on_dead_letter.clone(),
             error_inbox_capacity: inbox(self.given.error_inbox_capacity, 256),

@@ -38,7 +38,9 @@ impl Scheme {
                  or later, or else `http::` or `https::`, on the HTTP port (9000 by default)"
             )));
         }
-        let known = ALL.iter().copied().find(|scheme| is(scheme.name()));
+        let older = [("qwpws", Self::Ws), ("qwpwss", Self::Wss)];
+        let mut names = ALL.iter().map(|&scheme| (scheme.name(), scheme)).chain(older);
+        let known = names.find(|(name, _)| is(name)).map(|(_, scheme)| scheme);
         known.ok_or_else(|| fault(format_args!("unknown scheme: use one of {}", list(ALL))))
     }
 

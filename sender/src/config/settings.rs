@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use secrecy::SecretString;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use secrecy::{ExposeSecret, SecretString};
 
 use super::{Durability, ErrorPolicy, InitialConnect};
 use crate::status::{DeadLetter, Event};
@@ -17,6 +18,9 @@ pub(crate) struct Settings {
     pub transport: Transport,
     /// Never empty.
     pub hosts: Vec<Host>,
+    /// Empty, or with a slash at its start and none at its end.
+    pub base_path: String,
+    pub proxy: Option<Proxy>,
     pub tls: Option<Trust>,
     pub credentials: Option<Credentials>,
     pub buffers: BufferSettings,
@@ -51,11 +55,45 @@ impl fmt::Display for Host {
 }
 
 /// Whose word a server's certificate is taken on.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Trust {
-    SystemRoots,
+    Roots(Roots),
     PemFile(PathBuf),
     Anyone,
+    #[cfg(feature = "tls")]
+    Custom(TlsConfig),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Roots {
+    System,
+    Bundled,
+    SystemAndBundled,
+}
+
+#[cfg(feature = "tls")]
+#[derive(Debug, Clone)]
+pub(crate) struct TlsConfig(pub Arc<rustls::ClientConfig>);
+
+#[cfg(feature = "tls")]
+impl PartialEq for TlsConfig {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Proxy {
+    pub host: Host,
+    pub authorization: Option<SecretString>,
+    /// The entries of `NO_PROXY`, in lower case.
+    pub direct: Vec<String>,
+}
+
+/// The value of a header for Basic authentication.
+pub(crate) fn basic_authorization(username: &str, password: &str) -> SecretString {
+    let pair = SecretString::from(format!("{username}:{password}"));
+    format!("Basic {}", BASE64_STANDARD.encode(pair.expose_secret())).into()
 }
 
 pub(crate) type TokenSource =
@@ -175,6 +213,8 @@ pub(crate) type Handler<T> = Arc<dyn Fn(T) + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Observers {
+    /// The sender's, for metrics and logs.
+    pub name: Option<String>,
     pub on_event: Option<Handler<Event>>,
     pub on_dead_letter: Option<Handler<DeadLetter>>,
     pub error_inbox_capacity: usize,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Durability, ErrorPolicy, InitialConnect};
+use super::{Durability, ErrorPolicy, InitialConnect, Roots};
 
 /// The rule that a value broke, worded to follow the name of its key.
 pub(super) type Rule = String;
@@ -71,6 +71,11 @@ pub(super) fn or_off<T>(
     }
 }
 
+/// A size, where zero means the same as `off`.
+pub(super) fn size_or_off(text: &str) -> Result<Option<usize>, Rule> {
+    Ok(or_off(size::<usize>)(text)?.filter(|&size| size > 0))
+}
+
 fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Rule> {
     let chosen = choices.iter().find(|(word, _)| *word == text);
     chosen.map(|&(_, value)| value).ok_or_else(|| {
@@ -87,10 +92,26 @@ pub(super) fn unsafe_off(text: &str) -> Result<bool, Rule> {
     one_of(text, &[("on", false), ("unsafe_off", true)])
 }
 
-pub(super) fn os_roots(text: &str) -> Result<(), Rule> {
-    let rule = "must be `os_roots`, as no roots are built in; for others, name a PEM file in \
-                `tls_roots`";
-    require(text == "os_roots", rule)
+pub(super) fn roots(text: &str) -> Result<Option<Roots>, Rule> {
+    let needs_feature = text.starts_with("webpki") && !cfg!(feature = "webpki-roots");
+    require(
+        !needs_feature,
+        "can use bundled roots only with the `webpki-roots` feature of qwp-sender",
+    )?;
+    let choices = [
+        ("os_roots", Some(Roots::System)),
+        ("webpki_roots", Some(Roots::Bundled)),
+        ("webpki_and_os_roots", Some(Roots::SystemAndBundled)),
+        ("pem_file", None),
+    ];
+    one_of(text, &choices)
+}
+
+pub(super) fn transaction(text: &str) -> Result<bool, Rule> {
+    let rule = "does not support `strict`: use `on`, and keep a transaction below the server's \
+                limit of uncommitted rows";
+    require(text != "strict", rule)?;
+    switch(text)
 }
 
 pub(super) fn protocol_version(text: &str) -> Result<Option<u8>, Rule> {
@@ -112,9 +133,12 @@ pub(super) fn initial_connect(text: &str) -> Result<InitialConnect, Rule> {
 
 pub(super) fn policy(text: &str) -> Result<ErrorPolicy, Rule> {
     use ErrorPolicy::*;
+    let rule = "does not support `drop`: use `dead_letter`, with a handler that may drop the rows";
+    require(text != "drop", rule)?;
     let choices = [
         ("auto", Auto),
         ("terminal", Terminal),
+        ("halt", Terminal),
         ("retriable", Retriable),
         ("retriable_other", RetriableOther),
         ("dead_letter", DeadLetter),
@@ -160,6 +184,13 @@ pub(super) fn user_name(text: &str) -> Result<(), Rule> {
 pub(super) fn header_text(text: &str) -> Result<(), Rule> {
     plain_text(text)?;
     require(text.bytes().all(|b| b.is_ascii_graphic()), "must be printable ASCII without spaces")
+}
+
+pub(super) fn url_path(text: &str) -> Result<(), Rule> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%".contains(&byte);
+    let rule = "must be a path such as `/questdb`, of up to 255 ASCII letters, digits, `/`, `-`, `.`, \
+                `_`, `~` or `%`";
+    require(text.len() <= 255 && text.bytes().all(allowed), rule)
 }
 
 pub(super) fn slot_name(text: &str) -> Result<(), Rule> {

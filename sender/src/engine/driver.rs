@@ -80,7 +80,7 @@ impl Driver {
             if let Some(answer) = prober.take_answer() {
                 session.handle_answer(answer, Instant::now());
             }
-            let link_deadline = drive(&mut link, &mut session, &reactor);
+            let link_deadline = drive(&mut link, &mut session, &mut reactor);
             if !is_stopping && let Some(probe) = session.poll_probe(Instant::now()) {
                 prober.submit(probe);
             }
@@ -93,7 +93,7 @@ impl Driver {
                     // A flush that was under way may yet move the tail.
                     queue.record_unsettled(session.unsettled(u64::MAX));
                 }
-                link.into_iter().for_each(|link| link.close(CloseReason::Normal));
+                link.into_iter().for_each(|link| link.close(CloseReason::Stopping, &mut reactor));
                 return Ok(());
             }
             // A connect may have swallowed the wake-up that came with the stop.
@@ -109,7 +109,7 @@ impl Driver {
 fn drive(
     slot: &mut Option<Box<dyn Link>>,
     session: &mut Session,
-    reactor: &Reactor,
+    reactor: &mut Reactor,
 ) -> Option<Instant> {
     let now = Instant::now();
     let (deadline, reason) = match slot.as_mut()?.drive(session, reactor, now) {
@@ -121,7 +121,7 @@ fn drive(
         }
     };
     if let Some(link) = slot.take_if(|_| !session.is_connected()) {
-        link.close(reason);
+        link.close(reason, reactor);
     }
     deadline
 }

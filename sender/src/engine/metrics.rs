@@ -39,9 +39,10 @@ const GAUGES: [(Family, Read); 2] = [
 ];
 
 const SENDERS: Family = ("qwp_senders", Unit::Count, "Open senders, by state");
-const STATES: [(&str, Read); 4] = [
+const STATES: [(&str, Read); 5] = [
     ("connecting", |it| (it.state == State::Connecting).into()),
     ("connected", |it| (it.state == State::Connected).into()),
+    ("idle", |it| (it.state == State::Idle).into()),
     ("stalled", |it| (it.state == State::Stalled).into()),
     ("halted", |it| (it.state == State::Halted).into()),
 ];
@@ -59,7 +60,8 @@ impl Meter {
         let hosts: Vec<_> = settings.hosts.iter().map(ToString::to_string).collect();
         let labels = |own: Option<(&'static str, &'static str)>| -> Vec<_> {
             let own = own.map(|(key, value)| Label::new(key, value));
-            [Label::new("addr", hosts.join(","))].into_iter().chain(own).collect()
+            let name = settings.observers.name.clone().map(|name| Label::new("sender", name));
+            [Label::new("addr", hosts.join(","))].into_iter().chain(name).chain(own).collect()
         };
         let counter = |(name, unit, description): Family, label, read| {
             metrics::describe_counter!(name, unit, description);

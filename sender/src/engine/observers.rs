@@ -16,6 +16,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(1);
 const HANDLER_GRACE: Duration = Duration::from_millis(200);
 
 pub(super) struct Reporter {
+    name: Option<String>,
     /// For each kind, when it was last logged and how many have been skipped since.
     logged: HashMap<EventKind, (Instant, u64)>,
     inbox: Option<Arc<Inbox>>,
@@ -46,7 +47,8 @@ fn class(event: &Event) -> usize {
 impl Reporter {
     /// Starts the handler's thread, if there is a handler.
     pub fn start(observers: &Observers) -> io::Result<Self> {
-        let mut reporter = Self { logged: HashMap::new(), inbox: None };
+        let mut reporter =
+            Self { name: observers.name.clone(), logged: HashMap::new(), inbox: None };
         if let Some(handler) = observers.on_event.clone() {
             let capacities = [observers.error_inbox_capacity, observers.connection_inbox_capacity];
             let inbox =
@@ -79,12 +81,13 @@ impl Reporter {
             Some((last, skipped)) if now < *last + LOG_INTERVAL => return *skipped += 1,
             _ => self.logged.insert(event.kind, (now, 0)).map_or(0, |(_, skipped)| skipped),
         };
+        let sender = self.name.as_deref();
         match event.kind {
-            EventKind::Connected => tracing::info!(skipped, "{event}"),
+            EventKind::Connected => tracing::info!(sender, skipped, "{event}"),
             EventKind::Halted | EventKind::Stalled | EventKind::SetAside => {
-                tracing::error!(skipped, "{event}")
+                tracing::error!(sender, skipped, "{event}")
             }
-            _ => tracing::warn!(skipped, "{event}"),
+            _ => tracing::warn!(sender, skipped, "{event}"),
         }
     }
 }

@@ -154,11 +154,16 @@ impl Core {
         };
         if rows > 0 {
             tracing::warn!(
+                sender = self.name(),
                 "a sender was dropped without `close`, and abandoned its open transaction of {}",
                 Rows(rows)
             );
         }
         LastFlush { wanted, awaited, unflushed: Vec::new(), error: None }
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.engine.settings.observers.name.as_deref()
     }
 
     fn drain_and_stop(
@@ -180,7 +185,7 @@ impl Core {
         let verdict = queue.verdict(last.wanted, last.unflushed, last.error);
         queue.finish_closing(verdict.clone());
         if let (Ending::Drop, Err(error)) = (ending, &verdict) {
-            tracing::warn!("a sender was dropped without `close`: {error}");
+            tracing::warn!(sender = self.name(), "a sender was dropped without `close`: {error}");
         }
         verdict
     }

@@ -1,18 +1,21 @@
-//! The steps that every connection starts with: credentials, DNS, TCP and TLS.
+//! The steps that every connection starts with: credentials, DNS, TCP, a proxy and TLS.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use mio::net::TcpStream;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::endpoint::{Endpoint, HostMemory};
+use super::head::{Head, HeadReader, retry_after};
 use super::stream::{Stream, Tcp};
 use super::{network, peer, tls};
-use crate::config::{Credentials, Host, Settings};
-use crate::error::Error;
+use crate::config::{Credentials, Host, Proxy, Settings, basic_authorization};
+use crate::error::{Error, ErrorKind};
 use crate::link::Reactor;
+use crate::session::ConnectFailure;
 
 /// One attempt on one host.
 pub(super) struct Dialer<'a> {
@@ -21,8 +24,8 @@ pub(super) struct Dialer<'a> {
     pub host: &'a Host,
     pub reactor: &'a mut Reactor,
     pub deadline: Instant,
-    /// Whether connections may come and go so fast that those in TIME_WAIT would use up the ports.
-    pub is_short_lived: bool,
+    pub memory: Arc<Mutex<HostMemory>>,
+    pub is_for_probes: bool,
 }
 
 impl Dialer<'_> {
@@ -31,15 +34,22 @@ impl Dialer<'_> {
         self.reactor.retry(self.deadline, attempt)
     }
 
+    pub fn endpoint(&mut self) -> Result<Endpoint, Error> {
+        let (host, base_path) = (self.host.clone(), self.settings.base_path.clone());
+        Ok(Endpoint {
+            host,
+            base_path,
+            authorization: self.authorization()?,
+            memory: self.memory.clone(),
+        })
+    }
+
     /// The value of the `Authorization` header, if any.
-    pub fn authorization(&mut self) -> Result<Option<SecretString>, Error> {
+    fn authorization(&mut self) -> Result<Option<SecretString>, Error> {
         let token = match self.settings.credentials.clone() {
             None => return Ok(None),
             Some(Credentials::Basic { username, password }) => {
-                let pair = SecretString::from(format!("{username}:{}", password.expose_secret()));
-                return Ok(Some(
-                    format!("Basic {}", BASE64_STANDARD.encode(pair.expose_secret())).into(),
-                ));
+                return Ok(Some(basic_authorization(&username, password.expose_secret())));
             }
             Some(Credentials::Bearer(token)) => token,
             Some(Credentials::Rotating(source)) => {
@@ -55,18 +65,72 @@ impl Dialer<'_> {
         Ok(Some(format!("Bearer {token}").into()))
     }
 
-    /// The host's addresses, looked up anew.
-    pub fn resolve(&mut self) -> Result<Vec<SocketAddr>, Error> {
-        if let Ok(address) = self.host.name.parse() {
-            return Ok(vec![SocketAddr::new(address, self.host.port)]);
+    /// The addresses of `host`, looked up anew.
+    pub fn resolve(&mut self, host: &Host) -> Result<Vec<SocketAddr>, Error> {
+        if let Ok(address) = host.name.parse() {
+            return Ok(vec![SocketAddr::new(address, host.port)]);
         }
-        let host = self.host.clone();
+        let host = host.clone();
         self.run(move || look_up(&host)).map_err(|cause| network("the DNS lookup failed", cause))
     }
 
-    /// A stream to the first of the host's addresses that answers.
-    pub fn stream(&mut self) -> Result<Stream, Error> {
-        let addresses = self.resolve()?;
+    pub fn stream(&mut self) -> Result<Stream, ConnectFailure> {
+        let tcp = match self.settings.proxy.as_ref().filter(|proxy| proxy.serves(self.host)) {
+            Some(proxy) => self.tunnel(proxy)?,
+            None => self.reach(self.host)?,
+        };
+        match self.tls {
+            Some(tls) => Ok(tls.handshake(tcp, self)?),
+            None => Ok(Box::new(tcp)),
+        }
+    }
+
+    /// Sends the head of a request, and reads that of the response.
+    pub fn ask(
+        &mut self,
+        stream: &mut (impl Read + Write),
+        request: &SecretString,
+        doing: &str,
+    ) -> Result<Head, Error> {
+        let (mut bytes, mut reader) = (request.expose_secret().as_bytes(), HeadReader::default());
+        let head = self.retry(|| {
+            while !bytes.is_empty() {
+                bytes = &bytes[stream.write(bytes)?..];
+            }
+            stream.flush().and_then(|()| reader.poll(stream))
+        });
+        head.map_err(|cause| network(doing, cause))?
+    }
+
+    /// Has `proxy` connect to the host, whose name the proxy looks up.
+    fn tunnel(&mut self, proxy: &Proxy) -> Result<Tcp, ConnectFailure> {
+        let through = |error: Error| {
+            let kind = error.kind();
+            error.restated(kind, |it| format!("through the proxy {}: {it}", proxy.host))
+        };
+        let mut request = format!("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n", self.host);
+        if let Some(authorization) = &proxy.authorization {
+            request.extend(["Proxy-Authorization: ", authorization.expose_secret(), "\r\n"]);
+        }
+        let mut tcp = self.reach(&proxy.host).map_err(through)?;
+        let head =
+            self.ask(&mut tcp, &(request + "\r\n").into(), "CONNECT failed").map_err(through)?;
+        match head.status {
+            200..300 => Ok(tcp),
+            407 => {
+                let cause = "not authorized (HTTP 407); check the user and password in `proxy`";
+                Err(ConnectFailure::Denied(through(Error::new(ErrorKind::NotAllowed, cause))))
+            }
+            status => {
+                let error = through(peer(format_args!("it answered CONNECT with HTTP {status}")));
+                Err(ConnectFailure::TurnedAway(error, retry_after(head.header("Retry-After"))))
+            }
+        }
+    }
+
+    /// Connects to the first address of `host` that answers.
+    fn reach(&mut self, host: &Host) -> Result<Tcp, Error> {
+        let addresses = self.resolve(host)?;
         let mut connected = Err(io::Error::other("the name has no address"));
         for (index, &address) in addresses.iter().enumerate() {
             // A silent address must leave time for the others.
@@ -78,18 +142,7 @@ impl Dialer<'_> {
                 break;
             }
         }
-        let tcp = connected.map_err(|cause| network("TCP", cause))?;
-        match self.tls {
-            Some(tls) => tls.handshake(tcp, self),
-            None => Ok(Box::new(tcp)),
-        }
-    }
-
-    pub fn write_all(&mut self, stream: &mut Stream, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            bytes = &bytes[self.retry(|| stream.write(bytes))?..];
-        }
-        self.retry(|| stream.flush())
+        connected.map_err(|cause| network("TCP", cause))
     }
 
     fn tcp(&mut self, address: SocketAddr, timeout: Duration) -> io::Result<Tcp> {
@@ -110,7 +163,8 @@ impl Dialer<'_> {
         }
         let options = socket2::SockRef::from(&socket);
         options.set_tcp_nodelay(true)?;
-        if self.is_short_lived {
+        // These may come and go so fast that those in TIME_WAIT would use up the ports.
+        if self.is_for_probes {
             options.set_linger(Some(Duration::ZERO))?;
         }
         // Keeps the backlog on our side, where a slow reader's progress shows that it is alive.

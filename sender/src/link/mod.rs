@@ -1,6 +1,11 @@
 //! The transports. A link carries the session's frames to one host, and brings back what it says.
 
 mod dial;
+#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "a WebSocket needs no ILP version"))]
+mod endpoint;
+#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "a WebSocket only asks for settings"))]
+mod exchange;
+mod head;
 #[cfg_attr(not(feature = "http"), path = "no_http.rs")]
 mod http;
 mod prober;
@@ -11,7 +16,7 @@ mod tls;
 mod udp;
 mod websocket;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use qwp_protocol::ilp;
@@ -24,6 +29,7 @@ use crate::frame::Frame;
 use crate::session::{Answer, ConnectFailure, Connection, Failure, Session};
 use crate::sync::deadline_in;
 use dial::Dialer;
+use endpoint::{HostMemory, IlpVersion};
 pub(crate) use prober::Prober;
 pub(crate) use reactor::{BlockingTask, Reactor};
 #[cfg(all(test, feature = "http"))]
@@ -41,8 +47,8 @@ pub(crate) trait Link {
         now: Instant,
     ) -> Result<Option<Instant>, Failure>;
 
-    /// Says goodbye, if that can be done without blocking.
-    fn close(self: Box<Self>, _reason: CloseReason) {}
+    /// Says goodbye. Only at the end of delivery does it wait, briefly, for the peer's answer.
+    fn close(self: Box<Self>, _reason: CloseReason, _reactor: &mut Reactor) {}
 }
 
 /// A connection for the session's probes. Unlike a [`Link`], it blocks.
@@ -58,6 +64,8 @@ trait ProbeLink {
 pub(crate) enum CloseReason {
     Normal,
     Unreadable,
+    /// The sender is closing.
+    Stopping,
 }
 
 /// Makes links, and passes on to the buffers what each host allows.
@@ -65,6 +73,7 @@ pub(crate) struct Connector {
     settings: Settings,
     tls: Option<tls::Client>,
     http: http::Client,
+    memories: Vec<Arc<Mutex<HostMemory>>>,
     limits: Arc<RowLimits>,
 }
 
@@ -80,7 +89,14 @@ impl Connector {
         let line_version = (settings.transport == Transport::Http)
             .then(|| settings.http.protocol_version.unwrap_or(ilp::MAX_VERSION));
         let limits = Arc::new(RowLimits::new(row_limit, line_version));
-        Ok(Self { settings: settings.clone(), tls, http: http::Client::default(), limits })
+        let memories = settings.hosts.iter().map(|_| Arc::default()).collect();
+        Ok(Self {
+            settings: settings.clone(),
+            tls,
+            http: http::Client::default(),
+            memories,
+            limits,
+        })
     }
 
     pub fn limits(&self) -> Arc<RowLimits> {
@@ -103,7 +119,9 @@ impl Connector {
             Transport::Udp => Ok(Box::new(udp::UdpLink::connect(&mut dialer)?)),
             Transport::Http => {
                 let (link, version) = self.http.connect(&mut dialer)?;
-                self.limits.set(self.limits.get().0, Some(version));
+                let newest =
+                    if let IlpVersion::Known(it) = version { it } else { ilp::MAX_VERSION };
+                self.limits.set(self.limits.get().0, Some(newest));
                 Ok(link)
             }
         }
@@ -114,7 +132,7 @@ impl Connector {
         host: usize,
         reactor: &mut Reactor,
     ) -> Result<Box<dyn ProbeLink>, ConnectFailure> {
-        let mut dialer = Dialer { is_short_lived: true, ..self.dialer(host, reactor) };
+        let mut dialer = Dialer { is_for_probes: true, ..self.dialer(host, reactor) };
         match self.settings.transport {
             Transport::WebSocket => Ok(Box::new(websocket::WebSocketProbe::connect(&mut dialer)?)),
             Transport::Http => self.http.connect_probe(&mut dialer),
@@ -129,7 +147,8 @@ impl Connector {
             host: &self.settings.hosts[host],
             reactor,
             deadline: deadline_in(self.settings.link.handshake_timeout),
-            is_short_lived: false,
+            memory: self.memories[host].clone(),
+            is_for_probes: false,
         }
     }
 }

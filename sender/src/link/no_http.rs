@@ -1,6 +1,7 @@
 //! Stands in for ILP over HTTP in a build without the `http` feature.
 
 use super::dial::Dialer;
+use super::endpoint::IlpVersion;
 use super::{Link, ProbeLink};
 use crate::error::{Error, ErrorKind};
 use crate::session::ConnectFailure;
@@ -9,7 +10,10 @@ use crate::session::ConnectFailure;
 pub(super) struct Client {}
 
 impl Client {
-    pub fn connect(&self, _: &mut Dialer<'_>) -> Result<(Box<dyn Link>, u8), ConnectFailure> {
+    pub fn connect(
+        &self,
+        _: &mut Dialer<'_>,
+    ) -> Result<(Box<dyn Link>, IlpVersion), ConnectFailure> {
         Err(missing())
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::{Connector, ProbeLink, Reactor};
 use crate::queue::Queue;
-use crate::session::{Answer, Probe};
+use crate::session::{Answer, ConnectFailure, Probe};
 use crate::sync::{deadline_in, lock};
 
 /// A connection keeps the server's resources, so one that is not used is given up.
@@ -58,7 +58,12 @@ impl Prober {
         self.threads.iter().for_each(|(_, waker)| waker.wake_by_ref());
         for _ in 0..missing {
             // If the thread does not start, this is dropped as if it had ended.
-            let worker = Worker { shared: self.shared.clone(), host, answer: None };
+            let worker = Worker {
+                shared: self.shared.clone(),
+                host,
+                answer: None,
+                retry_after: Duration::ZERO,
+            };
             self.threads.extend(worker.spawn());
         }
     }
@@ -85,17 +90,23 @@ struct Worker {
     host: usize,
     /// What it owes the session when it ends.
     answer: Option<Answer>,
+    /// The pause that the host has asked for in place of a connection.
+    retry_after: Duration,
 }
 
 impl Worker {
     fn spawn(mut self) -> io::Result<(JoinHandle<()>, Waker)> {
         let (mut reactor, waker) = Reactor::beside(self.shared.queue.clone())?;
-        let thread = std::thread::Builder::new().name("qwp-probe".into()).spawn(move || {
-            if let Ok(mut link) = self.shared.connector.connect_probe(self.host, &mut reactor) {
-                self.serve(&mut *link, &mut reactor);
-            }
-        })?;
-        Ok((thread, waker))
+        let thread = std::thread::Builder::new().name("qwp-probe".into());
+        Ok((thread.spawn(move || self.run(&mut reactor))?, waker))
+    }
+
+    fn run(&mut self, reactor: &mut Reactor) {
+        match self.shared.connector.connect_probe(self.host, reactor) {
+            Ok(mut link) => self.serve(&mut *link, reactor),
+            Err(ConnectFailure::TurnedAway(_, retry_after)) => self.retry_after = retry_after,
+            Err(_) => {}
+        }
     }
 
     fn serve(&mut self, link: &mut dyn ProbeLink, reactor: &mut Reactor) {
@@ -120,7 +131,8 @@ impl Drop for Worker {
         let mut state = lock(&self.shared.state);
         state.threads -= 1;
         let is_last = state.threads == 0;
-        let untaken = state.probe.take_if(|_| is_last).map(|_| Answer::failed());
+        let untaken =
+            state.probe.take_if(|_| is_last).map(|_| Answer::turned_away(self.retry_after));
         if let Some(answer) = self.answer.take().or(untaken) {
             state.answer = Some(answer);
             self.shared.queue.wake_io();

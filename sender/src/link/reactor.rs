@@ -86,7 +86,8 @@ impl Reactor {
         slept
     }
 
-    fn poll_until(&mut self, deadline: Option<Instant>, now: Instant) -> io::Result<()> {
+    /// Sleeps like [`Self::sleep`], but does no timed work.
+    pub fn poll_until(&mut self, deadline: Option<Instant>, now: Instant) -> io::Result<()> {
         if deadline.is_some_and(|deadline| deadline <= now) {
             return Ok(());
         }

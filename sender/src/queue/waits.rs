@@ -156,7 +156,7 @@ impl Queue {
             let is_alarmed = match state.delivery() {
                 State::Halted | State::Closed => true,
                 State::Stalled => is_new,
-                State::Connecting | State::Connected => false,
+                State::Connecting | State::Connected | State::Idle => false,
             };
             if let Some(answer) = look(&mut state, is_alarmed) {
                 waiter.number.take().inspect(|&number| state.waiters.remove(topic, number));

@@ -1,5 +1,7 @@
 //! What a link can report, and the class that each report falls into.
 
+use std::time::Duration;
+
 use qwp_protocol::Status;
 
 use crate::config::{ErrorPolicy, Policies};
@@ -9,6 +11,10 @@ use crate::error::Error;
 #[derive(Debug)]
 pub(crate) enum ConnectFailure {
     Transient(Error),
+    /// The host, or a proxy, has answered, and asks for this long before the next attempt.
+    TurnedAway(Error, Duration),
+    /// The credentials were not taken.
+    Denied(Error),
     /// The host is not the writer. One that is catching up soon will be.
     WrongRole {
         is_catching_up: bool,
@@ -28,6 +34,13 @@ pub(crate) enum Failure {
     Undelivered(Error),
     /// The server hung up with a complaint, which the oldest frame in flight may have caused.
     HungUp(Error),
+    /// Something other than QuestDB has answered a request, so no row is to blame. It asks for this
+    /// long before the next.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP has requests"))]
+    TurnedAway(Error, Duration),
+    /// The credentials of a request were not taken.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP has requests"))]
+    Denied(Error),
     /// A reply made no sense, so nothing later on this connection counts.
     Unreadable(Error),
     Refused(Refusal),

@@ -1,6 +1,6 @@
 //! Which host to try next, and how long to wait first.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::config::RetrySettings;
 
@@ -20,27 +20,45 @@ pub(super) enum Health {
 pub(super) struct Hosts {
     health: Vec<Health>,
     had_turn: Vec<bool>,
+    /// Before this time a host has asked not to be tried, and is passed over.
+    not_before: Vec<Option<Instant>>,
     /// The host in use, or last tried.
     pub current: usize,
 }
 
 impl Hosts {
     pub fn new(count: usize) -> Self {
-        Self { health: vec![Health::Untried; count], had_turn: vec![false; count], current: 0 }
+        Self {
+            health: vec![Health::Untried; count],
+            had_turn: vec![false; count],
+            not_before: vec![None; count],
+            current: 0,
+        }
     }
 
-    pub fn next(&mut self) -> usize {
-        if self.is_round_over() {
+    /// The host whose turn it is or, if all have asked for a pause, when the first of those ends.
+    pub fn next(&mut self, now: Instant) -> Result<usize, Instant> {
+        if self.is_round_over(now) {
             self.had_turn.fill(false);
         }
-        let waiting = (0..self.health.len()).filter(|&host| !self.had_turn[host]);
-        self.current = waiting.min_by_key(|&host| self.health[host]).unwrap_or(0);
+        let next = self.waiting(now).min_by_key(|&host| self.health[host]);
+        self.current =
+            next.ok_or_else(|| self.not_before.iter().flatten().copied().min().unwrap_or(now))?;
         self.had_turn[self.current] = true;
-        self.current
+        Ok(self.current)
     }
 
-    pub fn is_round_over(&self) -> bool {
-        self.had_turn.iter().all(|&had_turn| had_turn)
+    pub fn is_round_over(&self, now: Instant) -> bool {
+        self.waiting(now).next().is_none()
+    }
+
+    fn waiting(&self, now: Instant) -> impl Iterator<Item = usize> {
+        let is_due = move |host: usize| self.not_before[host].is_none_or(|time| time <= now);
+        (0..self.health.len()).filter(move |&host| !self.had_turn[host] && is_due(host))
+    }
+
+    pub fn spare_current(&mut self, until: Instant) {
+        self.not_before[self.current] = Some(until);
     }
 
     pub fn rate_current(&mut self, health: Health) {

@@ -32,7 +32,7 @@ use suspects::Decision;
 use transaction::Fate;
 use unit::UnitKey;
 
-use crate::config::{Host, RetrySettings, Settings};
+use crate::config::{ErrorPolicy, Host, RetrySettings, Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 use crate::queue::{Extent, Progress};
@@ -40,6 +40,7 @@ use crate::status::{EventKind, State, Stats};
 
 /// Dialling takes about twice as long as a probe.
 const SPARE_PROBE_CONNECTIONS: usize = 2;
+const MAX_DOUBLINGS: u32 = 4;
 
 #[derive(Debug)]
 enum Phase {
@@ -53,6 +54,7 @@ pub(crate) struct Session {
     addresses: Vec<Host>,
     retry: RetrySettings,
     has_dead_letters: bool,
+    is_http: bool,
     random: fastrand::Rng,
     feed: Feed,
 
@@ -64,6 +66,12 @@ pub(crate) struct Session {
     is_renewing: bool,
     /// Why each host of this round has failed.
     round_errors: Vec<Error>,
+    /// A host that has stopped taking the credentials, and its words.
+    denial: Option<(usize, Error)>,
+    /// How often frames have got no answer in time, since rows were last confirmed.
+    timeouts: u32,
+    /// Whether the link has lost its socket, and needs none until there are rows.
+    is_idle: bool,
 
     /// The last failure. This and the counts below are as in [`Progress`].
     cause: Option<Error>,
@@ -89,6 +97,7 @@ impl Session {
             addresses: settings.hosts.clone(),
             retry: settings.retry,
             has_dead_letters,
+            is_http: settings.transport == Transport::Http,
             feed: Feed::new(settings, has_dead_letters, outbox, mark, random.fork()),
             random,
             phase: Phase::Pausing { until: now },
@@ -96,6 +105,9 @@ impl Session {
             pauses: 0,
             is_renewing: false,
             round_errors: Vec::new(),
+            denial: None,
+            timeouts: 0,
+            is_idle: false,
             cause: None,
             alarms: 0,
             first_sent_bytes: 0,
@@ -105,16 +117,23 @@ impl Session {
     }
 
     pub fn progress(&self) -> Progress {
-        let (state, cause) = match (&self.phase, self.feed.suspects.stall()) {
+        let is_waiting =
+            !self.is_connected() || self.feed.window.mark() < self.feed.window.next_position();
+        let denial = self.denial.as_ref().filter(|_| is_waiting).map(|(_, cause)| cause);
+        let stall = denial.or(self.feed.suspects.stall());
+        let (state, cause) = match (&self.phase, stall) {
             (Phase::Halted { cause, .. }, _) => (State::Halted, Some(cause)),
             (_, Some(cause)) => (State::Stalled, Some(cause)),
+            (Phase::Connected { .. }, _) if self.is_idle => {
+                (State::Idle, self.feed.read_fault.as_ref())
+            }
             (Phase::Connected { .. }, _) => (State::Connected, self.feed.read_fault.as_ref()),
             _ => (State::Connecting, self.cause.as_ref()),
         };
         Progress {
             mark: self.feed.window.mark(),
             stats: Stats { state, ..self.feed.stats.clone() },
-            host: self.is_connected().then_some(self.hosts.current),
+            host: (self.is_connected() && !self.is_idle).then_some(self.hosts.current),
             cause: cause.cloned(),
             alarms: self.alarms,
             first_sent_bytes: self.first_sent_bytes,
@@ -148,17 +167,20 @@ impl Session {
     /// that needs none, so call it whenever the queue has grown.
     pub fn poll_connect(&mut self, now: Instant) -> Option<usize> {
         self.work_offline(now);
-        matches!(self.phase, Phase::Pausing { until } if until <= now).then(|| {
-            self.phase = Phase::Connecting;
-            let host = self.hosts.next();
-            self.feed.host = self.addresses[host].to_string();
-            host
-        })
+        if !matches!(self.phase, Phase::Pausing { until } if until <= now) {
+            return None;
+        }
+        let next = self.hosts.next(now);
+        self.phase = next.map_or_else(|until| Phase::Pausing { until }, |_| Phase::Connecting);
+        next.ok().inspect(|&host| self.feed.host = self.addresses[host].to_string())
     }
 
     pub fn handle_connected(&mut self, connection: Connection, now: Instant) {
         self.phase = Phase::Connected { connection, since: now };
         self.hosts.rate_current(Health::Good);
+        // Over HTTP, only a write shows whether the credentials are taken.
+        self.denial.take_if(|_| !self.is_http);
+        self.is_idle = false;
         self.round_errors.clear();
         if std::mem::take(&mut self.is_renewing) {
             return;
@@ -170,19 +192,29 @@ impl Session {
 
     pub fn handle_connect_failure(&mut self, failure: ConnectFailure, now: Instant) {
         self.is_renewing = false;
+        self.denial.take_if(|(host, _)| *host == self.hosts.current);
+        let is_denial = matches!(failure, ConnectFailure::Denied(_));
         let (health, error) = match failure {
             ConnectFailure::Transient(error) => (Health::Unreachable, error),
+            ConnectFailure::TurnedAway(error, retry_after) => {
+                self.hosts.spare_current(now + retry_after);
+                (Health::Unreachable, error)
+            }
+            ConnectFailure::Denied(error) if self.connections > 0 => (Health::Unreachable, error),
             ConnectFailure::WrongRole { is_catching_up: true, error } => {
                 (Health::CatchingUp, error)
             }
             ConnectFailure::WrongRole { error, .. } => (Health::WrongRole, error),
-            ConnectFailure::Terminal(error) => {
+            ConnectFailure::Denied(error) | ConnectFailure::Terminal(error) => {
                 self.feed.stats.failures.not_allowed += 1;
                 return self.halt(self.about_host("cannot connect to", error), None);
             }
         };
         let error = self.about_host("cannot connect to", error);
-        self.feed.stats.failures.transient += 1;
+        match is_denial {
+            true => self.note_denial(error.clone()),
+            false => self.feed.stats.failures.transient += 1,
+        }
         self.report(EventKind::ConnectFailed, Some(error.clone()));
         self.hosts.rate_current(health);
 
@@ -190,7 +222,7 @@ impl Session {
         self.cause = Some(error.clone().restated(error.kind(), |last| earlier + last));
         self.round_errors.push(error);
         let mut pause = Duration::ZERO;
-        if self.hosts.is_round_over() {
+        if self.hosts.is_round_over(now) {
             self.round_errors.clear();
             self.failed_rounds += 1;
             // A new writer is usually moments away.
@@ -204,14 +236,26 @@ impl Session {
         if !self.is_connected() {
             return;
         }
+        // The waits are to hear of the newest failure.
+        self.denial = None;
         match failure {
             Failure::Refused(refusal) => self.handle_refusal(refusal, now),
             Failure::Broken(error) => self.handle_break(error, None, now),
-            Failure::Undelivered(error) => self.handle_break(error, Some(Blame::Link), now),
+            Failure::Undelivered(error) => {
+                self.timeouts = self.timeouts.saturating_add(1);
+                self.handle_break(error, Some(Blame::Link), now);
+            }
+            Failure::TurnedAway(error, retry_after) => {
+                self.hosts.spare_current(now + retry_after);
+                self.handle_break(error, Some(Blame::Server), now);
+            }
+            Failure::Denied(error) => self.handle_denial(error, now),
             Failure::HungUp(error) => self.handle_break(error, Some(self.blame_for_hang_up()), now),
             Failure::Unreadable(error) => {
                 self.feed.stats.failures.unreadable += 1;
-                self.lose_connection(error, Some(self.blame_for_hang_up()), now);
+                // QuestDB always answers a request in HTTP, whatever the rows are.
+                let blame = if self.is_http { Blame::Server } else { self.blame_for_hang_up() };
+                self.lose_connection(error, Some(blame), now);
             }
         }
         self.work_offline(now);
@@ -239,8 +283,8 @@ impl Session {
         self.feed.wake(now);
         let refusal = match end {
             ProbeEnd::Complete | ProbeEnd::Failed => None,
-            ProbeEnd::Committed => {
-                return self.feed.suspects.search.handle_commit(&mut self.feed.window, now);
+            ProbeEnd::Pause(pause) => {
+                return self.feed.suspects.search.pause(&mut self.feed.window, pause, now);
             }
             ProbeEnd::Refused(cause, error) => {
                 let error = self.count_refusal(cause, error);
@@ -331,9 +375,21 @@ impl Session {
     /// The oldest `units` units in flight have arrived.
     pub fn handle_confirmed(&mut self, units: usize, now: Instant) {
         if (0..units).take_while(|_| self.feed.confirm(now)).count() > 0 {
-            self.pauses = 0;
+            (self.pauses, self.timeouts, self.denial) = (0, 0, None);
             self.hosts.start_round(false);
         }
+    }
+
+    /// By how much to multiply the time allowed for an answer. A frame that is merely slow would
+    /// otherwise be sent again for ever, and be committed each time.
+    pub fn patience(&self) -> u32 {
+        1 << self.timeouts.min(MAX_DOUBLINGS)
+    }
+
+    /// The link has lost its socket, and has no rows to make another for.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP idles unconnected"))]
+    pub fn handle_idle(&mut self) {
+        self.is_idle = true;
     }
 
     /// Takes back the frames in flight, to be sent again, with none to blame.
@@ -399,6 +455,26 @@ impl Session {
         }
     }
 
+    /// Credentials that have never been taken are wrong. Others may have expired, or a service that
+    /// checks them may be down.
+    fn handle_denial(&mut self, error: Error, now: Instant) {
+        let cause = Cause::Server(Status::SECURITY_ERROR);
+        if self.feed.stats.rows_acked == 0 || self.retry.policies.security == ErrorPolicy::Terminal
+        {
+            return self.handle_refusal(Refusal { cause, error, unit: None, row: None }, now);
+        }
+        let error = self.about_host("refused by", error.with_status(cause.status()));
+        self.note_denial(error.clone());
+        self.report(EventKind::Refused, Some(error.clone()));
+        self.fail_over(error, now);
+    }
+
+    fn note_denial(&mut self, error: Error) {
+        self.feed.stats.failures.not_allowed += 1;
+        self.denial = Some((self.hosts.current, error));
+        self.alarms += 1;
+    }
+
     /// Counts a refusal, and returns its error as the caller is to read it.
     fn count_refusal(&mut self, cause: Cause, error: Error) -> Error {
         let failures = &mut self.feed.stats.failures;
@@ -419,8 +495,8 @@ impl Session {
         self.lose_connection(error, blame, now);
     }
 
-    /// Such a failure names no unit, so any `blame` goes to the oldest in flight. That one is then
-    /// sent alone, so that the next failure leaves no doubt.
+    /// Such a failure names no unit, so any `blame` goes to the oldest in flight. If its rows may be
+    /// the cause, it is then sent alone, so that the next failure leaves no doubt.
     fn lose_connection(&mut self, error: Error, blame: Option<Blame>, now: Instant) {
         let error = self.about_host("lost the connection to", error);
         self.report(EventKind::Disconnected, Some(error.clone()));
@@ -428,7 +504,7 @@ impl Session {
             return self.fail_over(error, now);
         };
         self.feed.window.rewind();
-        self.feed.window.waiting[0].is_barrier = true;
+        self.feed.window.waiting[0].is_barrier |= blame != Blame::Server;
         if !self.retry_unless_narrowed(0, blame, true, error, now) {
             self.reconnect(now);
         }
@@ -497,7 +573,7 @@ impl Session {
             None => "delivery is halted until `resume`",
         }));
         self.report(EventKind::Halted, Some(advised.clone()));
-        self.alarms += 1;
+        (self.alarms, self.denial) = (self.alarms + 1, None);
         // A sender that never connected is not handed to the caller, who then cannot resume it.
         let cause = if self.connections == 0 { cause } else { advised };
         self.disconnect(Phase::Halted { culprit, cause });

@@ -1,5 +1,7 @@
 //! What the session asks of a second connection, on which nothing is ever committed.
 
+use std::time::Duration;
+
 use super::failure::Cause;
 use crate::error::Error;
 use crate::frame::Frame;
@@ -30,12 +32,24 @@ pub(crate) enum ProbeEnd {
     Refused(Cause, Error),
     /// Nothing is known of the frames that did not pass.
     Failed,
+    /// Likewise, and there is to be no other probe for this long.
+    Pause(Duration),
+}
+
+impl ProbeEnd {
     /// The server has committed rows, so probes are not safe with it.
-    Committed,
+    pub const COMMITTED: Self = Self::Pause(Duration::from_secs(3600));
 }
 
 impl Answer {
     pub fn failed() -> Self {
         Self { passed: 0, end: ProbeEnd::Failed, bytes_sent: 0 }
+    }
+
+    /// For a probe that was turned away, and asked to wait for `retry_after`.
+    pub fn turned_away(retry_after: Duration) -> Self {
+        let end =
+            if retry_after.is_zero() { ProbeEnd::Failed } else { ProbeEnd::Pause(retry_after) };
+        Self { end, ..Self::failed() }
     }
 }

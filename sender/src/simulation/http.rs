@@ -98,7 +98,7 @@ impl Http {
                     _ => (500, model.plan.random.u8(..4) > 0),
                 };
                 let line = if is_named { format!(r#","line":{}"#, at + 1) } else { String::new() };
-                let body = format!(r#"{{"code":"invalid","message":"no"{line}}}"#);
+                let body = format!(r#"{{"code":"invalid","message":"no","errorId":"1"{line}}}"#);
                 let refused = if is_named { vec![ids[at]] } else { ids };
                 Reply { refused, ..respond(code, &body) }
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use qwp_protocol::Status;
 
-use crate::config::{Builder, ErrorPolicy, Policies, Settings};
+use crate::config::{Builder, ErrorPolicy, Policies, Settings, Transport};
 
 pub const TABLES: [&str; 4] = ["a", "b", "c", "d"];
 /// From this time on there are no more faults of chance.
@@ -79,7 +79,10 @@ impl Plan {
             true => {
                 Reaction::Refuse(pick(&mut random, [Status::SCHEMA_MISMATCH, Status::PARSE_ERROR]))
             }
-            false if theme == Theme::ManyBadRows => may_pass[random.usize(..3)],
+            // Over HTTP the others come from a proxy, whose answers judge no row.
+            false if theme == Theme::ManyBadRows || settings.transport == Transport::Http => {
+                may_pass[random.usize(..3)]
+            }
             false => pick(&mut random, may_pass),
         };
         let has_outage = theme == Theme::Outage || (theme == Theme::Anything && random.bool());

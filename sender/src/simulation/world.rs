@@ -11,6 +11,7 @@ use super::plan::{CALM, Plan, pick};
 use super::server::{self, SimulatedLink, fault};
 use super::websocket::WebSocket;
 use crate::config::{Settings, Transport};
+use crate::error::{Error, ErrorKind};
 use crate::link::HttpClient;
 use crate::queue::Progress;
 use crate::session::{Answer, ConnectFailure, Session};
@@ -82,7 +83,11 @@ impl World {
             let progress = self.session.progress();
             self.audit(&progress);
             if self.frames_left == 0 && self.model.borrow().is_drained() {
-                assert_ne!(progress.stats.state, State::Stalled, "stalled on nothing");
+                let is_locked_out = is_denied(&progress) && !self.session.is_connected();
+                assert!(
+                    progress.stats.state != State::Stalled || is_locked_out,
+                    "stalled on nothing"
+                );
                 self.model.borrow_mut().close();
                 return self.model;
             }
@@ -118,6 +123,10 @@ impl World {
         let failure =
             (!is_calm && plan.one_in(plan.fault_odds)).then(|| match plan.random.bool() {
                 _ if plan.mishap(4) => ConnectFailure::Terminal(fault()),
+                _ if plan.mishap(4) => {
+                    ConnectFailure::Denied(Error::new(ErrorKind::NotAllowed, "no"))
+                }
+                true if plan.one_in(4) => ConnectFailure::TurnedAway(fault(), plan.delay()),
                 true => ConnectFailure::Transient(fault()),
                 false => {
                     ConnectFailure::WrongRole { is_catching_up: plan.random.bool(), error: fault() }
@@ -159,11 +168,13 @@ impl World {
             "a hot loop"
         );
 
-        if stats.state != State::Stalled {
+        // Credentials that are refused are tried again at the ordinary backoff.
+        if stats.state != State::Stalled || is_denied(progress) {
             self.not_before = Duration::ZERO;
         }
         if std::mem::replace(&mut self.alarms, progress.alarms) != progress.alarms
             && stats.state == State::Stalled
+            && !is_denied(progress)
         {
             self.not_before = self.now + retry.max_backoff;
             // Rows that fail are set aside only once others pass.
@@ -203,4 +214,8 @@ impl World {
         ];
         link.chain(others).flatten().min().expect("rows are queued, and nothing will ever wake")
     }
+}
+
+fn is_denied(progress: &Progress) -> bool {
+    progress.cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::NotAllowed)
 }

@@ -33,12 +33,16 @@ pub enum State {
     Connecting,
     /// Delivering.
     Connected,
-    /// The server keeps failing on the same rows, which are retried at the longest backoff.
+    /// The server keeps failing on the same rows, which are retried at the longest backoff. Or it
+    /// no longer takes the credentials, which are tried again at the backoff.
     Stalled,
     /// Stopped with the rows kept, until `resume` or `discard`.
     Halted,
     /// Closed.
     Closed,
+    /// Over HTTP: the host has closed the connection, and there are no rows to make another for.
+    /// Whether the server is up is not known.
+    Idle,
 }
 
 /// A sender's state and counters at one moment.
@@ -48,7 +52,8 @@ pub enum State {
 /// With the feature `metrics`, a sender also reports to the recorder of the `metrics` crate that
 /// is installed when it connects. The background thread does so as delivery moves on, so a row
 /// costs nothing, and pending rows are left out. Each series has the label `addr`, the sender's
-/// hosts; senders with the same hosts add up, and a closed one leaves the gauges.
+/// hosts, and `sender` if it has a [name](crate::Builder::name). Senders with the same labels add
+/// up, and a closed one leaves the gauges.
 ///
 /// | Series | Type | Further label |
 /// |---|---|---|
@@ -57,7 +62,7 @@ pub enum State {
 /// | `qwp_reconnects_total`, `qwp_events_dropped_total` | counter | |
 /// | `qwp_failures_total` | counter | `class`: a field of [`Failures`] |
 /// | `qwp_rows_queued`, `qwp_queued_bytes` | gauge | |
-/// | `qwp_senders` | gauge | `state`: `connecting`, `connected`, `stalled` or `halted` |
+/// | `qwp_senders` | gauge | `state`: `connecting`, `connected`, `idle`, `stalled` or `halted` |
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Stats {

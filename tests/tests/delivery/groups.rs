@@ -148,7 +148,8 @@ fn after_a_413_requests_hold_whole_groups_and_one_that_never_fits_is_set_aside()
 #[test]
 fn a_400_without_a_line_is_traced_to_its_group() {
     let server = Receiver::http();
-    let reply = "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: 2\r\n\r\nno";
+    let body = r#"{"message":"no","errorId":"1"}"#;
+    let reply = format!("HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n{body}");
     server.always(at_row(17), Fault::Raw(reply.into()));
     let (mut sender, letters) = with_letters(quick(&server.conf()));
     let written = events(&mut sender, 50, &[]);

@@ -1,10 +1,12 @@
 //! Delivery over real sockets: connecting, resuming, refusals, dead letters and watching it all.
 
+mod certificates;
 mod connecting;
 mod dead_letters;
 mod dirty_data;
 mod failover;
 mod groups;
+mod proxies;
 mod refusals;
 mod resuming;
 mod security;

@@ -1,6 +1,7 @@
 //! TLS and credentials.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use qwp_sender::State;
 
@@ -84,18 +85,25 @@ fn refused_credentials_name_the_host_and_go_to_no_other() {
 }
 
 #[test]
-fn credentials_refused_on_a_reconnect_halt_with_the_rows_kept() {
+fn credentials_refused_on_a_reconnect_fail_the_waits_and_are_fetched_and_tried_again() {
     let server = server(|it| it.bearer_token("old"));
-    let mut sender = quick(&server.conf()).token("old").connect().unwrap();
+    let token = Arc::new(Mutex::new("old"));
+    let source = token.clone();
+    let builder =
+        quick(&server.conf()).token_source(move || Ok(source.lock().unwrap().to_string()));
+    let mut sender = builder.connect().unwrap();
     server.set_bearer_token("new");
     server.disconnect();
-    let error = deliver(&mut sender, 0..5).unwrap_err();
-    assert_says(&error, ErrorKind::NotAllowed, &["5 rows unconfirmed", "401", "resume"]);
-    assert_eq!((sender.stats().state, sender.stats().failures.not_allowed), (State::Halted, 1));
+    write(&mut sender, "t", 0..5);
+    for _ in 0..3 {
+        let error = settle(&mut sender).unwrap_err();
+        assert_says(&error, ErrorKind::NotAllowed, &["5 rows unconfirmed", "401"]);
+    }
+    let stats = sender.stats();
+    assert!(stats.state == State::Stalled && stats.failures.not_allowed >= 3, "{stats:?}");
 
-    server.set_bearer_token("old");
-    // No rows are to blame, so this drops none.
-    sender.discard();
+    *token.lock().unwrap() = "new";
+    server.wait_for_rows(5);
     sender.close().unwrap();
     assert_received(&server, 0..5);
 }
@@ -122,7 +130,7 @@ fn the_token_is_asked_for_on_each_connect_and_its_source_may_fail() {
 fn a_token_source_that_hangs_does_not_pile_up_threads() {
     let server = Receiver::ws();
     let (_never_sent, blocker) = mpsc::channel::<String>();
-    let blocker = std::sync::Mutex::new(blocker);
+    let blocker = Mutex::new(blocker);
     let builder = quick(&server.conf()).token_source(move || Ok(blocker.lock().unwrap().recv()?));
     let (builder, events) = Events::of(builder.auth_timeout(Duration::from_millis(1)));
     let _sender = builder.initial_connect_retry(InitialConnect::Background).connect().unwrap();

@@ -118,3 +118,16 @@ fn an_outage_shows_while_it_lasts_and_abandoned_rows_leave_the_gauge() {
     sender.close().unwrap_err();
     assert_eq!(levels(), [0.0, 0.0]);
 }
+
+#[test]
+fn senders_with_names_have_series_of_their_own() {
+    let (registry, server) = (Registry::default(), Receiver::ws());
+    for (name, rows) in [("quotes", 2), ("trades", 3)] {
+        let connect = || Sender::connect(format!("{}name={name};", server.conf())).unwrap();
+        let mut sender = ::metrics::with_local_recorder(&registry, connect);
+        sender.write_all((0..rows).map(job)).unwrap();
+        sender.close().unwrap();
+        let series = format!("qwp_rows_acked_total {} {name}", server.addr());
+        assert_eq!(registry.counter(&series), rows as u64);
+    }
+}

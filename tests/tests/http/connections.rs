@@ -33,7 +33,7 @@ fn a_connection_that_the_server_ends_is_no_failure() {
 #[test]
 fn a_proxy_may_close_the_connection_behind_the_settings() {
     let receiver = Receiver::http();
-    receiver.once(When::connect(), reply("200 OK", "Connection: close\r\n", "{}"));
+    receiver.once(When::connect(), reply("200 OK", "Connection: close\r\n", r#"{"config":{}}"#));
     let mut sender = connect(&receiver, "");
     send(&mut sender, 1..2).unwrap();
     assert_eq!(receiver.messages(), [b"t n=1i 1000\n"]);

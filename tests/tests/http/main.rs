@@ -3,6 +3,7 @@
 mod connections;
 mod idle;
 mod lines;
+mod proxies;
 mod replies;
 mod transactions;
 

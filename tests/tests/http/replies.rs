@@ -53,7 +53,8 @@ fn a_bad_row_takes_its_transaction_with_it() {
 #[test]
 fn a_refusal_without_a_line_is_narrowed_to_its_row() {
     let receiver = Receiver::http();
-    let refusal = reply("400 Bad Request", "Connection: close\r\n", "no good");
+    let refusal =
+        reply("400 Bad Request", "Connection: close\r\n", r#"{"message":"no good","errorId":"1"}"#);
     receiver.always(When::row(|row| row.get("n") == Some(&Value::I64(11))), refusal);
     let (mut sender, _letters) = with_letters(builder(&receiver, ""));
     assert!(send(&mut sender, 0..40).unwrap_err().to_string().contains("no good"));

@@ -139,12 +139,15 @@ fn a_flood_of_refusals_makes_a_trickle_of_lines() {
 }
 
 #[test]
-fn rows_lost_to_a_drop_are_logged() {
+fn rows_lost_to_a_drop_are_logged_with_the_senders_name() {
     Recorder::install();
     let server = Receiver::ws();
-    let mut sender = Sender::connect(server.conf() + "close_flush_timeout_millis=0;").unwrap();
+    let mut sender =
+        Sender::connect(server.conf() + "close_flush_timeout_millis=0;name=quotes;").unwrap();
     server.down();
     sender.table("t").column("n", 1).at_now().unwrap();
     drop(sender);
     assert_eq!(Recorder::lines_with("without `close`: closed with 1 row unconfirmed").len(), 1);
+    let named = Recorder::lines_with("quotes").concat();
+    assert!(named.contains("connected to") && named.contains("without `close`"), "{named}");
 }

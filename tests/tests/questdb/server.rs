@@ -22,6 +22,8 @@ pub static SHARED: LazyLock<Server> = LazyLock::new(|| Server::start(&[]));
 pub struct Server {
     script: Child,
     addr: SocketAddr,
+    /// The path that its console, and so its SQL, is under.
+    console: String,
 }
 
 pub fn scheme() -> String {
@@ -41,7 +43,9 @@ impl Server {
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 .spawn();
-        let mut server = Self { script: script.unwrap(), addr };
+        let console = settings.iter().find(|(name, _)| name.ends_with("WEB_CONSOLE"));
+        let console = console.map_or("", |(_, path)| path).to_owned();
+        let mut server = Self { script: script.unwrap(), addr, console };
         server.wait_until_up();
         server
     }
@@ -63,6 +67,10 @@ impl Server {
         }
     }
 
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+
     pub fn conf(&self) -> String {
         let (scheme, addr, millis) = (scheme(), self.addr, PATIENCE.as_millis());
         format!(
@@ -79,7 +87,7 @@ impl Server {
         let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
         // The server leaves some control characters unescaped.
         let escape = |c: char| if c < ' ' { format!("\\u{:04x}", c as u32) } else { c.into() };
-        let body = self.get(&format!("/exec?query={encoded}")).unwrap();
+        let body = self.get(&format!("{}/exec?query={encoded}", self.console)).unwrap();
         let body: String = String::from_utf8(body).unwrap().chars().map(escape).collect();
         serde_json::from_str(&body).unwrap_or_else(|cause| panic!("{query}: {cause}: {body}"))
     }

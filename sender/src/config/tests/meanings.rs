@@ -40,7 +40,7 @@ fn defaults_follow_the_scheme() {
         ("https", Transport::Http, true, 75_000, 1000),
     ] {
         let it = settings(&format!("{scheme}::addr=h"));
-        assert_eq!((it.transport, it.tls), (transport, tls.then_some(Trust::SystemRoots)));
+        assert_eq!((it.transport, it.tls), (transport, tls.then_some(Trust::Roots(DEFAULT_ROOTS))));
         assert_eq!(it.buffers.flush_rows, Some(rows));
         assert_eq!(it.buffers.flush_interval, Some(ms(interval)));
         assert_eq!(it.queue.max_bytes, 128 << 20);
@@ -128,4 +128,40 @@ fn huge_sizes_are_held_to_what_can_work() {
     let it = builder.max_name_len(255).error_inbox_capacity(usize::MAX).settings().unwrap();
     assert_eq!((it.buffers.max_bytes, it.buffers.initial_bytes), (u32::MAX as usize, 16 << 20));
     assert_eq!((it.buffers.max_name_len, it.observers.error_inbox_capacity), (127, 65_536));
+}
+
+const DEFAULT_ROOTS: Roots =
+    if cfg!(feature = "webpki-roots") { Roots::SystemAndBundled } else { Roots::System };
+
+#[test]
+fn a_string_as_a_file_holds_it_means_the_same() {
+    for end in ["", ";"] {
+        for (before, after) in [("", "\n"), ("", "\r\n"), ("\u{feff}", "\r\n\r\n"), ("\n ", "")] {
+            let conf = format!("{before}ws::addr=h;username=u;password=p {end}{after}");
+            assert_eq!(credentials(&settings(&conf)), "u:p ", "{conf:?}");
+        }
+    }
+    assert_eq!(settings("ws::addr=h; \n").hosts[0].name, "h");
+}
+
+#[test]
+fn the_spellings_of_other_clients_work() {
+    let it = settings(
+        "qwpwss::addr=h;tls_ca=pem_file;tls_roots=ca.pem;auto_flush_bytes=0;\
+         on_schema_mismatch_error=halt;sf_max_bytes=1m;proxy=disable;",
+    );
+    assert_eq!(
+        (it.transport, it.tls),
+        (Transport::WebSocket, Some(Trust::PemFile("ca.pem".into())))
+    );
+    assert_eq!((it.buffers.flush_bytes, it.queue.segment_bytes), (None, 1 << 20));
+    assert_eq!(it.retry.policies.schema, ErrorPolicy::Terminal);
+    assert!(it.proxy.is_none() && settings("qwpws::addr=h").tls.is_none());
+}
+
+#[test]
+fn a_base_path_may_have_slashes_at_either_end() {
+    for (given, path) in [("questdb", "/questdb"), ("/a/b/", "/a/b"), ("/", ""), ("", "")] {
+        assert_eq!(settings(&format!("http::addr=h;base_path={given};")).base_path, path);
+    }
 }

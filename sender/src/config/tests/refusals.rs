@@ -35,7 +35,12 @@ fn a_faulty_string_is_refused_at_once() {
         ("wss::tls_roots_password=p", "`tls_roots_password` is not supported: Java key stores"),
         ("wss::tls_roots=trust.JKS", "not a Java key store"),
         ("http::token_y=y", "`token_y` is not supported: it belongs to `tcp::`"),
-        ("wss::tls_ca=webpki_roots", "`tls_ca` must be `os_roots`"),
+        ("wss::tls_ca=mine", "`tls_ca` must be one of"),
+        ("ws::transaction=strict", "`transaction` does not support `strict`: use `on`"),
+        ("ws::on_server_error=drop", "`on_server_error` does not support `drop`: use `dead_letter`"),
+        ("ws::addr=host/questdb", "a path goes in `base_path`"),
+        ("ws::base_path=/a?b", "`base_path` must be a path"),
+        ("ws::proxy=socks5://p", "`proxy` must be an `http://` proxy"),
         ("ws::sf_durability=append", "does not support `append`"),
 
         ("ws::addr=", "`addr` entry 1 has an empty host"),
@@ -124,7 +129,10 @@ fn a_misplaced_secret_is_not_repeated() {
         "ws::addr=h;toknehunter==",
         "ws::addr=h;pasword=hunter",
         "ws::addr=h;pasword=top;hunter=2",
-        "ws::addr=h;token=hunter\n",
+        "ws::addr=h;token=hunter\n;",
+        "ws::addr=h;proxy=ann:hunter@",
+        "ws::addr=h;proxy=ann:top;hunter=2@h",
+        "ws::addr=h;azure_Hunter2hunter=1",
         "ws::addr=h;auto_flush=offtoken=hunter",
         "ws::addr=h;sf_dir=d;;token=hunter",
         "wss::addr=h;tls_roots_password=top;hunter=2",
@@ -175,4 +183,28 @@ fn mutated_strings_never_panic_or_show_the_password() {
         }
     }
     assert!((50..950).contains(&accepted), "{accepted} accepted");
+}
+
+#[test]
+fn the_keys_of_single_clients_are_refused_by_name_with_advice() {
+    let keys = "gzip ping_timeout pool_timeout own_socket token_provider azure_client_id owned_by \
+                auth_failure_max_duration_millis symbol_dict_reset symbol_dict_reset_threshold";
+    for key in keys.split(' ') {
+        let text = message(Builder::from_conf(&format!("ws::addr=h;{key}=hunter2;")));
+        assert!(text.starts_with(&format!("`{key}` is not supported: ")), "{text}");
+        assert!(!text.contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn bundled_roots_need_their_feature_and_a_pem_file_its_path() {
+    let bundled = Builder::from_conf("wss::addr=h;tls_ca=webpki_roots");
+    match cfg!(feature = "webpki-roots") {
+        true => {
+            assert_eq!(bundled.unwrap().settings().unwrap().tls, Some(Trust::Roots(Roots::Bundled)))
+        }
+        false => assert!(message(bundled).contains("the `webpki-roots` feature")),
+    }
+    let no_path = Builder::from_conf("wss::addr=h;tls_ca=pem_file").unwrap();
+    assert_eq!(message(no_path.settings()), "`tls_ca=pem_file` needs `tls_roots`");
 }

@@ -23,6 +23,9 @@ pub(super) const CASES: &[Case] = &[
     (WS, "addr=g:1", |b| b.addr("h,g:1")),
     (WS, "username=u;password=p", |b| b.username("u").password("p")),
     (HTTP, "user=u;pass=p", |b| b.username("u").password("p")),
+    (WS, "base_path=/db", |b| b.base_path("/db")),
+    (HTTP, "proxy=http://p:1", |b| b.proxy("http://p:1")),
+    (UDP, "name=feed", |b| b.name("feed")),
     (WS, "token=t", |b| b.token("t")),
     (WSS, "tls_roots=ca.pem", |b| b.tls_roots("ca.pem")),
     (WSS, "tls_ca=os_roots;tls_verify=unsafe_off", |b| b.danger_skip_tls_verification(true)),
@@ -83,9 +86,9 @@ pub(super) const CASES: &[Case] = &[
 /// All of the settings, as text that can be compared.
 pub(super) fn described(it: &Settings) -> String {
     let inboxes = (it.observers.error_inbox_capacity, it.observers.connection_inbox_capacity);
-    let target = (it.transport, &it.hosts, &it.tls, credentials(it));
+    let target = (it.transport, &it.hosts, &it.tls, credentials(it), &it.base_path, &it.proxy);
     let delivery = (it.buffers, it.queue, &it.spool, it.link, it.retry, it.udp, it.http);
-    format!("{target:?} {delivery:?} {inboxes:?}")
+    format!("{target:?} {delivery:?} {inboxes:?} {:?}", it.observers.name)
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! ILP over HTTP, for servers without QWP. Frames become lines, with one request in flight.
 
-mod exchange;
 mod negotiate;
 mod pace;
 mod probe;
@@ -14,24 +13,25 @@ use std::time::{Duration, Instant};
 use qwp_protocol::Status;
 
 use super::dial::Dialer;
+use super::endpoint::{Endpoint, IlpVersion};
+use super::exchange::{Body, Exchange, Reply};
 use super::reactor::Reactor;
 use super::stream::{Stream, would_block};
 use super::{Link, ProbeLink, network, peer};
 use crate::config::{Credentials, HttpSettings, Settings};
 use crate::session::{Cause, ConnectFailure, Connection, Failure, Session};
 use crate::sync::lock;
-use exchange::{Body, Endpoint, Exchange, Reply};
 use pace::Pace;
 use probe::HttpProbe;
 use reply::Verdict;
-use request::Request;
-
-const WRITE_TARGET: &str = "/write?precision=n";
+use request::{Request, WRITE_PATH};
 
 /// Once a table is dropped, QuestDB confirms and discards the next request for it on each
 /// connection that has written to it. A new connection is safe, and costs little after a pause this
 /// long.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+const GUESS_LIFE: Duration = Duration::from_secs(60);
 
 /// The server takes long enough over a request of this size to write the next one's lines.
 const OVERLAP_LEN: usize = 1 << 20;
@@ -47,24 +47,30 @@ impl Client {
     pub(super) fn connect(
         &self,
         dialer: &mut Dialer<'_>,
-    ) -> Result<(Box<dyn Link>, u8), ConnectFailure> {
-        let endpoint = Endpoint::of(dialer)?;
+    ) -> Result<(Box<dyn Link>, IlpVersion), ConnectFailure> {
+        let endpoint = dialer.endpoint()?;
         let (stream, version) = negotiate::negotiate(dialer, &endpoint)?;
-        Ok((Box::new(self.link(stream, endpoint, version, dialer.settings)), version))
+        let mut link = self.link(stream, endpoint, version, dialer.settings);
+        // Until a guess has been seen to work, the next request may well find the server back.
+        let life = if link.endpoint.memory().has_taken_guess { GUESS_LIFE } else { Duration::ZERO };
+        link.guess_expires = (version == IlpVersion::Guess).then(|| Instant::now() + life);
+        Ok((Box::new(link), version))
     }
 
     /// A link on a stream that needs no dialling.
     #[cfg(test)]
     pub fn link_on(&self, stream: Stream, settings: &Settings) -> HttpLink {
-        let endpoint = Endpoint { host: settings.hosts[0].clone(), authorization: None };
-        self.link(stream, endpoint, qwp_protocol::ilp::MAX_VERSION, settings)
+        let (host, (base_path, authorization, memory)) =
+            (settings.hosts[0].clone(), Default::default());
+        let endpoint = Endpoint { host, base_path, authorization, memory };
+        self.link(stream, endpoint, IlpVersion::Known(qwp_protocol::ilp::MAX_VERSION), settings)
     }
 
     fn link(
         &self,
         stream: Stream,
         endpoint: Endpoint,
-        version: u8,
+        version: IlpVersion,
         settings: &Settings,
     ) -> HttpLink {
         HttpLink {
@@ -79,6 +85,7 @@ impl Client {
             attempt: None,
             is_fresh: true,
             retires_at: None,
+            guess_expires: None,
         }
     }
 
@@ -94,7 +101,7 @@ pub(crate) struct HttpLink {
     /// `None` once the server has closed it, or said that it will.
     stream: Option<Stream>,
     endpoint: Endpoint,
-    version: u8,
+    version: IlpVersion,
     settings: HttpSettings,
     has_rotating_token: bool,
     pace: Arc<Mutex<Pace>>,
@@ -107,6 +114,8 @@ pub(crate) struct HttpLink {
     is_fresh: bool,
     /// See [`MAX_PAUSE`]. Unset behind a proxy, which chooses its own connections.
     retires_at: Option<Instant>,
+    /// When to make a new connection, so as to ask for the version again.
+    guess_expires: Option<Instant>,
 }
 
 /// The request that is under way.
@@ -138,7 +147,12 @@ impl HttpLink {
     /// Starts a request, if there is anything to send.
     fn start(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
         let pace = &mut lock(&self.pace);
-        self.stream.take_if(|_| self.retires_at.is_some_and(|at| at <= now));
+        let is_old =
+            [self.retires_at, self.guess_expires].into_iter().flatten().any(|at| at <= now);
+        let has_work = |session: &mut Session| {
+            self.request.units() > 0 || session.peek_frame(now, pace.max_rows).is_some()
+        };
+        self.stream.take_if(|_| is_old && !self.is_fresh && has_work(session));
         // Between requests, anything to read means that the server is closing the connection.
         self.stream.take_if(|stream| !stream.read(&mut [0]).is_err_and(|it| would_block(&it)));
         let has_work = match (&self.stream, self.request.units()) {
@@ -147,6 +161,9 @@ impl HttpLink {
         };
         if !has_work || !session.is_connected() {
             self.is_fresh = false;
+            if self.stream.is_none() {
+                session.handle_idle();
+            }
             return Ok(None);
         } else if self.stream.is_none() && self.is_fresh {
             return Err(Failure::Broken(peer("the server hung up")));
@@ -163,7 +180,8 @@ impl HttpLink {
         }
         session.count_sent(body.len());
         let body = if self.request.is_open { Body::Chunked(body) } else { Body::Whole(body) };
-        let exchange = Exchange::new(&self.endpoint, WRITE_TARGET, body).map_err(broken)?;
+        let target = self.endpoint.write_target(WRITE_PATH);
+        let exchange = Exchange::new(&self.endpoint, &target, body).map_err(broken)?;
         self.attempt = Some(Attempt { exchange, started: now, writing_since: Some(now) });
         Ok(Some(now))
     }
@@ -178,7 +196,8 @@ impl HttpLink {
         *started += writing_since.take().map_or(Duration::ZERO, |since| now - since);
         let request = &mut self.request;
         let millis = (1000 * request.len() as u64).checked_div(self.settings.min_throughput);
-        let timeout = self.settings.request_timeout + Duration::from_millis(millis.unwrap_or(0));
+        let timeout = (self.settings.request_timeout + Duration::from_millis(millis.unwrap_or(0)))
+            * session.patience();
         let polled = if exchange.is_sent {
             exchange.poll(stream, &[])
         } else {
@@ -253,12 +272,17 @@ impl HttpLink {
                 return Err(Failure::Unreadable(peer("it accepted a request before its end")));
             }
             Verdict::Accepted => {
-                pace.note_accepted(request.rows);
+                pace.note_accepted(request.rows, request.len());
+                self.endpoint.memory().has_taken_guess |= self.version == IlpVersion::Guess;
                 session.handle_confirmed(request.units(), now);
             }
             Verdict::TooLarge(_) if request.can_shrink => {
                 pace.note_too_large(request.body.len(), now);
                 session.handle_withdrawn();
+            }
+            Verdict::Moved => session.handle_withdrawn(),
+            Verdict::TooLarge(error) if !pace.believes_too_large(request.len()) => {
+                return Err(Failure::HungUp(error));
             }
             Verdict::TooLarge(error) => {
                 let (kind, len) = (error.kind(), request.len());

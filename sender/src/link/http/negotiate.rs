@@ -1,10 +1,15 @@
 //! Asks a host which version of ILP it speaks, and whether it takes writes.
+//!
+//! A proxy may answer in its place, for a moment or for good. Such an answer says nothing about the
+//! server, so it leaves a version that is known as it is, and otherwise leads only to a guess.
 
 use qwp_protocol::ilp::MAX_VERSION;
 use serde_json::Value as Json;
 
-use super::exchange::{Body, Endpoint, Exchange};
+use super::request::WRITE_PATH;
 use crate::link::dial::Dialer;
+use crate::link::endpoint::{Endpoint, IlpVersion};
+use crate::link::exchange::{Body, Exchange, Reply};
 use crate::link::stream::Stream;
 use crate::link::{network, peer};
 use crate::session::ConnectFailure;
@@ -13,37 +18,81 @@ use crate::session::ConnectFailure;
 pub(super) fn negotiate(
     dialer: &mut Dialer<'_>,
     endpoint: &Endpoint,
-) -> Result<(Stream, u8), ConnectFailure> {
+) -> Result<(Stream, IlpVersion), ConnectFailure> {
     let mut stream = dialer.stream()?;
-    let configured = dialer.settings.http.protocol_version;
-    if let Some(version) = configured.filter(|_| dialer.settings.hosts.len() == 1) {
+    let configured = dialer.settings.http.protocol_version.map(IlpVersion::Known);
+    let earlier = endpoint.memory().ilp_version;
+    let is_settled = match configured {
+        Some(_) if dialer.settings.hosts.len() == 1 => true,
+        _ => dialer.is_for_probes || std::mem::take(&mut endpoint.memory().was_busy),
+    };
+    if let Some(version) = configured.or(earlier).filter(|_| is_settled) {
         return Ok((stream, version));
     }
 
-    let reply = Exchange::new(endpoint, "/settings", Body::None)
-        .and_then(|mut exchange| dialer.retry(|| exchange.poll(&mut stream, &[])))
-        .map_err(|cause| network("GET /settings failed", cause))?;
-    let settings = match (reply.status(), reply.json()) {
-        (200, Some(settings)) => settings,
-        (404, _) => Json::Null,
-        (401 | 403, _) => return Err(ConnectFailure::Terminal(reply.error(endpoint))),
-        (421, _) => return Err(not_the_writer()),
-        _ => return Err(reply.error(endpoint).into()),
+    let mut ask = |what, target: &str, body| -> Result<Reply, ConnectFailure> {
+        let reply = Exchange::new(endpoint, target, body)
+            .and_then(|mut exchange| dialer.retry(|| exchange.poll(&mut stream, &[])))
+            .map_err(|cause| network(what, cause))?;
+        if !reply.keeps_alive && matches!(reply.status(), 200 | 204 | 403..=405 | 429 | 503) {
+            stream = dialer.stream()?;
+        }
+        Ok(reply)
     };
+    let reply = ask("GET /settings failed", &endpoint.settings_target(), Body::None)?;
+    let offered = match (reply.status(), reply.json()) {
+        (200, Some(settings)) if is_questdbs(&settings) => {
+            Some(offered_version(&settings, configured)?)
+        }
+        (200, Some(_)) | (404 | 405, _) => None,
+        // A proxy may let only writes through. An empty one shows whether it does.
+        (403, _) if earlier.is_none() => {
+            let write =
+                ask("POST /write failed", &endpoint.write_target(WRITE_PATH), Body::Whole(&[]))?;
+            if matches!(write.status(), 401 | 403) {
+                return Err(write.connect_failure(endpoint));
+            }
+            None
+        }
+        (403, _) => None,
+        (421, _) => return Err(not_the_writer()),
+        _ => return Err(reply.connect_failure(endpoint)),
+    };
+    let version = configured.or(offered).or(earlier).unwrap_or_else(|| {
+        tracing::warn!(
+            "{} answered GET {} with HTTP {}, so its version of ILP is not known, and new tables \
+             get microseconds; set protocol_version, or base_path if it is served under a path",
+            endpoint.host,
+            endpoint.settings_target(),
+            reply.status(),
+        );
+        IlpVersion::Guess
+    });
+    endpoint.memory().ilp_version = Some(version);
+    Ok((stream, version))
+}
+
+/// Older servers give their settings with no `config` around them.
+fn is_questdbs(settings: &Json) -> bool {
+    settings["config"].is_object() || settings["release.version"].is_string()
+}
+
+fn offered_version(
+    settings: &Json,
+    configured: Option<IlpVersion>,
+) -> Result<IlpVersion, ConnectFailure> {
     let config = &settings["config"];
     if config["accepting.writes"].as_array().is_some_and(|ways| !ways.contains(&"http".into())) {
         return Err(not_the_writer());
     }
-    let version = match (configured, config["line.proto.support.versions"].as_array()) {
-        (Some(version), _) => version,
-        (None, None) => 1,
-        (None, Some(offered)) => {
-            (1..=MAX_VERSION).rfind(|&version| offered.contains(&version.into())).ok_or_else(
-                || peer(format_args!("it offers no ILP version from 1 to {MAX_VERSION}")),
-            )?
-        }
+    let Some(offered) = config["line.proto.support.versions"].as_array() else {
+        return Ok(IlpVersion::Known(1));
     };
-    Ok((if reply.keeps_alive { stream } else { dialer.stream()? }, version))
+    let common = (1..=MAX_VERSION).rfind(|&version| offered.contains(&version.into()));
+    let version = configured.or(common.map(IlpVersion::Known));
+    version.ok_or_else(|| {
+        peer(format_args!("it offers no ILP version from 1 to {MAX_VERSION}")).into()
+    })
 }
 
 fn not_the_writer() -> ConnectFailure {

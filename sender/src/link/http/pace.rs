@@ -14,11 +14,12 @@ pub(super) struct Pace {
     pub max_rows: u64,
     /// A size that should avoid the last 413, and when that came.
     lowered: Option<(usize, Instant)>,
+    longest_accepted: usize,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { max_rows: u64::MAX, lowered: None }
+        Self { max_rows: u64::MAX, lowered: None, longest_accepted: 0 }
     }
 }
 
@@ -28,8 +29,16 @@ impl Pace {
         self.lowered.filter(|&(_, at)| now < at + MEMORY).map_or(MAX_BODY_LEN, |(len, _)| len)
     }
 
-    pub fn note_accepted(&mut self, rows: u64) {
+    pub fn note_accepted(&mut self, rows: u64, body_len: usize) {
         self.max_rows = self.max_rows.max(2 * rows);
+        self.longest_accepted = self.longest_accepted.max(body_len);
+    }
+
+    /// Whether to believe a 413 for a request that cannot shrink. If one as long has passed, the
+    /// proxy may be turning all away for a while, and then it has shown no limit.
+    pub fn believes_too_large(&mut self, body_len: usize) -> bool {
+        self.lowered.take_if(|_| body_len <= self.longest_accepted);
+        body_len > self.longest_accepted
     }
 
     /// A row was refused behind `good_rows` others.

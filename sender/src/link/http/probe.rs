@@ -7,28 +7,29 @@ use std::time::Duration;
 
 use qwp_protocol::ilp::END_OF_PROBE;
 
-use super::exchange::{Body, Endpoint, Exchange};
+use super::negotiate;
 use super::reply::Verdict;
-use super::request::{Stop, write_lines};
-use super::{WRITE_TARGET, negotiate};
+use super::request::{Stop, WRITE_PATH, write_lines};
 use crate::frame::Frame;
 use crate::link::dial::Dialer;
+use crate::link::endpoint::{Endpoint, IlpVersion};
+use crate::link::exchange::{Body, Exchange};
 use crate::link::stream::Stream;
 use crate::link::{ProbeLink, Reactor};
-use crate::session::{Answer, Cause, ConnectFailure, ProbeEnd};
+use crate::session::{Answer, Cause, ConnectFailure, Failure, ProbeEnd};
 use crate::sync::deadline_in;
 
 pub(super) struct HttpProbe {
     /// `None` once it can take no more requests.
     stream: Option<Stream>,
     endpoint: Endpoint,
-    version: u8,
+    version: IlpVersion,
     timeout: Duration,
 }
 
 impl HttpProbe {
     pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
-        let endpoint = Endpoint::of(dialer)?;
+        let endpoint = dialer.endpoint()?;
         let (stream, version) = negotiate::negotiate(dialer, &endpoint)?;
         let timeout = dialer.settings.http.request_timeout;
         Ok(Self { stream: Some(stream), endpoint, version, timeout })
@@ -36,7 +37,8 @@ impl HttpProbe {
 
     fn post(&mut self, body: &[u8], reactor: &mut Reactor) -> Option<Verdict> {
         let mut stream = self.stream.take()?;
-        let mut exchange = Exchange::new(&self.endpoint, WRITE_TARGET, Body::Whole(body)).ok()?;
+        let target = self.endpoint.write_target(WRITE_PATH);
+        let mut exchange = Exchange::new(&self.endpoint, &target, Body::Whole(body)).ok()?;
         let reply = reactor.retry(deadline_in(self.timeout), || exchange.poll(&mut stream, body));
         let reply = reply.ok()?;
         let verdict = reply.verdict(&self.endpoint);
@@ -69,7 +71,10 @@ impl ProbeLink for HttpProbe {
                 let passed = ends.partition_point(|&end| end <= line);
                 (passed, ProbeEnd::Refused(Cause::Server(status), error))
             }
-            Some(Verdict::Accepted) => (0, ProbeEnd::Committed),
+            Some(Verdict::Accepted) => (0, ProbeEnd::COMMITTED),
+            Some(Verdict::Failed(Failure::TurnedAway(_, pause))) => {
+                return Answer::turned_away(pause);
+            }
             _ => (0, ProbeEnd::Failed),
         };
         Answer { passed, end, bytes_sent: body.len() }

@@ -1,14 +1,18 @@
 //! What the reply to a write means.
 
+use std::time::Duration;
+
 use qwp_protocol::Status;
 use secrecy::ExposeSecret;
 use serde_json::Value as Json;
-use ureq_proto::http::header::{CONTENT_TYPE, HeaderName, LOCATION, SERVER};
+use ureq_proto::http::header::{CONTENT_TYPE, HeaderName, LOCATION, RETRY_AFTER, SERVER};
 
-use super::exchange::{Endpoint, Reply};
 use crate::error::Error;
+use crate::link::endpoint::Endpoint;
+use crate::link::exchange::Reply;
+use crate::link::head::{is_busy, retry_after};
 use crate::link::{not_allowed, peer};
-use crate::session::Failure;
+use crate::session::{ConnectFailure, Failure};
 
 const MAX_REASON_CHARS: usize = 500;
 /// Faults of the data that the server reports as its own, though no retry mends them.
@@ -17,6 +21,8 @@ const DISGUISED_AS_INTERNAL: [&str; 2] =
 
 pub(super) enum Verdict {
     Accepted,
+    /// The endpoint now has another target for writes.
+    Moved,
     /// A smaller request may pass.
     TooLarge(Error),
     /// `line` counts from 0.
@@ -30,46 +36,64 @@ pub(super) enum Verdict {
 }
 
 impl Reply {
-    pub fn status(&self) -> u16 {
-        self.head.status().as_u16()
-    }
-
     pub fn is_acceptance(&self) -> bool {
         self.status() == 204
     }
 
+    /// Whether it says that it is QuestDB's, which most proxies do not pass on.
     pub fn is_from_questdb(&self) -> bool {
         self.header(SERVER).starts_with("questDB")
     }
 
-    pub fn verdict(&self, endpoint: &Endpoint) -> Verdict {
+    /// Only QuestDB's own answer may judge a row. A proxy's can say that a request is too large.
+    pub(super) fn verdict(&self, endpoint: &Endpoint) -> Verdict {
         let status = self.status();
         if self.is_acceptance() {
             return Verdict::Accepted;
         }
-        let (error, json) = (self.error(endpoint), self.json());
+        endpoint.memory().was_busy = is_busy(status);
+        let (error, json) = (self.error(endpoint), self.questdb_error());
         let line = json.as_ref().and_then(|json| json["line"].as_u64()?.checked_sub(1));
         let says = |words| self.message().is_some_and(|message| message.contains(words));
         let status = match status {
-            401 | 403 => Status::SECURITY_ERROR,
+            401 | 403 if line.is_some() => Status::SECURITY_ERROR,
+            401 | 403 => return Verdict::Failed(Failure::Denied(error)),
+            404 | 405 if self.is_from_questdb() && endpoint.try_root() => return Verdict::Moved,
             413 => return Verdict::TooLarge(error),
             421 => return Verdict::Failed(Failure::Broken(error)),
             // A login page, say. Only 204 shows that the rows are in.
             ..300 => return Verdict::Failed(Failure::Unreadable(error)),
-            400 if !self.is_page() => Status::SCHEMA_MISMATCH,
+            400 if json.is_some() => Status::SCHEMA_MISMATCH,
             500 if line.is_some() && DISGUISED_AS_INTERNAL.into_iter().any(says) => {
                 Status::SCHEMA_MISMATCH
             }
-            500 if !self.is_page() => Status::INTERNAL_ERROR,
+            500 if json.is_some() || self.is_from_questdb() => Status::INTERNAL_ERROR,
             501.. if line.is_some() => Status::INTERNAL_ERROR,
-            // This comes from a proxy or an overloaded server, so another host may do better.
-            _ => return Verdict::Failed(Failure::HungUp(error)),
+            _ => return Verdict::Failed(Failure::TurnedAway(error, self.retry_after())),
         };
         Verdict::Refused { status, error, line }
     }
 
+    /// What it means as the answer to a question that comes before any rows.
+    pub fn connect_failure(&self, endpoint: &Endpoint) -> ConnectFailure {
+        match self.status() {
+            401 | 403 => ConnectFailure::Denied(self.error(endpoint)),
+            _ => ConnectFailure::TurnedAway(self.error(endpoint), self.retry_after()),
+        }
+    }
+
+    fn retry_after(&self) -> Duration {
+        retry_after(Some(self.header(RETRY_AFTER)))
+    }
+
+    /// Its body, if that has the form of QuestDB's errors. Gateways answer in JSON too.
+    fn questdb_error(&self) -> Option<Json> {
+        let has_id = |json: &Json| json["errorId"].is_string() || json["line"].is_u64();
+        self.json().filter(|json| json["message"].is_string() && has_id(json))
+    }
+
     /// The status and the server's reason, with advice where there is any.
-    pub fn error(&self, endpoint: &Endpoint) -> Error {
+    fn error(&self, endpoint: &Endpoint) -> Error {
         let status = self.status();
         let reason = match status {
             ..300 => "that is not QuestDB's answer; is a proxy in the way?".to_owned(),
@@ -77,7 +101,10 @@ impl Reply {
                 let to = self.header(LOCATION).split(['?', '#']).next().unwrap_or_default();
                 format!("a redirect to {to}, which is not followed; put the right address in addr")
             }
-            404 | 405 => "it does not take ILP over HTTP".to_owned(),
+            404 | 405 => {
+                "it does not take ILP over HTTP; if it is served under a path, set base_path"
+                    .to_owned()
+            }
             _ => self.reason(),
         };
         // A proxy may quote the request back.
@@ -98,10 +125,6 @@ impl Reply {
         column_named(&reason).into_iter().fold(error, Error::in_column)
     }
 
-    pub fn json(&self) -> Option<Json> {
-        serde_json::from_slice(&self.body).ok().filter(Json::is_object)
-    }
-
     fn message(&self) -> Option<String> {
         Some(self.json()?["message"].as_str()?.to_owned())
     }
@@ -114,7 +137,14 @@ impl Reply {
                 let title = text.split_once("<title>").and_then(|(_, it)| it.split_once('<'));
                 title.map_or("an HTML page".into(), |(it, _)| format!("the HTML page \"{it}\""))
             }
-            None => text.into_owned(),
+            // It is compressed, say, although the request did not ask for that.
+            None if text.contains(|it: char| {
+                it == '\u{fffd}' || (it.is_control() && !it.is_whitespace())
+            }) =>
+            {
+                format!("{} bytes that are not text", self.body.len())
+            }
+            None => text.split_whitespace().collect::<Vec<_>>().join(" "),
         }
     }
 

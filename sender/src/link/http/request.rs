@@ -2,16 +2,17 @@
 
 use std::time::Instant;
 
-use qwp_protocol::Status;
-use qwp_protocol::ilp::Lines;
+use qwp_protocol::ilp::{Lines, MAX_VERSION};
 
 use super::pace::{MAX_BODY_LEN, Pace};
 use crate::buffer::uncarried;
 use crate::error::Error;
 use crate::frame::Frame;
+use crate::link::endpoint::IlpVersion;
 use crate::link::peer;
 use crate::session::{Cause, Failure, Refusal, Session};
 
+pub(super) const WRITE_PATH: &str = "/write?precision=n";
 /// A refusal costs time for each unit that was in flight.
 const MAX_UNITS: usize = 1024;
 const LEN_TO_KEEP: usize = 16 << 20;
@@ -69,7 +70,7 @@ impl Request {
     pub fn gather(
         &mut self,
         session: &mut Session,
-        version: u8,
+        version: IlpVersion,
         pace: &mut Pace,
         is_due: bool,
         now: Instant,
@@ -130,8 +131,7 @@ impl Request {
     /// Blames the row that made `line`, counted from 0, or else the first unit.
     pub fn blame(&self, cause: Cause, error: Error, line: Option<u64>) -> Failure {
         let Some(line) = line else {
-            let unit = (cause != Cause::Server(Status::SECURITY_ERROR)).then_some(0);
-            return Failure::Refused(Refusal { cause, error, unit, row: None });
+            return Failure::Refused(Refusal { cause, error, unit: Some(0), row: None });
         };
         let unit = self.ends.partition_point(|&end| end <= line);
         let first_line = unit.checked_sub(1).map_or(0, |before| self.ends[before]);
@@ -159,7 +159,7 @@ impl Request {
 /// Appends lines while `body` stays within `max_len`, which its first line need not. Says how many.
 pub(super) fn write_lines(
     frame: &Frame,
-    version: u8,
+    version: IlpVersion,
     max_len: usize,
     body: &mut Vec<u8>,
 ) -> (u64, Option<Stop>) {
@@ -169,10 +169,20 @@ pub(super) fn write_lines(
             Ok(block) => block,
             Err(cause) => return (rows, Some(Stop::Uncarried(peer(cause)))),
         };
-        let mut lines = Lines::new(&block, &*symbols, version);
+        let lines = |version| Lines::new(&block, &*symbols, version);
+        let (mut lines, mut newest) = match version {
+            IlpVersion::Known(version) => (lines(version), None),
+            IlpVersion::Guess => (lines(1), Some(lines(MAX_VERSION))),
+        };
         loop {
             let start = body.len();
-            match lines.write_next(body) {
+            let mut written = lines.write_next(body);
+            // Both step over each row, and the first that can carry it has written it.
+            if let Some(newest) = &mut newest {
+                let (end, fallback) = (body.len(), newest.write_next(body));
+                if written.is_ok() { body.truncate(end) } else { written = fallback }
+            }
+            match written {
                 Ok(false) => break,
                 Ok(true) if body.len() <= max_len || start == 0 => rows += 1,
                 Ok(true) => {

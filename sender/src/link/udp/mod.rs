@@ -37,7 +37,7 @@ pub(super) struct UdpLink {
 impl UdpLink {
     pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
         let (settings, host) = (dialer.settings.udp, dialer.host.clone());
-        let (socket, address) = open(dialer.resolve()?, settings, dialer.reactor)
+        let (socket, address) = open(dialer.resolve(&host)?, settings, dialer.reactor)
             .map_err(|cause| network("UDP", cause))?;
         let next_lookup =
             host.name.parse::<IpAddr>().is_err().then(|| Instant::now() + LOOKUP_INTERVAL);
@@ -204,7 +204,8 @@ mod tests {
                 host,
                 reactor,
                 deadline,
-                is_short_lived: false,
+                memory: Default::default(),
+                is_for_probes: false,
             };
             let mut link = UdpLink::connect(&mut dialer).unwrap();
             if is_broken {
@@ -242,7 +243,8 @@ mod tests {
             host,
             reactor,
             deadline,
-            is_short_lived: false,
+            memory: Default::default(),
+            is_for_probes: false,
         };
         let mut link = UdpLink::connect(&mut dialer).unwrap();
         // As if the first lookup had given another answer.

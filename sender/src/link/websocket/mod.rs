@@ -5,7 +5,7 @@ mod probe;
 mod protocol;
 mod upgrade;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use outbound::Outbound;
@@ -28,6 +28,8 @@ const BATCH_LEN: usize = 256 << 10;
 const MAX_REPLY_LEN: usize = 2 << 20;
 /// A server that never stops talking must not keep us from all else.
 const REPLIES_PER_DRIVE: usize = 1024;
+
+const ECHO_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(super) struct WebSocketLink {
     socket: WebSocket<Outbound>,
@@ -124,11 +126,22 @@ impl Link for WebSocketLink {
         }
     }
 
-    fn close(mut self: Box<Self>, reason: CloseReason) {
+    fn close(mut self: Box<Self>, reason: CloseReason, reactor: &mut Reactor) {
         let code =
             if reason == CloseReason::Unreadable { CloseCode::Error } else { CloseCode::Normal };
         // If the server closed first, this sends the echo. If it cannot hear us, nothing is lost.
-        let _ = self.socket.close(Some(CloseFrame { code, reason: "".into() }));
+        let said = self.socket.close(Some(CloseFrame { code, reason: "".into() }));
+        // Closing a socket that has unread input resets it, and the peer may then miss our Close.
+        let deadline = Instant::now() + ECHO_TIMEOUT;
+        while reason == CloseReason::Stopping && said.is_ok() && Instant::now() < deadline {
+            match self.socket.read() {
+                Err(WsError::Io(error)) if would_block(&error) => {
+                    let _ = reactor.poll_until(Some(deadline), Instant::now());
+                }
+                Ok(Message::Close(_)) | Err(_) => break,
+                Ok(_) => {}
+            }
+        }
     }
 }
 

@@ -98,7 +98,7 @@ impl ProbeLink for WebSocketProbe {
                 let end = ProbeEnd::Refused(Cause::Server(status), refusal_error(status, &text));
                 (indices[(sequence - first) as usize], end)
             }
-            Ok(Some(Ok(Response::Ok { .. }))) => (0, ProbeEnd::Committed),
+            Ok(Some(Ok(Response::Ok { .. }))) => (0, ProbeEnd::COMMITTED),
             _ => (0, ProbeEnd::Failed),
         };
         self.has_failed = !matches!(end, ProbeEnd::Complete);

@@ -12,6 +12,8 @@ use crate::frame::{Epoch, Frame};
 use crate::link::{network, peer};
 use crate::session::{Cause, Failure, Refusal, Session};
 
+/// The server answers no ping while it works on a frame, so with frames it gets this many timeouts.
+const WORK_ALLOWANCE: u32 = 4;
 const FIRST_PROMPT: Duration = Duration::from_millis(1);
 
 pub(crate) struct Protocol {
@@ -34,6 +36,8 @@ pub(crate) struct Protocol {
     /// A refusal that waits for earlier units to become durable, so that they need no replay.
     refusal: Option<(Refusal, Instant)>,
     silence_timeout: Duration,
+    /// See [`Session::patience`].
+    patience: u32,
     last_heard: Instant,
     /// The first ping since the server was last heard.
     unanswered_ping: Option<Instant>,
@@ -65,6 +69,7 @@ impl Protocol {
             durability: settings.durable_ack.then_some(durability),
             refusal: None,
             silence_timeout: settings.silence_timeout,
+            patience: 1,
             last_heard: now,
             unanswered_ping: None,
             last_ping: now,
@@ -79,6 +84,7 @@ impl Protocol {
         out: &mut Vec<u8>,
     ) -> Option<Frame> {
         let mut frame = self.next_frame(session, now)?;
+        self.patience = session.patience();
         // The server lets ids be defined again, so a new epoch simply starts over from 0.
         if !frame.epoch().is(&self.epoch) && frame.symbol_count() > 0 {
             (self.epoch, self.defined) = (frame.epoch().clone(), 0);
@@ -157,10 +163,14 @@ impl Protocol {
     pub fn poll_ping(&mut self, now: Instant) -> Result<bool, Failure> {
         self.check_refusal(now)?;
         if self.give_up_at().is_some_and(|at| at <= now) {
-            let silence = self.silence_timeout;
-            return Err(Failure::Broken(peer(format_args!(
-                "it has neither acked nor answered a ping for {silence:?}"
-            ))));
+            let silence = self.allowed_silence();
+            let error =
+                peer(format_args!("it has neither acked nor answered a ping for {silence:?}"));
+            return Err(if self.has_work() {
+                Failure::Undelivered(error)
+            } else {
+                Failure::Broken(error)
+            });
         }
         let is_due = self.next_ping() <= now;
         if is_due {
@@ -198,8 +208,17 @@ impl Protocol {
     fn give_up_at(&self) -> Option<Instant> {
         Some(
             (self.unanswered_ping? + self.silence_timeout * 2 / 3)
-                .max(self.last_heard + self.silence_timeout),
+                .max(self.last_heard + self.allowed_silence()),
         )
+    }
+
+    fn allowed_silence(&self) -> Duration {
+        self.silence_timeout * if self.has_work() { WORK_ALLOWANCE * self.patience } else { 1 }
+    }
+
+    /// Whether the server may be working on a frame.
+    fn has_work(&self) -> bool {
+        self.refusal.is_none() && (!self.unacked.is_empty() || self.is_in_transaction)
     }
 
     fn handle_ok(
@@ -298,4 +317,35 @@ fn symbols_within(dictionary: &Dictionary, ids: std::ops::Range<u32>, room: usiz
         len += varint::len(text) + text;
     }
     (ids.end, len)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frame::Role;
+    use crate::session::tests::Rig;
+
+    /// For how many seconds a new connection bears a peer that says nothing.
+    fn patience(rig: &mut Rig) -> u64 {
+        rig.now += Duration::from_secs(10);
+        rig.connect();
+        let start = rig.now;
+        let mut protocol = Protocol::new(4096, &rig.settings.link, start);
+        while protocol.poll_message(&mut rig.session, start, &mut Vec::new()).is_some() {}
+        loop {
+            rig.now = protocol.deadline();
+            if let Err(failure) = protocol.poll_ping(rig.now) {
+                rig.session.handle_failure(failure, rig.now);
+                return (rig.now - start).as_secs();
+            }
+        }
+    }
+
+    #[test]
+    fn a_peer_that_has_frames_gets_longer_and_longer_and_an_idle_one_does_not() {
+        let mut rig = Rig::new("ws::addr=h;");
+        assert_eq!([(); 2].map(|()| patience(&mut rig)), [15, 15]);
+        rig.push(&[(Role::Loose, 1)]);
+        assert_eq!([(); 6].map(|()| patience(&mut rig)), [60, 120, 240, 480, 960, 960]);
+    }
 }

@@ -1,7 +1,7 @@
 //! The HTTP exchange that opens a WebSocket. It is ours, not tungstenite's, which logs the request
 //! with its credentials and cannot be given a deadline.
 
-use std::io::{self, Read};
+use std::time::Instant;
 
 use qwp_protocol::limits::{ASSUMED_MESSAGE_LEN, MAX_MESSAGE_LEN, VERSION};
 use secrecy::{ExposeSecret, SecretString};
@@ -10,12 +10,14 @@ use tungstenite::handshake::derive_accept_key;
 
 use crate::error::{Error, ErrorKind};
 use crate::link::dial::Dialer;
+use crate::link::endpoint::Endpoint;
+use crate::link::exchange::{Body, Exchange};
+use crate::link::head::{Head, is_busy, retry_after};
 use crate::link::stream::Stream;
-use crate::link::{network, not_allowed, peer};
+use crate::link::{not_allowed, peer};
 use crate::session::ConnectFailure;
 
-const MAX_RESPONSE_LEN: usize = 32 << 10;
-const MAX_HEADERS: usize = 100;
+const USE_HTTP: &str = "for an older server use http:: or https::";
 /// No row, and not even a symbol's definition, would fit a cap below this.
 const MIN_CAP: usize = 32;
 
@@ -28,60 +30,74 @@ pub(super) struct Upgraded {
 }
 
 pub(super) fn upgrade(dialer: &mut Dialer<'_>) -> Result<Upgraded, ConnectFailure> {
-    let failed = |cause| network("the upgrade failed", cause);
-    let (key, authorization) = (generate_key(), dialer.authorization()?);
-    let request = request(dialer, &key, authorization);
+    let endpoint = dialer.endpoint()?;
     let mut stream = dialer.stream()?;
-    dialer.write_all(&mut stream, request.expose_secret().as_bytes()).map_err(failed)?;
-
-    let (mut received, mut chunk) = (Vec::new(), [0; 4096]);
-    while received.len() < MAX_RESPONSE_LEN {
-        match dialer.retry(|| stream.read(&mut chunk)).map_err(failed)? {
-            0 => return Err(failed(io::Error::other("the server closed the connection")).into()),
-            len => received.extend_from_slice(&chunk[..len]),
-        }
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut response = httparse::Response::new(&mut headers);
-        let parsed =
-            response.parse(&received).map_err(|cause| network("the answer is not HTTP", cause))?;
-        if let httparse::Status::Complete(len) = parsed {
-            let cap = check(&response, &key, dialer.settings.link.durable_ack)?;
-            return Ok(Upgraded { stream, early_bytes: received.split_off(len), cap });
-        }
+    if !dialer.is_for_probes && !std::mem::take(&mut endpoint.memory().was_busy) {
+        stream = check_release(dialer, &endpoint, stream)?;
     }
-    Err(peer(format_args!("the upgrade response is longer than {MAX_RESPONSE_LEN} bytes")).into())
+    loop {
+        let key = generate_key();
+        let request = request(dialer, &endpoint, &key);
+        let head = dialer.ask(&mut stream, &request, "the upgrade failed")?;
+        endpoint.memory().was_busy = is_busy(head.status);
+        let is_from_questdb = head.header("Server").is_some_and(|it| it.starts_with("questDB"));
+        if head.status != 404 || !is_from_questdb || !endpoint.try_root() {
+            let cap = check(&head, &key, dialer.settings.link.durable_ack)?;
+            return Ok(Upgraded { stream, early_bytes: head.rest, cap });
+        }
+        stream = dialer.stream()?;
+    }
 }
 
-fn request(dialer: &Dialer<'_>, key: &str, authorization: Option<SecretString>) -> SecretString {
-    let (host, client) = (dialer.host, concat!("qwp-sender/", env!("CARGO_PKG_VERSION")));
+/// Refuses QuestDB 9.4, which takes the upgrade but acks deferred rows that it has not committed.
+/// Only its settings tell it from 10. Returns a stream that is ready for the upgrade.
+fn check_release(
+    dialer: &mut Dialer<'_>,
+    endpoint: &Endpoint,
+    mut stream: Stream,
+) -> Result<Stream, ConnectFailure> {
+    // A host that does not answer this must leave time for the upgrade.
+    let now = Instant::now();
+    let deadline = now + dialer.deadline.saturating_duration_since(now) / 3;
+    let reply = Exchange::new(endpoint, &endpoint.settings_target(), Body::None).and_then(
+        |mut exchange| dialer.reactor.retry(deadline, || exchange.poll(&mut stream, &[])),
+    );
+    let Ok(reply) = reply else { return dialer.stream() };
+
+    let settings = reply.json().unwrap_or_default();
+    let release = settings["config"]["release.version"].as_str().unwrap_or_default();
+    // The releases of QuestDB Enterprise have lower numbers of their own.
+    if release.starts_with("9.") {
+        let cause =
+            format_args!("it is QuestDB {release:.20}, and QWP needs QuestDB 10; {USE_HTTP}");
+        return Err(peer(cause).into());
+    }
+    if reply.keeps_alive { Ok(stream) } else { dialer.stream() }
+}
+
+fn request(dialer: &Dialer<'_>, endpoint: &Endpoint, key: &str) -> SecretString {
+    let (host, client) = (&endpoint.host, concat!("qwp-sender/", env!("CARGO_PKG_VERSION")));
+    let target = endpoint.write_target("/write/v4");
     let mut request = format!(
-        "GET /write/v4 HTTP/1.1\r\nHost: {host}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+        "GET {target} HTTP/1.1\r\nHost: {host}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
          Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {key}\r\n\
          X-QWP-Max-Version: {VERSION}\r\nX-QWP-Client-Id: {client}\r\n"
     );
     if dialer.settings.link.durable_ack {
         request += "X-QWP-Request-Durable-Ack: true\r\n";
     }
-    if let Some(authorization) = authorization {
+    if let Some(authorization) = &endpoint.authorization {
         request.extend(["Authorization: ", authorization.expose_secret(), "\r\n"]);
     }
     (request + "\r\n").into()
 }
 
 /// Returns the size cap, if the response accepts the upgrade.
-fn check(
-    response: &httparse::Response<'_, '_>,
-    key: &str,
-    wants_durable_ack: bool,
-) -> Result<usize, ConnectFailure> {
-    let header = |name: &str| {
-        let header =
-            response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
-        Some(String::from_utf8_lossy(header.value).trim().chars().take(100).collect::<String>())
-    };
-    match (response.code.unwrap_or(0), header("X-QuestDB-Role")) {
+fn check(head: &Head, key: &str, wants_durable_ack: bool) -> Result<usize, ConnectFailure> {
+    let header = |name| head.header(name);
+    match (head.status, header("X-QuestDB-Role")) {
         (101, _) => {}
-        (status @ (401 | 403), _) => return Err(ConnectFailure::Terminal(not_allowed(status))),
+        (status @ (401 | 403), _) => return Err(ConnectFailure::Denied(not_allowed(status))),
         (421, Some(role)) => {
             let error = peer(format_args!("it is not the writer (HTTP 421, role {role})"));
             return Err(ConnectFailure::WrongRole {
@@ -90,17 +106,36 @@ fn check(
             });
         }
         (404, _) => {
-            let advice = "it does not speak QWP (HTTP 404), which needs QuestDB 10; for an \
-                          older server use http:: or https::";
-            return Err(peer(advice).into());
+            let cause = format_args!(
+                "it does not speak QWP (HTTP 404), which needs QuestDB 10; {USE_HTTP}, and for one \
+                 under a path set base_path"
+            );
+            return Err(peer(cause).into());
         }
         (status, _) => {
-            return Err(peer(format_args!("it answered the upgrade with HTTP {status}")).into());
+            let error = peer(format_args!("it answered the upgrade with HTTP {status}"));
+            return Err(ConnectFailure::TurnedAway(error, retry_after(header("Retry-After"))));
         }
     }
 
-    if header("Sec-WebSocket-Accept") != Some(derive_accept_key(key.as_bytes())) {
-        return Err(peer("its upgrade response has the wrong Sec-WebSocket-Accept").into());
+    let faults = [
+        (
+            header("Sec-WebSocket-Accept") != Some(&derive_accept_key(key.as_bytes())),
+            "has the wrong Sec-WebSocket-Accept",
+        ),
+        (!head.lists("Upgrade", "websocket"), "lacks `Upgrade: websocket`"),
+        (!head.lists("Connection", "upgrade"), "lacks `Connection: Upgrade`"),
+        (
+            header("Sec-WebSocket-Extensions").is_some_and(|it| !it.is_empty()),
+            "has an extension that was not asked for",
+        ),
+        (
+            header("Sec-WebSocket-Protocol").is_some_and(|it| !it.is_empty()),
+            "has a subprotocol that was not asked for",
+        ),
+    ];
+    if let Some((_, fault)) = faults.into_iter().find(|(is_found, _)| *is_found) {
+        return Err(peer(format_args!("its upgrade response {fault}")).into());
     }
     if let Some(version) = header("X-QWP-Version").filter(|version| version.parse() != Ok(VERSION))
     {

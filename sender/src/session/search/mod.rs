@@ -30,7 +30,6 @@ const MAX_PROBE_BYTES: usize = 4 << 20;
 const MAX_FAILURES: u32 = 3;
 /// Rows that pass a probe and are refused all the same, this often, are halved instead.
 const MAX_MISSES: u8 = 2;
-const PAUSE_AFTER_COMMIT: Duration = Duration::from_secs(3600);
 /// How often a table that is parked only for the sake of order gets a chance to leave.
 const UNPARK_INTERVAL: Duration = Duration::from_secs(1);
 /// After this many refusals in a burst, more are likely.
@@ -41,7 +40,7 @@ pub(super) struct Search {
     history: History,
     random: fastrand::Rng,
     is_possible: bool,
-    pause: Duration,
+    pause_after_failures: Duration,
     paused_until: Option<Instant>,
     failures: u32,
 
@@ -80,7 +79,7 @@ impl Search {
             history: History::default(),
             random,
             is_possible: settings.transport != Transport::Udp,
-            pause: settings.retry.max_backoff,
+            pause_after_failures: settings.retry.max_backoff,
             paused_until: None,
             failures: 0,
             parked_tables: HashSet::new(),
@@ -266,9 +265,9 @@ impl Search {
         }
     }
 
-    /// The server has committed a probe, and would do so again.
-    pub fn handle_commit(&mut self, window: &mut Window, now: Instant) {
-        (self.pending, self.paused_until) = (None, Some(now + PAUSE_AFTER_COMMIT));
+    /// Gives up the probe that is out, and makes no other for `pause`.
+    pub fn pause(&mut self, window: &mut Window, pause: Duration, now: Instant) {
+        (self.pending, self.failures, self.paused_until) = (None, 0, Some(now + pause));
         self.unpark_all(window, now);
     }
 
@@ -360,8 +359,7 @@ impl Search {
         self.probe_len = (self.probe_len / 8).max(PROBE_LEN.0);
         self.failures += 1;
         if self.failures >= MAX_FAILURES {
-            (self.failures, self.paused_until) = (0, Some(now + self.pause));
-            self.unpark_all(window, now);
+            self.pause(window, self.pause_after_failures, now);
         }
     }
 }

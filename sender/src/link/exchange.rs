@@ -2,15 +2,15 @@
 
 use std::io::{self, Read, Write};
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
+use serde_json::Value as Json;
 use ureq_proto::BodyMode;
 use ureq_proto::client::state::{RecvBody, RecvResponse};
 use ureq_proto::client::{Call, RecvBodyResult, RecvResponseResult, SendRequestResult};
 use ureq_proto::http::{Request, Response, header};
 
 use crate::config::Host;
-use crate::error::Error;
-use crate::link::dial::Dialer;
+use crate::link::endpoint::Endpoint;
 use crate::link::stream::{Stream, would_block};
 
 /// More than any answer of QuestDB's. The rest of a longer body is not read.
@@ -18,23 +18,21 @@ const MAX_REPLY_LEN: usize = 1 << 20;
 /// A body up to this size shares its head's packet.
 const SMALL_BODY_LEN: usize = 16 << 10;
 
-/// The host that requests go to, and the credentials for it.
-pub(super) struct Endpoint {
-    pub host: Host,
-    pub authorization: Option<SecretString>,
-}
-
-impl Endpoint {
-    pub fn of(dialer: &mut Dialer<'_>) -> Result<Self, Error> {
-        Ok(Self { host: dialer.host.clone(), authorization: dialer.authorization()? })
-    }
-}
-
 pub(super) struct Reply {
     pub head: Response<()>,
     pub body: Vec<u8>,
     /// Whether the connection can take another request.
     pub keeps_alive: bool,
+}
+
+impl Reply {
+    pub fn status(&self) -> u16 {
+        self.head.status().as_u16()
+    }
+
+    pub fn json(&self) -> Option<Json> {
+        serde_json::from_slice(&self.body).ok().filter(Json::is_object)
+    }
 }
 
 /// What a request carries.
@@ -247,7 +245,7 @@ fn write_head(
         .header(header::HOST, host.to_string())
         .header(header::USER_AGENT, concat!("qwp-sender/", env!("CARGO_PKG_VERSION")));
     let mut call = Call::new(request.body(())?)?.proceed();
-    let mut head = vec![0; 512 + host.name.len()];
+    let mut head = vec![0; 512 + host.name.len() + target.len()];
     let len = call.write(&mut head)?;
     head.truncate(len);
     match call.proceed()? {

@@ -1,0 +1,54 @@
+//! Where a connection's requests go, and what earlier connections have learnt of that host.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use secrecy::SecretString;
+
+use crate::config::Host;
+use crate::sync::lock;
+
+pub(super) struct Endpoint {
+    pub host: Host,
+    pub base_path: String,
+    pub authorization: Option<SecretString>,
+    pub memory: Arc<Mutex<HostMemory>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct HostMemory {
+    /// Whether the last write was turned away as one request too many. The next connection then
+    /// asks for no settings, since that would use up what a rate limit allows.
+    pub was_busy: bool,
+    /// `http.context.web.console` moves a server's settings under a path, but not its writes.
+    pub writes_at_root: bool,
+    pub ilp_version: Option<IlpVersion>,
+    /// Whether it has taken rows in a version that was a guess.
+    pub has_taken_guess: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum IlpVersion {
+    /// The host has offered it, or the user has set it.
+    Known(u8),
+    /// Each row goes in the oldest version that carries it, for the server to judge.
+    Guess,
+}
+
+impl Endpoint {
+    pub fn memory(&self) -> MutexGuard<'_, HostMemory> {
+        lock(&self.memory)
+    }
+
+    pub fn settings_target(&self) -> String {
+        format!("{}/settings", self.base_path)
+    }
+
+    pub fn write_target(&self, path: &str) -> String {
+        if self.memory().writes_at_root { path.into() } else { format!("{}{path}", self.base_path) }
+    }
+
+    /// QuestDB itself has not found the target of a write. Says whether there is another to try.
+    pub fn try_root(&self) -> bool {
+        !self.base_path.is_empty() && !std::mem::replace(&mut self.memory().writes_at_root, true)
+    }
+}
