@@ -52,7 +52,7 @@ pub use creation::Creation;
 pub use decimal::Decimal;
 pub use decode::{Delta, Message};
 pub use reader::DecodeError;
-pub use response::{Response, Status, TableTxn};
+pub use response::{Response, Status, TableTxn, Tier};
 pub use scalars::{GeoHash, Long256, Uuid};
 pub use split::{OversizedRow, Splitter};
 pub use symbols::{Dictionary, Renumbering, Symbols};

@@ -7,7 +7,6 @@ use crate::limits::MAX_ERROR_TEXT_LEN;
 use crate::reader::{Reader, Result, ensure};
 
 const OK: u8 = 0x00;
-const DURABLE: u8 = 0x02;
 
 /// One response.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,7 +18,7 @@ pub enum Response<'a> {
         /// The tables committed since the last `Ok`.
         tables: Vec<TableTxn<'a>>,
     },
-    /// These tables are in the object store up to these transactions.
+    /// These tables are durable up to these transactions. [`Tier::of`] its bytes says where.
     Durable {
         /// The tables that moved.
         tables: Vec<TableTxn<'a>>,
@@ -33,6 +32,30 @@ pub enum Response<'a> {
         /// The server's reason.
         text: Cow<'a, str>,
     },
+}
+
+/// Where a durable ack says that rows are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tier {
+    /// In the object store.
+    Replicated = 0x02,
+    /// On the server's own disk.
+    Local = 0x0E,
+}
+
+impl Tier {
+    /// The tier of a response that is a durable ack.
+    pub fn of(response: &[u8]) -> Option<Self> {
+        [Self::Replicated, Self::Local]
+            .into_iter()
+            .find(|&it| response.first() == Some(&(it as u8)))
+    }
+
+    /// Appends a durable ack of this tier.
+    pub fn encode(self, tables: &[TableTxn<'_>], out: &mut Vec<u8>) {
+        out.push(self as u8);
+        write_tables(out, tables);
+    }
 }
 
 /// A table and a transaction number of its write-ahead log.
@@ -85,7 +108,7 @@ impl<'a> Response<'a> {
                 sequence: i64::from_le_bytes(reader.array()?),
                 tables: read_tables(reader)?,
             },
-            DURABLE => Self::Durable { tables: read_tables(reader)? },
+            _ if Tier::of(bytes).is_some() => Self::Durable { tables: read_tables(reader)? },
             status => {
                 let sequence = i64::from_le_bytes(reader.array()?);
                 let len = read_len(reader)?;
@@ -98,7 +121,7 @@ impl<'a> Response<'a> {
         reader.end().map(|()| response)
     }
 
-    /// Appends the response. An error's text is cut to its limit.
+    /// Appends the response. A durable ack is a replicated one, and an error's text is cut to its limit.
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Ok { sequence, tables } => {
@@ -106,10 +129,7 @@ impl<'a> Response<'a> {
                 out.extend_from_slice(&sequence.to_le_bytes());
                 write_tables(out, tables);
             }
-            Self::Durable { tables } => {
-                out.push(DURABLE);
-                write_tables(out, tables);
-            }
+            Self::Durable { tables } => Tier::Replicated.encode(tables, out),
             Self::Error { status, sequence, text } => {
                 out.push(status.0);
                 out.extend_from_slice(&sequence.to_le_bytes());

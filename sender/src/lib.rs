@@ -57,7 +57,7 @@ pub use buffer::{
     Batch, Cell, ColumnHandle, ColumnName, ColumnValue, Dictionary, Fields, InTable, Record, Row,
     RowTime, RowWriter, StagedRow, SymbolValue, Symbols, Values,
 };
-pub use config::{Builder, Durability, ErrorPolicy, InitialConnect, Scheme};
+pub use config::{Builder, Durability, DurableAck, ErrorPolicy, InitialConnect, Scheme};
 pub use error::{Error, ErrorKind};
 #[cfg(feature = "tokio")]
 pub use front::{AsyncSender, TryWriteError};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use qwp_protocol::{Response, TableTxn};
+use qwp_protocol::{Response, TableTxn, Tier};
 
 /// An `OK` is due after this many commits, even while input keeps coming.
 const COMMITS_PER_OK: usize = 8;
@@ -18,10 +18,16 @@ pub(crate) struct Acks {
     commits: usize,
     last_sequence: i64,
     committed: Txns,
-    acked: Txns,
+    /// For each tier of durable acks, what is acknowledged and not yet reported.
+    undurable: Vec<(Tier, Txns)>,
 }
 
 impl Acks {
+    pub fn new(tiers: &[Tier]) -> Self {
+        let undurable = tiers.iter().map(|&tier| (tier, Txns::new())).collect();
+        Self { undurable, ..Self::default() }
+    }
+
     pub fn commit(&mut self, sequence: i64, tables: Txns) {
         self.commits += 1;
         self.last_sequence = sequence;
@@ -36,15 +42,21 @@ impl Acks {
         if mem::take(&mut self.commits) > 0 {
             let committed = mem::take(&mut self.committed);
             self.push(&Response::Ok { sequence: self.last_sequence, tables: list(&committed) });
-            self.acked.extend(committed);
+            self.undurable.iter_mut().for_each(|(_, txns)| txns.extend(committed.clone()));
         }
     }
 
-    /// Readies a durable ack for all that has been acknowledged.
-    pub fn report_durable(&mut self) {
-        let acked = mem::take(&mut self.acked);
-        if !acked.is_empty() {
-            self.push(&Response::Durable { tables: list(&acked) });
+    /// Readies durable acks for the acknowledged transactions that still `exist`. If `is_held`,
+    /// there is none of the last tier.
+    pub fn report_durable(&mut self, is_held: bool, exists: impl Fn(&str, i64) -> bool) {
+        let due = self.undurable.len().saturating_sub(is_held.into());
+        for (tier, txns) in &mut self.undurable[..due] {
+            let (mut txns, mut bytes) = (mem::take(txns), Vec::new());
+            txns.retain(|table, txn| exists(table, *txn));
+            if !txns.is_empty() {
+                tier.encode(&list(&txns), &mut bytes);
+                self.ready.push(bytes);
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use qwp_protocol::Row;
+use qwp_protocol::Tier;
 
 use crate::receiver::Receiver;
 use crate::settings::{Scheme, Settings};
@@ -59,7 +60,7 @@ impl Builder {
             scheme,
             max_message_len,
             authorization: None,
-            durable_acks: false,
+            durable_acks: &[],
             ilp_versions: vec![1, 2, 3],
             release: "10.0.0".into(),
         };
@@ -99,9 +100,15 @@ impl Builder {
         self
     }
 
-    /// Grants durable acks to a client that asks. What is acked is durable at its next input.
+    /// Grants durable acks of any tier. What is acked is durable at the client's next input.
     pub fn durable_acks(mut self) -> Self {
-        self.settings.durable_acks = true;
+        self.settings.durable_acks = &[Tier::Local, Tier::Replicated];
+        self
+    }
+
+    /// Like [`Self::durable_acks`], but only the tier `local`, as a server without replication.
+    pub fn local_durable_acks(mut self) -> Self {
+        self.settings.durable_acks = &[Tier::Local];
         self
     }
 

@@ -38,7 +38,7 @@ pub enum Fault {
     Ping,
     /// Commits, and answers pings, but holds back every response.
     HoldAcks,
-    /// Sends `OK`s but no durable acks.
+    /// Sends `OK`s but no durable acks. Under `local,replicated` it still sends the local ones.
     HoldDurableAcks,
     /// Sends a byte at a time.
     Trickle,

@@ -244,6 +244,13 @@ impl Receiver {
         lock(&self.shared.tables).open(table, time).column_or_create(column, kind);
         self
     }
+
+    /// Drops a table, so that the next row creates it again and its transactions count from the
+    /// start, as on QuestDB 10.0. The rows that it had stay in [`rows`](Self::rows).
+    pub fn drop_table(&self, table: &str) -> &Self {
+        lock(&self.shared.tables).remove(table);
+        self
+    }
 }
 
 impl Drop for Receiver {

@@ -1,5 +1,6 @@
 //! A receiver's settings.
 
+use qwp_protocol::Tier;
 use qwp_protocol::limits::MAX_MESSAGE_LEN;
 
 /// What a receiver speaks.
@@ -21,7 +22,8 @@ pub(crate) struct Settings {
     pub max_message_len: usize,
     /// The `Authorization` header to demand.
     pub authorization: Option<String>,
-    pub durable_acks: bool,
+    /// The tiers of durable acks that it offers.
+    pub durable_acks: &'static [Tier],
     pub ilp_versions: Vec<u8>,
     pub release: String,
 }

@@ -48,6 +48,14 @@ impl Tables {
         self.0.contains_key(&*names::fold(name))
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(&*names::fold(name));
+    }
+
+    pub fn has_committed(&self, name: &str, txn: i64) -> bool {
+        self.0.get(&*names::fold(name)).is_some_and(|table| table.txn >= txn)
+    }
+
     /// Counts a transaction, and returns the table's own spelling and the transaction's number.
     pub fn commit(&mut self, name: &str) -> (String, i64) {
         let table = self.open(name, None);

@@ -3,6 +3,7 @@
 use std::io;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use qwp_protocol::Tier;
 use qwp_protocol::limits::VERSION;
 use serde_json::json;
 use tungstenite::handshake::derive_accept_key;
@@ -17,7 +18,8 @@ use crate::settings::Settings;
 pub(crate) struct Upgrade {
     pub response: Vec<u8>,
     pub max_message_len: usize,
-    pub durable_acks: bool,
+    /// The tiers that are granted. The last one confirms rows.
+    pub durable_acks: &'static [Tier],
     /// A fault to play right after the response.
     pub fault: Option<Fault>,
 }
@@ -42,19 +44,32 @@ pub(crate) fn accept(link: &mut Link<'_>, settings: &Settings) -> io::Result<Upg
     let key = check(&request).or_else(|(status, why)| http::reject(link, status, why))?;
 
     let Settings { max_message_len, .. } = *settings;
-    let durable_acks = settings.durable_acks && request.lists("X-QWP-Request-Durable-Ack", "true");
+    let (durable_acks, grant) = grant(&request, settings.durable_acks).unzip();
     let headers = format!(
         "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {}\r\n\
          X-QWP-Version: {VERSION}\r\nX-QWP-Max-Batch-Size: {max_message_len}\r\n{}",
         derive_accept_key(key.as_bytes()),
-        if durable_acks { "X-QWP-Durable-Ack: enabled\r\n" } else { "" },
+        grant.map(|word| format!("X-QWP-Durable-Ack: {word}\r\n")).unwrap_or_default(),
     );
     Ok(Upgrade {
         response: http::response(101, &headers, ""),
         max_message_len,
-        durable_acks,
+        durable_acks: durable_acks.unwrap_or_default(),
         fault,
     })
+}
+
+/// The tiers of durable acks that are asked for and the word that grants them, if all are offered.
+fn grant(request: &Request, offered: &[Tier]) -> Option<(&'static [Tier], &'static str)> {
+    let asks = |word| request.lists("X-QWP-Request-Durable-Ack", word);
+    let (tiers, word): (&[_], _) = match (asks("local"), asks("replicated")) {
+        (true, true) => (&[Tier::Local, Tier::Replicated], "local,replicated"),
+        (true, false) => (&[Tier::Local], "local"),
+        (false, true) => (&[Tier::Replicated], "replicated"),
+        (false, false) if asks("true") => (&[Tier::Replicated], "enabled"),
+        (false, false) => return None,
+    };
+    tiers.iter().all(|tier| offered.contains(tier)).then_some((tiers, word))
 }
 
 /// The request's key, or the status and the reason to reject it with.

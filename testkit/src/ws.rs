@@ -12,6 +12,7 @@ use crate::acks::Acks;
 use crate::fault::{Event, Fault};
 use crate::ingest::Ingest;
 use crate::link::{Link, hang_up};
+use crate::sync::lock;
 use crate::tables::Refusal;
 use crate::upgrade::Upgrade;
 
@@ -22,7 +23,6 @@ struct Session<'l, 'a> {
     ingest: Ingest<'a>,
     acks: Acks,
     max_message_len: usize,
-    durable_acks: bool,
     /// The number of the message in hand; -1 before the first.
     sequence: i64,
     /// Whether messages are dropped unread, as after a refusal.
@@ -36,16 +36,9 @@ pub(crate) fn serve(link: &mut Link<'_>, upgrade: Upgrade) -> io::Result<()> {
         response.extend(frame(OpCode::Control(Control::Ping), b"ping"));
     }
     link.write(&response)?;
-    let (ingest, acks) = (Ingest::new(link.shared), Acks::default());
-    let mut session = Session {
-        link,
-        ingest,
-        acks,
-        max_message_len,
-        durable_acks,
-        sequence: -1,
-        discarding: false,
-    };
+    let (ingest, acks) = (Ingest::new(link.shared), Acks::new(durable_acks));
+    let mut session =
+        Session { link, ingest, acks, max_message_len, sequence: -1, discarding: false };
     if let Some(fault) = fault {
         session.play(fault)?;
     }
@@ -112,9 +105,9 @@ impl Session<'_, '_> {
     }
 
     fn handle(&mut self, opcode: OpCode, payload: &[u8]) -> io::Result<()> {
-        if self.durable_acks && !self.link.has(&Fault::HoldDurableAcks) {
-            self.acks.report_durable();
-        }
+        let is_held = self.link.has(&Fault::HoldDurableAcks);
+        let tables = &self.link.shared.tables;
+        self.acks.report_durable(is_held, |table, txn| lock(tables).has_committed(table, txn));
         match opcode {
             OpCode::Data(_) => {
                 // In this order, a message is in the log before its ack is sent, and whoever waits

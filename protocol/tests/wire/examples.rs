@@ -119,6 +119,20 @@ fn responses() {
 }
 
 #[test]
+fn a_durable_ack_has_a_tier() {
+    use qwp_protocol::Tier;
+
+    for (status, tier) in [("02", Tier::Replicated), ("0E", Tier::Local)] {
+        let (bytes, mut encoded) =
+            (hex(&format!("{status} 0100 0100 74 0700000000000000")), vec![]);
+        tier.encode(&[("t", 7)], &mut encoded);
+        assert_eq!((Tier::of(&bytes), &encoded), (Some(tier), &bytes));
+        assert_eq!(Response::decode(&bytes), Ok(Response::Durable { tables: vec![("t", 7)] }));
+    }
+    assert_eq!(Tier::of(&hex("00 0000000000000000 0000")), None);
+}
+
+#[test]
 fn an_error_text_keeps_to_its_limit() {
     let error = |text: String| Response::Error {
         status: Status::WRITE_ERROR,

@@ -29,6 +29,21 @@ pub enum ErrorPolicy {
     DeadLetter,
 }
 
+/// Where the server must have a row before it counts as confirmed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum DurableAck {
+    /// In its write-ahead log, which may not be synced yet (`off`).
+    #[default]
+    Off,
+    /// On its own disk (`local`).
+    Local,
+    /// In the object store (`replicated` or `on`).
+    Replicated,
+    /// In the object store, and the server must offer both tiers (`local,replicated`).
+    LocalAndReplicated,
+}
+
 /// When the spool is synced to disk. Rows outlive the process under all three.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::scheme::{ACKED, ALL, HTTP, TLS, UDP, WS};
 use super::values::*;
-use super::{Builder, Durability, ErrorPolicy, InitialConnect, Roots, Scheme};
+use super::{Builder, Durability, DurableAck, ErrorPolicy, InitialConnect, Roots, Scheme};
 
 pub(super) struct Key {
     pub name: &'static str,
@@ -159,8 +159,8 @@ keys! {
     /// How long a WebSocket peer may neither acknowledge nor answer pings. While it has frames to
     /// work on, it gets four times as long. Default: 15 s.
     "silence_timeout_millis" on WS: pub silence_timeout(Duration) = millis, at_least_millis(1);
-    /// Whether rows count as confirmed only once the server reports them durable (WebSocket).
-    "request_durable_ack" on WS: pub request_durable_ack(bool) = switch;
+    /// Where the server must have rows before they count as confirmed (WebSocket).
+    "request_durable_ack" on WS: pub durable_ack(DurableAck) = durable_ack;
     /// The time between pings while durable acks are due; zero sends none. Default: 200 ms.
     "durable_ack_keepalive_interval_millis" on WS:
         pub durable_ack_keepalive_interval(Duration) = signed_millis;

@@ -17,7 +17,7 @@ mod tests;
 mod values;
 
 pub use builder::Builder;
-pub use choices::{Durability, ErrorPolicy, InitialConnect};
+pub use choices::{Durability, DurableAck, ErrorPolicy, InitialConnect};
 pub use scheme::Scheme;
 pub(crate) use settings::*;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Durability, ErrorPolicy, InitialConnect};
+use super::{Durability, DurableAck, ErrorPolicy, InitialConnect};
 use crate::status::{DeadLetter, Event};
 
 /// Everything that a sender needs to know. No duration is long enough to overflow an `Instant`.
@@ -161,7 +161,7 @@ pub(crate) struct LinkSettings {
     pub handshake_timeout: Duration,
     /// How long a peer may neither ack nor answer pings.
     pub silence_timeout: Duration,
-    pub durable_ack: bool,
+    pub durable_ack: DurableAck,
     pub durable_ack_ping: Option<Duration>,
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Durability, ErrorPolicy, InitialConnect, Roots};
+use super::{Durability, DurableAck, ErrorPolicy, InitialConnect, Roots};
 
 /// The rule that a value broke, worded to follow the name of its key.
 pub(super) type Rule = String;
@@ -86,6 +86,20 @@ fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Rule> {
 
 pub(super) fn switch(text: &str) -> Result<bool, Rule> {
     one_of(text, &[("on", true), ("off", false), ("true", true), ("false", false)])
+}
+
+pub(super) fn durable_ack(text: &str) -> Result<DurableAck, Rule> {
+    use DurableAck::*;
+    let choices = [
+        ("on", Replicated),
+        ("off", Off),
+        ("true", Replicated),
+        ("false", Off),
+        ("local", Local),
+        ("replicated", Replicated),
+        ("local,replicated", LocalAndReplicated),
+    ];
+    one_of(text, &choices)
 }
 
 pub(super) fn unsafe_off(text: &str) -> Result<bool, Rule> {

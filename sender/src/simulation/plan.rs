@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use qwp_protocol::Status;
 
-use crate::config::{Builder, ErrorPolicy, Policies, Settings, Transport};
+use crate::config::{Builder, DurableAck, ErrorPolicy, Policies, Settings, Transport};
 
 pub const TABLES: [&str; 4] = ["a", "b", "c", "d"];
 /// From this time on there are no more faults of chance.
@@ -158,7 +158,12 @@ fn draw_settings(theme: Theme, random: &mut Rng) -> Settings {
     let mut settings = DEFAULTS[usize::from(is_http)].clone();
     settings.hosts.truncate(random.usize(1..=3));
     settings.http.retry_max_backoff = settings.retry.max_backoff;
-    settings.link.durable_ack = !is_http && random.u8(..4) == 0;
+    settings.link.durable_ack = match if is_http { u8::MAX } else { random.u8(..12) } {
+        0 => DurableAck::Local,
+        1 => DurableAck::Replicated,
+        2 => DurableAck::LocalAndReplicated,
+        _ => DurableAck::Off,
+    };
     settings.queue.transaction =
         theme == Theme::Aborts || (theme != Theme::ManyBadRows && random.u8(..3) == 0);
     settings.retry.max_rejections = random.u32(1..=4);

@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use qwp_protocol::{Message, Response, Status};
+use qwp_protocol::{Message, Response, Status, Tier};
 
 use super::model::{Account, Model, cells};
 use super::plan::{Reaction, TABLES, pick};
 use super::server::{SimulatedLink, fault, reaction_of_chance, reaction_to};
+use crate::config::DurableAck;
 use crate::link::Protocol;
 use crate::session::{Connection, Failure, Session};
 
@@ -150,7 +151,7 @@ impl Server {
         let Some(sequence) = self.owed.take() else { return };
         (self.last_ok, self.commits) = (sequence, self.commits + 1);
         let tables = self.transactions(&self.unacked, model);
-        if model.plan.settings.link.durable_ack {
+        if model.plan.settings.link.durable_ack != DurableAck::Off {
             self.undurable.append(&mut self.unacked);
         }
         let reply =
@@ -159,11 +160,19 @@ impl Server {
     }
 
     fn report_durable(&mut self, model: &mut Model, now: Duration) {
-        if !self.undurable.is_empty() && (model.is_calm || model.plan.random.bool()) {
-            let tables = self.transactions(&self.undurable, model);
-            let reply =
-                Reply::Response(encoded(Response::Durable { tables }), take(&mut self.undurable));
-            self.send(reply, model, now);
+        let tiers: &[_] = match model.plan.settings.link.durable_ack {
+            DurableAck::Local => &[Tier::Local],
+            DurableAck::LocalAndReplicated => &[Tier::Local, Tier::Replicated],
+            _ => &[Tier::Replicated],
+        };
+        for tier in tiers {
+            if !self.undurable.is_empty() && (model.is_calm || model.plan.random.bool()) {
+                let mut bytes = Vec::new();
+                tier.encode(&self.transactions(&self.undurable, model), &mut bytes);
+                let ids =
+                    if tiers.last() == Some(tier) { take(&mut self.undurable) } else { vec![] };
+                self.send(Reply::Response(bytes, ids), model, now);
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod certificates;
 mod connecting;
 mod dead_letters;
 mod dirty_data;
+mod durable_acks;
 mod failover;
 mod groups;
 mod proxies;

@@ -1,4 +1,4 @@
-//! Breaks, silence, unreadable replies, a full queue, the dictionary and durable acks.
+//! Breaks, silence, unreadable replies, a full queue and the dictionary.
 
 use qwp_protocol::limits::MAX_SYMBOLS;
 use qwp_protocol::{Message, Response};
@@ -187,28 +187,4 @@ fn a_blocked_producer_goes_on_when_acks_make_room() {
     let builder = quick(&server.conf()).sf_max_total_bytes(1).sf_append_deadline(PATIENCE);
     deliver(&mut builder.auto_flush_rows(10).connect().unwrap(), 0..500).unwrap();
     assert_received(&server, 0..500);
-}
-
-#[test]
-fn with_durable_acks_an_ok_confirms_nothing() {
-    let server = server(|it| it.durable_acks());
-    server.once(When::connect(), Fault::HoldDurableAcks);
-    let builder = quick(&server.conf()).request_durable_ack(true).silence_timeout(PATIENCE * 10);
-    let mut sender = builder.durable_ack_keepalive_interval(MOMENT / 10).connect().unwrap();
-    write(&mut sender, "t", 0..2);
-    let receipt = sender.flush().unwrap();
-    // Only an OK that is not yet durable calls for pings.
-    server.wait_for_pings(2);
-    assert_says(&sender.wait(receipt, MOMENT).unwrap_err(), ErrorKind::Timeout, &["2 rows"]);
-
-    server.disconnect();
-    sender.wait(receipt, PATIENCE).unwrap();
-    assert_received(&server, [0, 1, 0, 1]);
-}
-
-#[test]
-fn a_server_without_durable_acks_is_refused_if_they_are_asked_for() {
-    let server = Receiver::ws();
-    let error = quick(&server.conf()).request_durable_ack(true).connect().unwrap_err();
-    assert_says(&error, ErrorKind::NotAllowed, &["request_durable_ack"]);
 }

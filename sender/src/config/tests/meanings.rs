@@ -90,6 +90,16 @@ fn http_timeouts_stand_in_for_the_websocket_ones() {
 }
 
 #[test]
+fn durable_acks_have_tiers() {
+    use crate::config::DurableAck::*;
+
+    let words = ["off", "false", "on", "true", "replicated", "local", "local,replicated"];
+    let tiers =
+        words.map(|it| settings(&format!("ws::addr=h;request_durable_ack={it}")).link.durable_ack);
+    assert_eq!(tiers, [Off, Off, Replicated, Replicated, Replicated, Local, LocalAndReplicated]);
+}
+
+#[test]
 fn a_keepalive_of_zero_or_less_sends_no_pings() {
     for millis in [0, -5] {
         let conf = format!("ws::addr=h;durable_ack_keepalive_interval_millis={millis}");

@@ -1,5 +1,6 @@
 //! QWP over WebSocket: a [`Protocol`] on a tungstenite socket.
 
+mod durability;
 mod outbound;
 mod probe;
 mod protocol;

@@ -1,12 +1,13 @@
 //! One QWP connection, without its socket: the dictionary that the server has, the numbering of
-//! messages, durable acks, and whether the server is still there.
+//! messages, what its replies confirm, and whether the server is still there.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use qwp_protocol::{Dictionary, Flags, Response, Status, Symbols, TableTxn, encode, names, varint};
+use qwp_protocol::{Dictionary, Flags, Response, Status, Symbols, TableTxn, Tier, encode, varint};
 
-use crate::config::LinkSettings;
+use super::durability::Durability;
+use crate::config::{DurableAck, LinkSettings};
 use crate::error::Error;
 use crate::frame::{Epoch, Frame};
 use crate::link::{network, peer};
@@ -32,7 +33,10 @@ pub(crate) struct Protocol {
     /// For each unit that has no OK yet, the number of the message that commits it. An OK for a
     /// deferred message confirms nothing, since a transaction is replayed only whole.
     unacked: VecDeque<i64>,
-    durability: Option<Durability>,
+    /// The durable acks that confirm rows, if OKs do not.
+    tier: Option<Tier>,
+    durability: Durability,
+    durable_ack_ping: Option<Duration>,
     /// A refusal that waits for earlier units to become durable, so that they need no replay.
     refusal: Option<(Refusal, Instant)>,
     silence_timeout: Duration,
@@ -44,18 +48,13 @@ pub(crate) struct Protocol {
     last_ping: Instant,
 }
 
-#[derive(Default)]
-struct Durability {
-    ping_interval: Option<Duration>,
-    /// For each OK that is not yet durable, how many units it covers, and its tables' transactions.
-    waiting: VecDeque<(usize, Vec<(String, i64)>)>,
-    watermarks: HashMap<String, i64>,
-}
-
 impl Protocol {
     pub fn new(cap: usize, settings: &LinkSettings, now: Instant) -> Self {
-        let durability =
-            Durability { ping_interval: settings.durable_ack_ping, ..Durability::default() };
+        let tier = match settings.durable_ack {
+            DurableAck::Off => None,
+            DurableAck::Local => Some(Tier::Local),
+            DurableAck::Replicated | DurableAck::LocalAndReplicated => Some(Tier::Replicated),
+        };
         Self {
             cap,
             epoch: Epoch::default(),
@@ -66,7 +65,9 @@ impl Protocol {
             sent: 0,
             acked: -1,
             unacked: VecDeque::new(),
-            durability: settings.durable_ack.then_some(durability),
+            tier,
+            durability: Durability::default(),
+            durable_ack_ping: settings.durable_ack_ping,
             refusal: None,
             silence_timeout: settings.silence_timeout,
             patience: 1,
@@ -141,15 +142,16 @@ impl Protocol {
         match Response::decode(reply).map_err(unreadable)? {
             Response::Ok { .. } | Response::Error { .. } if self.refusal.is_some() => {}
             Response::Ok { sequence, tables } => self.handle_ok(sequence, &tables, session, now)?,
-            Response::Durable { tables } => {
-                self.durability.iter_mut().for_each(|it| it.raise(&tables))
+            Response::Durable { tables } if Tier::of(reply) == self.tier => {
+                self.durability.handle_report(&tables, self.sent)
             }
+            Response::Durable { .. } => {}
             Response::Error { status, sequence, text } => {
                 self.refusal = Some((self.blame(status, sequence, &text)?, now))
             }
         }
-        if let Some(durability) = &mut self.durability {
-            session.handle_confirmed(durability.take_durable(), now);
+        if self.tier.is_some() {
+            session.handle_confirmed(self.durability.take_durable(), now);
         }
         self.check_refusal(now)
     }
@@ -188,11 +190,7 @@ impl Protocol {
     /// The server sends durable acks only in answer to something, so they need pings of their own.
     fn next_ping(&self) -> Instant {
         let keep_alive = self.last_heard.max(self.last_ping) + self.silence_timeout / 3;
-        let prompt = self
-            .durability
-            .as_ref()
-            .filter(|it| !it.waiting.is_empty())
-            .and_then(|it| it.ping_interval);
+        let prompt = self.durable_ack_ping.filter(|_| self.durability.is_waiting());
         // Behind a refusal, all delivery waits for them. The pauses start short, and double.
         let prompt = prompt.map(|interval| match self.refusal {
             Some((_, since)) => {
@@ -231,20 +229,21 @@ impl Protocol {
         if sequence >= self.sent || sequence < self.acked {
             return Err(self.out_of_place("an ack", sequence));
         }
-        if std::mem::replace(&mut self.acked, sequence) == sequence {
+        let messages = std::mem::replace(&mut self.acked, sequence) + 1..=sequence;
+        if messages.is_empty() {
             return Ok(());
         }
         let units = self.unacked.partition_point(|&sent| sent <= sequence);
         self.unacked.drain(..units);
-        match &mut self.durability {
-            None => session.handle_confirmed(units, now),
-            Some(durability) => {
-                let txns =
-                    tables.iter().map(|&(table, txn)| (names::fold(table).into_owned(), txn));
-                durability.waiting.push_back((units, txns.collect()));
-            }
+        if self.tier.is_none() {
+            session.handle_confirmed(units, now);
+            return Ok(());
         }
-        Ok(())
+        self.durability.handle_ok(messages, units, tables).map_err(|table| {
+            let cause =
+                format_args!("the table {table:?} was replaced before its rows were durable");
+            Failure::Broken(peer(cause))
+        })
     }
 
     /// The refusal, with its unit counted among those that have no OK.
@@ -259,8 +258,10 @@ impl Protocol {
     }
 
     fn check_refusal(&mut self, now: Instant) -> Result<(), Failure> {
-        let undurable: usize =
-            self.durability.iter().flat_map(|it| &it.waiting).map(|(units, _)| units).sum();
+        if self.refusal.is_none() {
+            return Ok(());
+        }
+        let undurable = self.durability.units();
         match self
             .refusal
             .take_if(|(_, since)| undurable == 0 || now >= *since + self.silence_timeout)
@@ -278,25 +279,6 @@ impl Protocol {
         Failure::Unreadable(peer(format_args!(
             "it sent {what} for message {sequence}, with {first} of {sent} acked"
         )))
-    }
-}
-
-impl Durability {
-    fn raise(&mut self, tables: &[TableTxn<'_>]) {
-        for &(table, txn) in tables {
-            let watermark = self.watermarks.entry(names::fold(table).into_owned()).or_insert(txn);
-            *watermark = txn.max(*watermark);
-        }
-    }
-
-    /// How many more units are now durable.
-    fn take_durable(&mut self) -> usize {
-        let is_durable = |(table, txn): &(String, i64)| {
-            self.watermarks.get(table).is_some_and(|mark| mark >= txn)
-        };
-        let durable =
-            self.waiting.iter().take_while(|(_, txns)| txns.iter().all(is_durable)).count();
-        self.waiting.drain(..durable).map(|(units, _)| units).sum()
     }
 }
 

@@ -8,6 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tungstenite::handshake::client::generate_key;
 use tungstenite::handshake::derive_accept_key;
 
+use crate::config::DurableAck;
 use crate::error::{Error, ErrorKind};
 use crate::link::dial::Dialer;
 use crate::link::endpoint::Endpoint;
@@ -83,8 +84,8 @@ fn request(dialer: &Dialer<'_>, endpoint: &Endpoint, key: &str) -> SecretString 
          Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {key}\r\n\
          X-QWP-Max-Version: {VERSION}\r\nX-QWP-Client-Id: {client}\r\n"
     );
-    if dialer.settings.link.durable_ack {
-        request += "X-QWP-Request-Durable-Ack: true\r\n";
+    if let Some((asked, _)) = tier_words(dialer.settings.link.durable_ack) {
+        request.extend(["X-QWP-Request-Durable-Ack: ", asked, "\r\n"]);
     }
     if let Some(authorization) = &endpoint.authorization {
         request.extend(["Authorization: ", authorization.expose_secret(), "\r\n"]);
@@ -92,8 +93,19 @@ fn request(dialer: &Dialer<'_>, endpoint: &Endpoint, key: &str) -> SecretString 
     (request + "\r\n").into()
 }
 
+/// How to ask for durable acks, and what they are called.
+fn tier_words(durable_ack: DurableAck) -> Option<(&'static str, &'static str)> {
+    match durable_ack {
+        DurableAck::Off => None,
+        DurableAck::Local => Some(("local", "local")),
+        // Servers from before there were tiers know only this word.
+        DurableAck::Replicated => Some(("true", "replicated")),
+        DurableAck::LocalAndReplicated => Some(("local,replicated", "local,replicated")),
+    }
+}
+
 /// Returns the size cap, if the response accepts the upgrade.
-fn check(head: &Head, key: &str, wants_durable_ack: bool) -> Result<usize, ConnectFailure> {
+fn check(head: &Head, key: &str, durable_ack: DurableAck) -> Result<usize, ConnectFailure> {
     let header = |name| head.header(name);
     match (head.status, header("X-QuestDB-Role")) {
         (101, _) => {}
@@ -144,10 +156,14 @@ fn check(head: &Head, key: &str, wants_durable_ack: bool) -> Result<usize, Conne
         ))
         .into());
     }
-    if wants_durable_ack
-        && !header("X-QWP-Durable-Ack").is_some_and(|it| it.eq_ignore_ascii_case("enabled"))
+    let granted = |word| head.lists("X-QWP-Durable-Ack", word);
+    let is_granted = |tier| granted(tier) || (tier == "replicated" && granted("enabled"));
+    if let Some((_, tiers)) = tier_words(durable_ack)
+        && !tiers.split(',').all(is_granted)
     {
-        let cause = "it does not offer durable acks, which request_durable_ack=on asks for";
+        let cause = format_args!(
+            "it does not offer durable acks of the tier `{tiers}`, which request_durable_ack asks for"
+        );
         return Err(ConnectFailure::Terminal(Error::new(ErrorKind::NotAllowed, cause)));
     }
     let Some(cap) = header("X-QWP-Max-Batch-Size") else { return Ok(ASSUMED_MESSAGE_LEN) };
