@@ -72,9 +72,7 @@ impl BufferSet {
         &mut self,
         batch: &'a Batch<'a>,
     ) -> Result<Vec<Placed<'a>>, Error> {
-        if let Some(error) = self.draft.error.take().or_else(|| batch.error.clone()) {
-            return Err(error);
-        }
+        self.draft.error.take().map_or_else(|| batch.check(), Err)?;
         let placed = self.tables.current.edit(|arena, columns| {
             let (mut placed, mut position) = (Vec::with_capacity(batch.columns.len() + 1), TIME);
             for series in &batch.columns {

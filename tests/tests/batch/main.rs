@@ -1,5 +1,6 @@
 //! Batches of columns, from slices and from Arrow.
 
+mod adapted;
 mod arrow;
 mod dictionaries;
 mod fronts;

@@ -47,19 +47,23 @@ pub struct Batch<'a> {
     pub(crate) table: &'a str,
     pub(crate) columns: Vec<Series<'a>>,
     pub(crate) time: Option<Series<'a>>,
-    /// The first setter's fault.
-    pub(crate) error: Option<Error>,
+    requires_time: bool,
+    /// Whether it was given rows, which must not vanish with their last column.
+    had_rows: bool,
+    /// The first fault that no [`skip`](Self::skip) can mend. A column's own stays with the column.
+    error: Option<Error>,
 }
 
 impl<'a> Batch<'a> {
     /// Starts a batch for the table `name`.
     pub fn new(name: &'a str) -> Self {
-        Self { table: name, columns: Vec::new(), time: None, error: None }
+        let (columns, time, error) = (Vec::new(), None, None);
+        Self { table: name, columns, time, requires_time: false, had_rows: false, error }
     }
 
     /// Adds a column: a slice of any [`ColumnValue`](crate::ColumnValue), or [`Values`].
     pub fn column(self, name: &'a str, values: impl Into<Values<'a>>) -> Self {
-        self.with_column(values.into().into_series(name))
+        self.with_column(name, values.into().into_series(name))
     }
 
     /// Adds a `SYMBOL` column: a slice of any [`SymbolValue`](crate::SymbolValue) or, much faster,
@@ -69,9 +73,38 @@ impl<'a> Batch<'a> {
     }
 
     /// Sets the designated timestamps: [`Values::micros`], [`Values::nanos`], or a slice of
-    /// [`Timestamp`]s. A row without one gets the server's clock.
+    /// [`Timestamp`]s. A row without one gets the server's clock, unless
+    /// [`require_time`](Self::require_time) is called.
     pub fn at(self, times: impl Into<Values<'a>>) -> Self {
         self.with_time(times.into().into_series(DEFAULT_TIME))
+    }
+
+    /// Refuses the batch if a row has no designated timestamp. The server's clock would give that
+    /// row another time whenever it is sent again, so `DEDUP` could not match it.
+    pub fn require_time(self) -> Self {
+        Self { requires_time: true, ..self }
+    }
+
+    /// Makes the text column `name` a `SYMBOL`. One that is a symbol already stays so.
+    ///
+    /// This, [`rename`](Self::rename) and [`skip`](Self::skip) adapt a batch that was made from
+    /// Arrow or Polars. They act on the columns that it has so far, and a name that none of those
+    /// has, in that letter case, refuses the batch.
+    pub fn as_symbol(self, name: &str) -> Self {
+        self.edit(name, |series| Some(series.into_symbols()))
+    }
+
+    /// Writes the column `name` to the table's column `column`. Later calls may use either name.
+    pub fn rename(self, name: &str, column: &'a str) -> Self {
+        self.edit(name, |mut series| {
+            series.name = column;
+            Some(series)
+        })
+    }
+
+    /// Leaves out the column `name`, even one whose type or values would refuse the batch.
+    pub fn skip(self, name: &str) -> Self {
+        self.edit(name, |_| None)
     }
 
     /// The rows of `block`, whose symbols are in `texts`.
@@ -84,7 +117,28 @@ impl<'a> Batch<'a> {
             series.name = DEFAULT_TIME;
             series
         });
-        Self { table: block.table, columns, time, error: None }
+        Self { columns, time, ..Self::new(block.table) }
+    }
+
+    /// Reports the first fault that the setters left.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let mut errors = self.columns.iter().flat_map(|series| &series.error).chain(&self.error);
+        if let Some(error) = errors.next() {
+            return Err(error.clone());
+        }
+        if self.had_rows && self.series().next().is_none() {
+            return Err(invalid("the batch has rows but no columns"));
+        }
+        if !self.requires_time || self.rows() == 0 {
+            return Ok(());
+        }
+        let Some(time) = &self.time else {
+            return Err(in_row(invalid("a time is required, but the batch was given none"), 0));
+        };
+        time.gaps(0..time.rows).next().map_or(Ok(()), |nulls| {
+            let error = invalid("a time is required, but it is null").in_column(time.name);
+            Err(in_row(error, nulls.start))
+        })
     }
 
     pub(crate) fn rows(&self) -> usize {
@@ -101,32 +155,60 @@ impl<'a> Batch<'a> {
         self.columns.iter().find(|series| names::same(series.name, name))
     }
 
-    fn with_column(mut self, series: Result<Series<'a>, Error>) -> Self {
-        let series = self.accept(series);
-        self.columns.extend(series);
+    fn with_column(mut self, name: &'a str, series: Result<Series<'a>, Error>) -> Self {
+        let series = series.and_then(|series| self.check_length(series));
+        let series = series.unwrap_or_else(|error| Series::failed(name, error));
+        self.had_rows |= series.rows > 0;
+        if self.error.is_none() {
+            self.columns.push(series);
+        }
         self
     }
 
-    fn with_time(mut self, series: Result<Series<'a>, Error>) -> Self {
-        let series = match self.time {
-            Some(_) => Err(invalid("the batch's time is given twice")),
-            None => series.and_then(check_times),
-        };
-        self.time = self.accept(series);
+    fn with_time(self, series: Result<Series<'a>, Error>) -> Self {
+        if self.time.is_some() {
+            return self.with_error(invalid("the batch's time is given twice"));
+        }
+        match series.and_then(check_times).and_then(|series| self.check_length(series)) {
+            Ok(series) => Self { time: Some(series), ..self },
+            Err(error) => self.with_error(error),
+        }
+    }
+
+    fn with_error(mut self, error: Error) -> Self {
+        self.error.get_or_insert(error);
         self
     }
 
-    /// Holds the fault of a series that has one, or whose length differs from the others'.
-    fn accept(&mut self, series: Result<Series<'a>, Error>) -> Option<Series<'a>> {
-        let series = series.and_then(|series| match self.series().next() {
+    fn check_length(&self, series: Series<'a>) -> Result<Series<'a>, Error> {
+        match self.series().find(|first| first.error.is_none()) {
             Some(first) if first.rows != series.rows => Err(invalid(format_args!(
                 "the column has {} rows, but {:?} has {}",
                 series.rows, first.name, first.rows
             ))
             .in_column(series.name)),
             _ => Ok(series),
-        });
-        series.map_err(|error| self.error.get_or_insert(error)).ok()
+        }
+    }
+
+    /// Replaces the column `name` by what `edit` makes of it. A name that a column was given under
+    /// wins over one from a `rename`, so two columns can swap theirs.
+    fn edit(mut self, name: &str, edit: impl Fn(Series<'a>) -> Option<Series<'a>>) -> Self {
+        let is_given = self.columns.iter().any(|series| series.given_name == name);
+        let is_meant = |it: &Series<'_>| name == if is_given { it.given_name } else { it.name };
+        if !self.columns.iter().any(is_meant) {
+            let error = match &self.time {
+                Some(time) if time.name == name => {
+                    invalid("the designated time cannot be skipped, renamed or made a symbol")
+                }
+                _ => no_such_column(self.series().map(|series| series.name)),
+            };
+            return self.with_error(error.in_column(name));
+        }
+        let columns = self.columns.into_iter();
+        self.columns =
+            columns.filter_map(|it| if is_meant(&it) { edit(it) } else { Some(it) }).collect();
+        self
     }
 }
 
@@ -137,6 +219,14 @@ impl fmt::Debug for Batch<'_> {
             .field("rows", &self.rows())
             .finish_non_exhaustive()
     }
+}
+
+fn no_such_column<'a>(names: impl Iterator<Item = &'a str>) -> Error {
+    const SHOWN: usize = 20;
+    let names = Vec::from_iter(names);
+    let (shown, more) =
+        if names.len() > SHOWN { (&names[..SHOWN], " and more") } else { (&names[..], "") };
+    invalid(format_args!("the batch has no such column; it has {shown:?}{more}"))
 }
 
 fn check_times(series: Series<'_>) -> Result<Series<'_>, Error> {

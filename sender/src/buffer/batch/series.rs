@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use qwp_protocol::{Column, ColumnType, Kind, Timestamp, varint};
 
-use super::dictionary::{EpochTexts, Texts};
+use super::dictionary::{EpochTexts, Texts, symbol_size};
 use super::in_row;
 use crate::buffer::invalid;
 use crate::error::Error;
@@ -14,6 +14,10 @@ use crate::error::Error;
 /// A *row* counts the nulls, and an *index* counts only the values.
 pub(crate) struct Series<'a> {
     pub name: &'a str,
+    /// Its name before any `rename`.
+    pub(super) given_name: &'a str,
+    /// Why it could not be read. It then has no rows.
+    pub(super) error: Option<Error>,
     pub rows: usize,
     pub content: Content<'a>,
     /// Its share of [`Pending::bytes`](crate::Pending::bytes).
@@ -126,6 +130,35 @@ impl<'a> Series<'a> {
         series
     }
 
+    pub(super) fn failed(name: &'a str, error: Error) -> Self {
+        Self { error: Some(error), ..Self::new(name, 0) }
+    }
+
+    /// Its texts as symbols. They stay where they are, and only count differently.
+    pub(super) fn into_symbols(mut self) -> Self {
+        let Some(kind) = self.first_kind().filter(|kind| kind.ty != ColumnType::Symbol) else {
+            return self;
+        };
+        let spelt = match self.content {
+            Content::Wire { bytes, ends } if kind.ty == ColumnType::Varchar => {
+                String::from_utf8(bytes.into_owned()).ok().zip(Some(ends))
+            }
+            _ => None,
+        };
+        let Some((text, ends)) = spelt else {
+            let error = invalid(format_args!("only text can become a symbol, not {kind}"));
+            return Self {
+                name: self.name,
+                ..Self::failed(self.given_name, error.in_column(self.given_name))
+            };
+        };
+        let sizes = (0..ends.len()).map(|at| symbol_size(&text[span(&ends, at..at + 1)]));
+        (self.bytes, self.largest) =
+            sizes.fold((0, 0), |(sum, largest), size| (sum + size, size.max(largest)));
+        self.kinds = vec![(0, Kind::of(ColumnType::Symbol))];
+        Self { content: Content::Spelt { text, ends }, ..self }
+    }
+
     /// How many of its rows are not null.
     pub fn count(&self) -> usize {
         self.index_of(self.rows)
@@ -188,7 +221,8 @@ impl<'a> Series<'a> {
 
     pub(super) fn new(name: &'a str, rows: usize) -> Self {
         let content = Content::Wire { bytes: Cow::Borrowed(&[]), ends: Vec::new() };
-        Self { name, rows, content, bytes: 0, largest: 0, kinds: Vec::new(), gaps: Vec::new() }
+        let (given_name, kinds, gaps) = (name, Vec::new(), Vec::new());
+        Self { name, given_name, error: None, rows, content, bytes: 0, largest: 0, kinds, gaps }
     }
 
     /// One that lacks only its content.

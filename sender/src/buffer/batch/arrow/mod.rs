@@ -15,7 +15,7 @@ use qwp_protocol::{ColumnType, Kind};
 
 use super::dictionary::{measure, symbol_size};
 use super::series::{Series, Validity};
-use super::{Batch, Texts};
+use super::{Batch, Texts, no_such_column};
 use crate::buffer::invalid;
 use crate::error::Error;
 
@@ -23,12 +23,12 @@ impl<'a> Batch<'a> {
     /// The rows of `records`, for the table `table`. Needs the feature `arrow`.
     ///
     /// `time` names the column that is the designated timestamp. Without one, and where it is null,
-    /// rows get the server's clock.
+    /// rows get the server's clock, unless [`require_time`](Self::require_time) is called.
     ///
     /// | Arrow | Column |
     /// |---|---|
     /// | `Boolean`, integers, floats | as for the [Rust types](crate::ColumnValue); `Float16` is `FLOAT` |
-    /// | `Utf8`, `LargeUtf8`, `Utf8View` | `VARCHAR` |
+    /// | `Utf8`, `LargeUtf8`, `Utf8View` | `VARCHAR`, or `SYMBOL` through [`as_symbol`](Self::as_symbol) |
     /// | `Dictionary` of those | `SYMBOL` |
     /// | `Binary`, `LargeBinary`, `BinaryView`, `FixedSizeBinary` | `BINARY` |
     /// | the extension `arrow.uuid` | `UUID` |
@@ -39,8 +39,8 @@ impl<'a> Batch<'a> {
     /// | any other `Dictionary`, `RunEndEncoded` | as their values |
     /// | `Null` | nulls |
     ///
-    /// Any other type refuses the batch when it is written, with the column's name. Dictionaries
-    /// are fastest when batches share one array of values.
+    /// Any other type refuses the batch when it is written, with the column's name, unless you
+    /// [`skip`](Self::skip) it. Dictionaries are fastest when batches share one array of values.
     ///
     /// ```
     /// # use std::sync::Arc;
@@ -58,20 +58,31 @@ impl<'a> Batch<'a> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn from_arrow(table: &'a str, records: &'a RecordBatch, time: Option<&str>) -> Self {
-        let mut batch = Self::new(table);
-        if let Some(name) = time.filter(|name| records.column_by_name(name).is_none()) {
-            batch.error = Some(invalid("the record batch has no such column").in_column(name));
-        } else if records.num_columns() == 0 && records.num_rows() > 0 {
-            batch.error = Some(invalid("the record batch has rows but no columns"));
-        }
-        for (field, array) in records.schema_ref().fields().iter().zip(records.columns()) {
-            batch = match time {
-                _ if batch.error.is_some() => break,
-                Some(name) if name == field.name() => batch.with_time(read(field, array)),
-                _ => batch.with_column(read(field, array)),
+        let fields = records.schema_ref().fields().iter().zip(records.columns());
+        let columns = fields.map(|(field, array)| (field.name().as_str(), read(field, array)));
+        Self::of_columns(table, records.num_rows(), columns, time)
+    }
+
+    fn of_columns(
+        table: &'a str,
+        rows: usize,
+        columns: impl Iterator<Item = (&'a str, Result<Series<'a>, Error>)>,
+        time: Option<&str>,
+    ) -> Self {
+        let mut batch = Self { had_rows: rows > 0, ..Self::new(table) };
+        for (name, series) in columns {
+            batch = match time == Some(name) {
+                true => batch.with_time(series),
+                false => batch.with_column(name, series),
             };
         }
-        batch
+        match time.filter(|_| batch.time.is_none()) {
+            Some(name) => {
+                let error = no_such_column(batch.series().map(|series| series.name));
+                batch.with_error(error.in_column(name))
+            }
+            None => batch,
+        }
     }
 }
 
@@ -118,7 +129,7 @@ fn read<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Series<'a>, Error>
 
 fn unsupported(name: &str, data_type: &DataType) -> Error {
     let cause =
-        format_args!("QuestDB has no type for Arrow's {data_type}; cast or drop the column");
+        format_args!("QuestDB has no type for Arrow's {data_type}; cast or skip the column");
     invalid(cause).in_column(name)
 }
 
