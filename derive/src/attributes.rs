@@ -51,7 +51,13 @@ impl Attributes {
 
     /// Whether the key `name` is given. It goes with no other.
     pub fn has_alone(&self, name: &str) -> Result<bool> {
-        match (self.key(name), self.0.iter().find(|(key, _)| key != name)) {
+        self.has_only(name, &[])
+    }
+
+    /// Whether the key `name` is given. It goes with no others but `companions`.
+    pub fn has_only(&self, name: &str, companions: &[&str]) -> Result<bool> {
+        let is_other = |key: &Ident| key != name && !companions.iter().any(|it| key == it);
+        match (self.key(name), self.0.iter().find(|(key, _)| is_other(key))) {
             (Some(_), Some((other, _))) => {
                 Err(Error::new(other.span(), format_args!("`{other}` does not go with `{name}`")))
             }

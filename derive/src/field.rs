@@ -24,6 +24,8 @@ pub enum Role {
     Symbol(LitStr),
     Time,
     Flattened,
+    /// A map whose values are symbols.
+    FlattenedSymbols,
 }
 
 /// The fields that are not skipped. Their names are valid, and differ.
@@ -44,8 +46,12 @@ impl<'a> Field<'a> {
         };
         let role = if attributes.has_alone("at")? {
             Role::Time
-        } else if attributes.has_alone("flatten")? {
-            Role::Flattened
+        } else if attributes.has_only("flatten", &["symbol"])? {
+            if attributes.key("symbol").is_some() {
+                Role::FlattenedSymbols
+            } else {
+                Role::Flattened
+            }
         } else {
             let name = attributes.name_of(ident);
             names::check_column(&name.value(), MAX_NAME_LEN).map_err(|cause| {
@@ -61,7 +67,7 @@ impl<'a> Field<'a> {
         match &self.role {
             Role::Column(name) | Role::Symbol(name) => Some(names::fold(&name.value()).into()),
             Role::Time => Some(TIME_NAME.into()),
-            Role::Flattened => None,
+            Role::Flattened | Role::FlattenedSymbols => None,
         }
     }
 
@@ -89,7 +95,7 @@ impl<'a> Field<'a> {
     fn name_span(&self) -> Span {
         match &self.role {
             Role::Column(name) | Role::Symbol(name) => name.span(),
-            Role::Time | Role::Flattened => self.ident.span(),
+            Role::Time | Role::Flattened | Role::FlattenedSymbols => self.ident.span(),
         }
     }
 }

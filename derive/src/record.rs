@@ -90,6 +90,7 @@ fn write(Field { ident, ty, role }: &Field<'_>) -> TokenStream {
         Role::Symbol(name) => (quote!(SymbolField), Some(handle(name))),
         Role::Time => (quote!(TimeField), None),
         Role::Flattened => (quote!(FlattenedField), None),
+        Role::FlattenedSymbols => (quote!(SymbolsField), None),
     };
     quote!(<#ty as #private::#kind>::write_to(&self.#ident, __row, #handle);)
 }
@@ -128,6 +129,7 @@ fn bounded(generics: &Generics, fields: &[Field<'_>]) -> Generics {
                 Role::Symbol(_) => quote!(SymbolValue),
                 Role::Time => quote!(RowTime),
                 Role::Flattened => quote!(Fields),
+                Role::FlattenedSymbols => quote!(__private::SymbolMap),
             };
             bounded.make_where_clause().predicates.push(parse_quote!(#ty: ::qwp_sender::#bound));
         }

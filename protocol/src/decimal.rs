@@ -1,5 +1,6 @@
 //! Exact decimal numbers.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use ethnum::{I256, U256};
@@ -78,6 +79,27 @@ impl Decimal {
         let factor = I256::new(10).checked_pow(scale.checked_sub(self.scale())?.into())?;
         Some(Self::new(self.unscaled.checked_mul(factor)?, self.kind.ty, scale))
             .filter(|it| it.fits())
+    }
+}
+
+/// By the number. The same one in two scales or widths is not equal, and the smaller comes first.
+impl Ord for Decimal {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // One that overflows in the common scale is further from zero than any that is in it.
+        let scale = self.scale().max(other.scale());
+        let key = |it: &Self| {
+            let factor = I256::new(10).checked_pow((scale - it.scale()).into());
+            let scaled = factor.and_then(|factor| it.unscaled.checked_mul(factor));
+            let beyond = scaled.map_or(it.unscaled.signum128(), |_| 0);
+            (beyond, scaled.unwrap_or_default(), it.scale(), it.precision())
+        };
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for Decimal {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

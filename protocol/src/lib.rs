@@ -17,7 +17,7 @@
 //!
 //! The types that `qwp-sender` and `qwp-testkit` re-export are as stable as those crates: [`Row`],
 //! [`Value`], [`Array`], [`Date`], [`Decimal`], [`GeoHash`], [`Long256`], [`Timestamp`], [`Uuid`],
-//! [`ColumnType`], [`Kind`] and [`Status`].
+//! [`ColumnType`], [`Kind`], [`ParseError`] and [`Status`].
 //!
 //! All else, hidden methods included, is the wire layer of those two crates. It follows the
 //! protocol and may change in any release, so depend on an exact version to use it. Its views have
@@ -36,9 +36,12 @@ pub mod gorilla;
 pub mod ilp;
 pub mod limits;
 pub mod names;
+mod parse;
 mod reader;
 mod response;
 mod scalars;
+#[cfg(feature = "serde")]
+pub mod serialize;
 mod split;
 mod symbols;
 mod time;
@@ -51,6 +54,7 @@ pub use block::{Block, Column, Position};
 pub use creation::Creation;
 pub use decimal::Decimal;
 pub use decode::{Delta, Message};
+pub use parse::ParseError;
 pub use reader::DecodeError;
 pub use response::{Response, Status, TableTxn, Tier};
 pub use scalars::{GeoHash, Long256, Uuid};

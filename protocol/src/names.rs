@@ -33,7 +33,7 @@ pub enum NameError {
 
 /// Checks a table name of at most `limit` bytes.
 pub fn check_table(name: &str, limit: usize) -> Result<(), NameError> {
-    check(name, limit, |_| false)?;
+    check(name, limit, suits_table)?;
     if name.starts_with('.') || name.ends_with('.') || name.contains("..") {
         Err(NameError::MisplacedDot)
     } else if name.starts_with(' ') || name.ends_with(' ') {
@@ -45,19 +45,26 @@ pub fn check_table(name: &str, limit: usize) -> Result<(), NameError> {
 
 /// Checks a column name of at most `limit` bytes.
 pub fn check_column(name: &str, limit: usize) -> Result<(), NameError> {
-    check(name, limit, |c| c == '.' || c == '-')
+    check(name, limit, suits_column)
 }
 
-fn check(name: &str, limit: usize, also_forbidden: impl Fn(char) -> bool) -> Result<(), NameError> {
-    let forbidden = |c| {
-        matches!(c, '?' | ',' | '\'' | '"' | '\\' | '/' | ':' | '(' | ')' | '+' | '*' | '%' | '~')
-            || matches!(c, '\0'..='\x0f' | '\x7f' | '\u{feff}')
-            || also_forbidden(c)
-    };
+/// Whether a column's name may hold `c`.
+#[inline]
+pub const fn suits_column(c: char) -> bool {
+    suits_table(c) && c != '.' && c != '-'
+}
+
+#[inline]
+const fn suits_table(c: char) -> bool {
+    !matches!(c, '?' | ',' | '\'' | '"' | '\\' | '/' | ':' | '(' | ')' | '+' | '*' | '%' | '~')
+        && !matches!(c, '\0'..='\x0f' | '\x7f' | '\u{feff}')
+}
+
+fn check(name: &str, limit: usize, suits: fn(char) -> bool) -> Result<(), NameError> {
     match name.len() {
         0 => Err(NameError::Empty),
         len if len > limit => Err(NameError::TooLong { len, limit }),
-        _ => name.chars().find(|&c| forbidden(c)).map_or(Ok(()), |c| Err(NameError::Forbidden(c))),
+        _ => name.chars().find(|&c| !suits(c)).map_or(Ok(()), |c| Err(NameError::Forbidden(c))),
     }
 }
 

@@ -1,9 +1,12 @@
 //! Identifiers that Rust has no type for.
 
+use std::cmp::Ordering;
 use std::fmt;
 
+pub(crate) const GEOHASH_DIGITS: &[u8; 32] = b"0123456789bcdefghjkmnpqrstuvwxyz";
+
 /// A `UUID`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uuid(u128);
 
 impl Uuid {
@@ -46,6 +49,18 @@ impl Long256 {
     }
 }
 
+impl Ord for Long256 {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.iter().rev().cmp(other.0.iter().rev())
+    }
+}
+
+impl PartialOrd for Long256 {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 /// As `0x` and 64 hexadecimal digits.
 impl fmt::Display for Long256 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -84,12 +99,11 @@ impl GeoHash {
 /// In base 32 if the bits make whole characters, otherwise as `##` and binary digits.
 impl fmt::Display for GeoHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const DIGITS: &[u8; 32] = b"0123456789bcdefghjkmnpqrstuvwxyz";
         if !self.bits.is_multiple_of(5) {
             return write!(f, "##{:01$b}", self.value, self.bits.into());
         }
         (0..u32::from(self.bits)).step_by(5).rev().try_for_each(|shift| {
-            write!(f, "{}", DIGITS[self.value.unbounded_shr(shift) as usize & 31] as char)
+            write!(f, "{}", GEOHASH_DIGITS[self.value.unbounded_shr(shift) as usize & 31] as char)
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Instants, and how they are spelt.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -15,6 +16,19 @@ pub struct Timestamp {
 }
 
 impl Timestamp {
+    /// An instant in seconds, which is kept in microseconds. One that those cannot hold is held to
+    /// their range.
+    #[inline]
+    pub const fn from_secs(seconds: i64) -> Self {
+        Self::from_micros(seconds.saturating_mul(1_000_000))
+    }
+
+    /// An instant in milliseconds, which is kept as [`from_secs`](Self::from_secs) keeps one.
+    #[inline]
+    pub const fn from_millis(millis: i64) -> Self {
+        Self::from_micros(millis.saturating_mul(1000))
+    }
+
     /// An instant in microseconds.
     #[inline]
     pub const fn from_micros(micros: i64) -> Self {
@@ -63,6 +77,19 @@ impl Timestamp {
     }
 }
 
+/// By the instant. The same one in both units is not equal, and comes first in microseconds.
+impl Ord for Timestamp {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.as_nanos(), self.is_nanos).cmp(&(other.as_nanos(), other.is_nanos))
+    }
+}
+
+impl PartialOrd for Timestamp {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl ColumnType {
     /// The type that carries `time`.
     #[inline]
@@ -90,7 +117,7 @@ impl fmt::Display for Timestamp {
 }
 
 /// A `DATE`: an instant in milliseconds since 1970 (UTC).
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Date(i64);
 
 impl Date {
@@ -122,13 +149,12 @@ fn write_utc(f: &mut fmt::Formatter<'_>, ticks: i64, digits: usize) -> fmt::Resu
 
     // The calendar repeats every 400 years, or 146,097 days.
     let (mut year, mut day) = (1970 + days.div_euclid(146_097) * 400, days.rem_euclid(146_097));
-    let leap_days = |year: i64| i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0));
     while day >= 365 + leap_days(year) {
         day -= 365 + leap_days(year);
         year += 1;
     }
     let mut month = 1;
-    for len in [31, 28 + leap_days(year), 31, 30, 31, 30, 31, 31, 30, 31, 30] {
+    for len in month_lens(year) {
         if day < len {
             break;
         }
@@ -138,4 +164,22 @@ fn write_utc(f: &mut fmt::Formatter<'_>, ticks: i64, digits: usize) -> fmt::Resu
     write!(f, "{year:04}-{month:02}-{:02}T", day + 1)?;
     let (hour, minute, second) = (second / 3600, second / 60 % 60, second % 60);
     write!(f, "{hour:02}:{minute:02}:{second:02}.{fraction:0digits$}Z")
+}
+
+/// The days from 1970 to a date, if there is such a date.
+pub(crate) fn days_since_1970(year: i64, month: i64, day: i64) -> Option<i64> {
+    let (lens, month) = (month_lens(year), usize::try_from(month - 1).ok()?);
+    let leap_days_before = |year: i64| (year + 3) / 4 - (year + 99) / 100 + (year + 399) / 400;
+    let years = 365 * (year - 1970) + leap_days_before(year) - leap_days_before(1970);
+    (1..=*lens.get(month)?)
+        .contains(&day)
+        .then(|| years + lens[..month].iter().sum::<i64>() + day - 1)
+}
+
+fn month_lens(year: i64) -> [i64; 12] {
+    [31, 28 + leap_days(year), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
+}
+
+fn leap_days(year: i64) -> i64 {
+    (year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)).into()
 }

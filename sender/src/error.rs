@@ -58,6 +58,7 @@ struct Detail {
     table: Option<String>,
     column: Option<String>,
     rows: Option<u64>,
+    kept: Option<usize>,
     status: Option<Status>,
     /// The frames that a failed `close` hands back. Their type belongs to a layer above.
     unsent: Option<Arc<dyn Any + Send + Sync>>,
@@ -94,6 +95,18 @@ impl Error {
         self.0.status
     }
 
+    /// If it comes from `write_all`, how many records were kept. That is the index of the one that
+    /// was not.
+    pub fn kept(&self) -> Option<usize> {
+        self.0.kept
+    }
+
+    /// The error that it comes from, such as an [`io::Error`](std::io::Error). This error's text
+    /// holds that one's, so [`source`](std::error::Error::source) passes over it.
+    pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.0.source.as_deref()
+    }
+
     /// Its text without the table, the column and the advice.
     pub(crate) fn message(&self) -> &str {
         &self.0.message
@@ -108,6 +121,7 @@ impl Error {
             table: None,
             column: None,
             rows: None,
+            kept: None,
             status: None,
             unsent: None,
             advice: None,
@@ -115,7 +129,7 @@ impl Error {
         }))
     }
 
-    /// An error that reads "`doing`: `cause`" and keeps the cause as its source.
+    /// An error that reads "`doing`: `cause`", and keeps the cause.
     pub(crate) fn caused(
         kind: ErrorKind,
         doing: impl fmt::Display,
@@ -139,6 +153,11 @@ impl Error {
 
     pub(crate) fn counting(self, rows: u64) -> Self {
         self.edit(|it| it.rows = Some(rows))
+    }
+
+    #[cold]
+    pub(crate) fn having_kept(self, records: usize) -> Self {
+        self.edit(|it| it.kept = Some(records))
     }
 
     pub(crate) fn with_status(self, status: Option<Status>) -> Self {
@@ -215,7 +234,9 @@ impl Eq for Error {}
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        // Whatever the text tells already would be printed twice by those who print the chain.
+        let chain = std::iter::successors(self.get_ref()?.source(), |&cause| cause.source());
+        { chain }.find(|cause| !self.0.message.contains(&cause.to_string()))
     }
 }
 
@@ -229,5 +250,13 @@ pub(crate) struct Rows(pub u64);
 impl fmt::Display for Rows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} row{}", self.0, if self.0 == 1 { "" } else { "s" })
+    }
+}
+
+/// As its text.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Error {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }

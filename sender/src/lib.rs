@@ -26,6 +26,8 @@
 //! | write from one thread | [`Sender`] |
 //! | write from many threads, or from tokio | [`SharedSender`], `AsyncSender` (feature `tokio`) |
 //! | write structs | [`Record`](trait@Record) (derived with the feature `derive`) |
+//! | write JSON, or anything else that serde can | `Mapping` (feature `serde`) |
+//! | write code once for any sender, buffer or group | [`RowSink`] |
 //! | write columns, or Arrow | [`Batch`] |
 //! | keep several rows together, or take them back | [`Group`] |
 //! | build rows without a connection | [`Buffer`] |
@@ -57,13 +59,16 @@ pub use buffer::{
     Batch, Cell, ColumnHandle, ColumnName, ColumnValue, Dictionary, Fields, InTable, Record, Row,
     RowTime, RowWriter, StagedRow, SymbolValue, Symbols, Values,
 };
+#[cfg(feature = "serde")]
+pub use buffer::{Mapped, Mapping, TimeUnit};
 pub use config::{Builder, Durability, DurableAck, ErrorPolicy, InitialConnect, Scheme};
 pub use error::{Error, ErrorKind};
 #[cfg(feature = "tokio")]
 pub use front::{AsyncSender, TryWriteError};
-pub use front::{Buffer, Group, Handle, Sender, SharedSender, StagedGroup};
+pub use front::{Buffer, Group, Handle, RowSink, Sender, SharedSender, SinkRow, StagedGroup};
 pub use qwp_protocol::{
-    Array, Date, Decimal, GeoHash, Long256, Row as DecodedRow, Status, Timestamp, Uuid, Value,
+    Array, Date, Decimal, GeoHash, Long256, ParseError, Row as DecodedRow, Status, Timestamp, Uuid,
+    Value,
 };
 /// The version of rustls that [`Builder::tls_config`] takes.
 #[cfg(feature = "tls")]

@@ -7,7 +7,9 @@ use qwp_benches::workload::{
     Columns, Ending, Event, Fluent, POOL, Trade, cpu, events, half_cancelled, logs, long_symbols,
     new_symbols, read_csv, routed, shuffled, sparse, trades,
 };
-use qwp_sender::Record;
+use qwp_sender::{Mapping, Record, TimeUnit};
+use serde::Serialize;
+use serde_json::{Value as Json, json};
 
 use crate::case::{Batches, Case, Client, FLUSH, Pace};
 use crate::link::Link;
@@ -50,6 +52,8 @@ fn typical() -> Vec<Entry> {
         case("fluent/multi", move || fluent(multi(), 2000)).target(4.5).caption("Trades over 50 tables"),
         case("derived/trades", || derived(trades(POOL), 2000)).target(5.0).caption("Trades, derived"),
         case("derived/cpu", || derived(cpu(), 500)).target(6.0).caption("Host metrics, derived"),
+        case("serde/struct", || mapped(trades(POOL), 2000)).base("derived/trades"),
+        case("serde/json-value", || mapped(json_trades(), 1000)).target(3.0),
         case("columns/trades", || columns(trades(POOL), Columns::of_trades, 5000, ours::columns)).target(2.5).caption("Trades, in columns"),
         case("columns/cpu", || columns(cpu(), Columns::of_cpu, 1500, ours::columns)).target(4.0).caption("Host metrics, in columns"),
         case("columns/cpu-new-dictionaries", || columns(cpu(), Columns::of_cpu, 500, ours::new_dictionaries)),
@@ -119,6 +123,21 @@ fn derived<R: Record + Official>(pool: &'static [R], flushes: usize) -> Case {
     let batches = batches(pool, flushes);
     let ours = ours::rows(batches, |record, sender| sender.write(record));
     Case::new(batches.len(), FLUSH, ours, theirs::rows(batches))
+}
+
+fn mapped<R: Serialize + Official>(pool: &'static [R], flushes: usize) -> Case {
+    let mapping =
+        Mapping::new("trades").symbol("symbol").symbol("side").at_in("time", TimeUnit::Micros);
+    let batches = batches(pool, flushes);
+    let ours = ours::rows(batches, move |value, sender| sender.write(&mapping.record(value)));
+    Case::new(batches.len(), FLUSH, ours, theirs::rows(batches))
+}
+
+fn json_trades() -> &'static [Json] {
+    let parsed = trades(POOL).iter().map(|&Trade { symbol, side, price, amount, time }| {
+        json!({"symbol": symbol, "side": side, "price": price, "amount": amount, "time": time.ticks()})
+    });
+    parsed.collect::<Vec<_>>().leak()
 }
 
 fn by_rows<R: Fluent + Official>(batches: Batches<R>) -> Case {

@@ -12,6 +12,7 @@ use qwp_benches::workload::{
 };
 use qwp_benches::{PATIENCE, Stopwatch, Timing};
 use qwp_sender::Timestamp;
+use serde_json::Value as Json;
 
 use crate::case::{Batches, Client, Pace, together};
 
@@ -159,6 +160,31 @@ fn open_trade<'b>(
 impl Official for Trade {
     fn append(&self, buffer: &mut Buffer) -> questdb::Result<()> {
         open_trade(buffer, "trades", self)?.at(micros(self.time))
+    }
+}
+
+/// The obvious loop. Its names come from the message, so they are validated, and its symbols must
+/// come first.
+impl Official for Json {
+    fn append(&self, buffer: &mut Buffer) -> questdb::Result<()> {
+        const SYMBOLS: [&str; 2] = ["symbol", "side"];
+        buffer.table(table("trades"))?;
+        for key in SYMBOLS {
+            self[key].as_str().map(|text| buffer.symbol(name(key), text)).transpose()?;
+        }
+        for (key, value) in self.as_object().into_iter().flatten() {
+            match value {
+                _ if key == "time" || SYMBOLS.contains(&&**key) => continue,
+                Self::Bool(value) => buffer.column_bool(&**key, *value)?,
+                Self::String(text) => buffer.column_str(&**key, text)?,
+                _ => match (value.as_i64(), value.as_f64()) {
+                    (Some(integer), _) => buffer.column_i64(&**key, integer)?,
+                    (_, Some(float)) => buffer.column_f64(&**key, float)?,
+                    _ => continue,
+                },
+            };
+        }
+        buffer.at(TimestampMicros::new(self["time"].as_i64().unwrap_or_default()))
     }
 }
 

@@ -6,7 +6,7 @@ use qwp_sender::{Error, Record, Sender, Timestamp};
 use super::pool::{Fluent, POOL, generate, numbered, pick};
 
 /// A narrow row of market data.
-#[derive(Clone, Copy, Record)]
+#[derive(Clone, Copy, Record, serde::Serialize)]
 #[qwp(table = "trades")]
 pub struct Trade {
     #[qwp(symbol)]

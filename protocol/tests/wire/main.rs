@@ -6,6 +6,7 @@ mod gorilla;
 mod hostile;
 mod model;
 mod names;
+mod parsing;
 mod round_trip;
 mod scalars;
 mod split;

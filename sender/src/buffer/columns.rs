@@ -17,6 +17,8 @@ use crate::frame::{Frame, Run};
 
 /// The designated timestamp's place. It is always there, so no handle to it can go stale.
 pub(super) const TIME: usize = 0;
+pub(super) const GIVEN_TWICE: &str =
+    "the column is given twice in this row (names ignore letter case)";
 
 /// The most that a block spends on itself or on a column, beside the name and the values.
 const BLOCK_OVERHEAD: usize = Frame::OVERHEAD + MAX_NAME_LEN + 16;
@@ -128,9 +130,7 @@ impl<'a> Columns<'a> {
             _ => self.locate(draft, name)?,
         };
         if self.list[position].filled > self.rows {
-            return Err(invalid(
-                "the column is given twice in this row (names ignore letter case)",
-            ));
+            return Err(invalid(GIVEN_TWICE));
         }
         if let Some(kind) = kind.filter(|&kind| kind != self.list[position].kind) {
             let column = &self.list[position];

@@ -111,6 +111,19 @@ impl CellWriter<'_> {
         self.draft.fail(error);
     }
 
+    #[cfg(feature = "serde")]
+    #[inline(always)]
+    pub fn has_failed(&self) -> bool {
+        self.draft.error.is_some()
+    }
+
+    /// The row's fault, for a caller who will doom the row with a fuller one.
+    #[cfg(feature = "serde")]
+    #[cold]
+    pub fn take_fault(&mut self) -> Option<Error> {
+        self.draft.error.take()
+    }
+
     /// Writes the first `len` of `bytes`, if this is the predicted column and it has room.
     #[inline(always)]
     fn try_predicted(

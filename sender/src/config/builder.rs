@@ -48,9 +48,7 @@ impl Builder {
     /// Fails on anything that the string gets wrong. What it merely lacks, such as the password
     /// for its `username`, a setter can still supply.
     pub fn from_conf(conf: &str) -> Result<Self, Error> {
-        let builder = parse::connect_string(conf)?;
-        builder.check_given()?;
-        Ok(builder)
+        parse::connect_string(conf)
     }
 
     /// Starts from the connect string in the environment variable `QDB_CLIENT_CONF`.

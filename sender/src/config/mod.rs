@@ -5,6 +5,8 @@
 
 mod builder;
 mod choices;
+#[cfg(feature = "serde")]
+mod deserialize;
 mod hosts;
 mod keys;
 mod parse;

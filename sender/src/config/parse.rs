@@ -52,7 +52,41 @@ pub(super) fn connect_string(conf: &str) -> Result<Builder, Error> {
                 "a connect string starts with a scheme and `::`, as in `ws::addr=localhost:9000;`",
             )
         })?;
-    let (scheme, entries) = (Scheme::named(scheme), entries(body));
+    read(Scheme::named(scheme), entries(body))
+}
+
+/// Reads the keys of a table in a config file. A value is `None` if it is neither text, nor a
+/// number, nor a boolean.
+#[cfg(feature = "serde")]
+pub(super) fn table(
+    scheme: Option<&str>,
+    pairs: Vec<(String, Option<String>)>,
+) -> Result<Builder, Error> {
+    let missing = || fault("`scheme` is missing: add one such as `ws`");
+    let mut entries = Vec::new();
+    for (key, value) in pairs {
+        if value.is_none() && keys::names().any(|name| name == key) {
+            return Err(fault(format_args!("`{key}` must be text, a number or a boolean")));
+        }
+        entries.push(Entry(format!("{key}={}", value.unwrap_or_default())));
+    }
+    // A value here never spills into the next key, so each of those can be named.
+    entries.chunks(1).try_for_each(|entry| {
+        check_spelling(entry, true).map_err(|error| {
+            let kind = error.kind();
+            error.restated(kind, |it| {
+                if it.starts_with("entry") {
+                    "the table has an unknown key".into()
+                } else {
+                    it.into()
+                }
+            })
+        })
+    })?;
+    read(scheme.ok_or_else(missing).and_then(Scheme::named), entries)
+}
+
+fn read(scheme: Result<Scheme, Error>, entries: Vec<Entry>) -> Result<Builder, Error> {
     // A misspelt key explains most other faults, so it is reported first.
     check_spelling(&entries, scheme.is_ok())?;
 
@@ -84,7 +118,7 @@ pub(super) fn connect_string(conf: &str) -> Result<Builder, Error> {
             (None, _) => debug_assert!(IGNORED.contains(&name)),
         }
     }
-    Ok(builder)
+    builder.check_given().map(|()| builder)
 }
 
 fn entries(body: &str) -> Vec<Entry> {

@@ -11,7 +11,7 @@ use super::sender::Sender;
 use super::shared::SharedSender;
 #[cfg(feature = "tokio")]
 use super::tasks::AsyncSender;
-use crate::buffer::{Batch, BufferSet, Record, Row};
+use crate::buffer::{Batch, BufferSet, Record, Row, write_each};
 use crate::error::Error;
 use crate::frame::Frame;
 use crate::status::{DeadLetter, Pending};
@@ -64,9 +64,9 @@ impl Buffer {
         self.parts().0.put(record)
     }
 
-    /// Writes records in order, up to the first that fails. Those before it are kept.
+    /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
     pub fn write_all(&mut self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
-        records.into_iter().try_for_each(|record| self.write(&record))
+        write_each(records, |record| self.write(record))
     }
 
     /// Writes all the rows of a batch, or none.

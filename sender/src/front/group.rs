@@ -9,7 +9,7 @@ use super::sender::Sender;
 use super::shared::SharedSender;
 #[cfg(feature = "tokio")]
 use super::tasks::AsyncSender;
-use crate::buffer::{Batch, BufferSet, Record, Row, RowObserver};
+use crate::buffer::{Batch, BufferSet, Record, Row, RowObserver, write_each};
 use crate::error::Error;
 use crate::frame::GroupId;
 use crate::queue::Queue;
@@ -67,9 +67,10 @@ macro_rules! writes {
             buffers.put_in_group(record).inspect_err(|_| owner.handle_refusal())
         }
 
-        /// Writes records in order, up to the first that fails. Those before it stay in the group.
+        /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before
+        /// it, which stay in the group.
         pub fn write_all(&mut self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
-            records.into_iter().try_for_each(|record| self.write(&record))
+            write_each(records, |record| self.write(record))
         }
 
         /// Writes all the rows of a batch, or none.

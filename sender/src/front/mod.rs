@@ -12,6 +12,7 @@ mod producer;
 mod sender;
 mod shard;
 mod shared;
+mod sink;
 #[cfg(feature = "tokio")]
 mod tasks;
 
@@ -20,5 +21,6 @@ pub use group::{Group, StagedGroup};
 pub use handle::Handle;
 pub use sender::Sender;
 pub use shared::SharedSender;
+pub use sink::{RowSink, SinkRow};
 #[cfg(feature = "tokio")]
 pub use tasks::{AsyncSender, TryWriteError};

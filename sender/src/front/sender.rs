@@ -8,7 +8,7 @@ use super::core::{Core, Ending};
 use super::flush::{Access, Deadline, Exclusive, rollback};
 use super::handle::Handle;
 use super::producer::Producer;
-use crate::buffer::{Batch, BufferSet, Record, Row};
+use crate::buffer::{Batch, BufferSet, Record, Row, write_each};
 use crate::config::Builder;
 use crate::error::Error;
 use crate::queue::{Command, Intent};
@@ -84,9 +84,9 @@ impl Sender {
         kept.inspect_err(|_| self.core.queue().count_refused_row())
     }
 
-    /// Writes records in order, up to the first that fails. Those before it are kept.
+    /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
     pub fn write_all(&mut self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
-        records.into_iter().try_for_each(|record| self.write(&record))
+        write_each(records, |record| self.write(record))
     }
 
     /// Writes all the rows of a batch, or none, with the outcomes of [`Row::at`].

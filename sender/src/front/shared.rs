@@ -11,7 +11,7 @@ use super::core::{Core, Ending};
 use super::flush::Access;
 use super::handle::Handle;
 use super::shard::{Shard, flush_all, rollback_all};
-use crate::buffer::{Batch, Record, RowTime, StagedRow};
+use crate::buffer::{Batch, Record, RowTime, StagedRow, write_each};
 use crate::config::Builder;
 use crate::error::Error;
 use crate::queue::{Command, Listener};
@@ -85,9 +85,9 @@ impl SharedSender {
         kept.inspect_err(|_| self.core().queue().count_refused_row())
     }
 
-    /// Writes records in order, up to the first that fails. Those before it are kept.
+    /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
     pub fn write_all(&self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
-        records.into_iter().try_for_each(|record| self.write(&record))
+        write_each(records, |record| self.write(record))
     }
 
     /// Writes all the rows of a batch, or none.

@@ -7,6 +7,7 @@ use crate::error::Error;
 
 /// Rows that are committed to a sender's buffers and not yet flushed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Pending {
     /// How many rows.
@@ -26,6 +27,7 @@ impl AddAssign for Pending {
 
 /// Where delivery stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "lowercase"))]
 #[non_exhaustive]
 pub enum State {
     /// Looking for a host, or waiting to try again.
@@ -64,6 +66,7 @@ pub enum State {
 /// | `qwp_rows_queued`, `qwp_queued_bytes` | gauge | |
 /// | `qwp_senders` | gauge | `state`: `connecting`, `connected`, `idle`, `stalled` or `halted` |
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// Where delivery stands.
@@ -114,6 +117,7 @@ pub struct Stats {
 
 /// How many failures of each class a sender has met.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Failures {
     /// Failed connects, broken links, and refusals that may pass later.

@@ -6,6 +6,7 @@ mod cancellation;
 mod groups;
 mod metrics;
 mod shared;
+mod sinks;
 mod tasks;
 mod waiting;
 

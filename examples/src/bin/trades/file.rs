@@ -13,7 +13,7 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_LINES: usize = 20;
 
 pub fn read(path: &Path) -> Result<Vec<Trade>, String> {
-    let text = decode(std::fs::read(path).map_err(|cause| cause.to_string())?)?;
+    let text = decode(&std::fs::read(path).map_err(|cause| cause.to_string())?)?;
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let Header { line, delimiter, positions, width } = find_header(&text)?;
 
@@ -42,21 +42,13 @@ pub fn read(path: &Path) -> Result<Vec<Trade>, String> {
 }
 
 /// UTF-8, or UTF-16 behind a byte order mark, as spreadsheets write it.
-fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes[2..].as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        String::from_utf16(&units).map_err(|cause| cause.to_string())
-    };
-    match bytes[..] {
-        [0xFF, 0xFE, ..] => utf16(u16::from_le_bytes),
-        [0xFE, 0xFF, ..] => utf16(u16::from_be_bytes),
-        _ => match str::from_utf8(&bytes) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-            Err(cause) => {
-                let line = bytes[..cause.valid_up_to()].split(|&byte| byte == b'\n').count();
-                Err(format!("line {line}: the text is not UTF-8; save the file as that"))
-            }
-        },
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, encoding, true) => {
+            let line = text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
+            Err(format!("line {line}: the text is not {}; save the file as UTF-8", encoding.name()))
+        }
     }
 }
 

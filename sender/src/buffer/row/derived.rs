@@ -1,5 +1,6 @@
 //! What derived code stands on. It may change in any release.
 
+use std::collections::{BTreeMap, HashMap};
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -68,9 +69,49 @@ roles! {
     #[diagnostic::on_unimplemented(
         message = "`{Self}` cannot be flattened",
         label = "has no `Fields`",
-        note = "only a struct that derives `Record` or implements `Fields` can, or an `Option` of one"
+        note = "only a struct that derives `Record`, a map, or another type with `Fields` can, or an `Option` of one"
     )]
     FlattenedField: Fields => |value, row| value.write_fields(row);
+
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be flattened into symbols",
+        label = "not a map of symbols",
+        note = "use a `HashMap` or `BTreeMap` from strings to strings, or an `Option` of one"
+    )]
+    SymbolsField: SymbolMap => |value, row| value.write_symbols(row);
+}
+
+/// A map whose keys name `SYMBOL` columns.
+pub trait SymbolMap {
+    fn write_symbols(&self, row: &mut RowWriter<'_>);
+}
+
+macro_rules! symbol_maps {
+    ($(<$($parameter:ident),*> $map:ty where [$($bounds:tt)*] => |$it:ident, $row:ident| $write:expr;)*) => {$(
+        impl<$($parameter),*> SymbolMap for $map where $($bounds)* {
+            fn write_symbols(&self, $row: &mut RowWriter<'_>) {
+                let $it = self;
+                $write
+            }
+        }
+    )*};
+}
+
+symbol_maps! {
+    <K, V> BTreeMap<K, V> where [K: AsRef<str>, V: SymbolValue] => |map, row| write_symbols(map, row);
+    <K, V, S> HashMap<K, V, S> where [K: AsRef<str>, V: SymbolValue] => |map, row| write_symbols(map, row);
+    <M> Option<M> where [M: SymbolMap] => |map, row| map.iter().for_each(|it| it.write_symbols(row));
+    <M> &M where [M: SymbolMap] => |map, row| M::write_symbols(map, row);
+    <M> Arc<M> where [M: SymbolMap] => |map, row| M::write_symbols(map, row);
+}
+
+fn write_symbols<'a, K: AsRef<str> + 'a, V: SymbolValue + 'a>(
+    map: impl IntoIterator<Item = (&'a K, &'a V)>,
+    row: &mut RowWriter<'_>,
+) {
+    for (name, value) in map {
+        row.symbol(name, value);
+    }
 }
 
 /// The columns of a derived struct, by which the compiler finds a name that flattening repeats.

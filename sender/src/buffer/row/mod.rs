@@ -4,13 +4,18 @@ mod cell;
 #[cfg(feature = "derive")]
 #[doc(hidden)]
 pub mod derived;
+#[cfg(feature = "serde")]
+mod mapping;
 mod name;
 mod record;
 mod staged;
 pub(crate) mod value;
 
 pub use cell::Cell;
+#[cfg(feature = "serde")]
+pub use mapping::{Mapped, Mapping, TimeUnit};
 pub use name::{ColumnHandle, ColumnName};
+pub(crate) use record::write_each;
 pub use record::{Fields, InTable, Record, RowWriter};
 pub use staged::StagedRow;
 pub use value::{ColumnValue, RowTime, SymbolValue};

@@ -1,9 +1,10 @@
 //! Types that write themselves as rows.
 
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use qwp_protocol::Timestamp;
+use qwp_protocol::{Row as DecodedRow, Timestamp};
 
 use super::{Cell, ColumnName, ColumnValue, RowTime, SymbolValue};
 use crate::buffer::{BufferSet, CellWriter, Cursor, invalid};
@@ -17,6 +18,13 @@ use crate::error::Error;
 pub trait Fields {
     /// Sets the columns, and the time if the value has one.
     fn write_fields(&self, row: &mut RowWriter<'_>);
+
+    /// Says more of why its row was refused.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn explain(&self, error: Error) -> Error {
+        error
+    }
 
     /// These fields as a record of `table`.
     fn in_table<'a>(&'a self, table: &'a str) -> InTable<'a, Self>
@@ -69,6 +77,10 @@ impl<F: Fields> Fields for InTable<'_, F> {
     fn write_fields(&self, row: &mut RowWriter<'_>) {
         self.fields.write_fields(row);
     }
+
+    fn explain(&self, error: Error) -> Error {
+        self.fields.explain(error)
+    }
 }
 
 impl<F: Fields> Record for InTable<'_, F> {
@@ -88,6 +100,38 @@ impl<F: Fields> Fields for Option<F> {
     }
 }
 
+/// A map's keys name its columns.
+macro_rules! maps {
+    ($($map:ident $(with $hasher:ident)?),*) => {$(
+        /// Each entry is a column.
+        impl<K: AsRef<str>, V: ColumnValue $(, $hasher)?> Fields for $map<K, V $(, $hasher)?> {
+            fn write_fields(&self, row: &mut RowWriter<'_>) {
+                for (name, value) in self {
+                    row.column(name, value);
+                }
+            }
+        }
+    )*};
+}
+
+maps!(BTreeMap, HashMap with S);
+
+/// It goes back as it came, so a dead letter's rows can be mended and sent again.
+impl Fields for DecodedRow {
+    fn write_fields(&self, row: &mut RowWriter<'_>) {
+        for (name, value) in &self.cells {
+            row.column(name, value);
+        }
+        row.at(self.at);
+    }
+}
+
+impl Record for DecodedRow {
+    fn table(&self) -> &str {
+        &self.table
+    }
+}
+
 /// A pointer to a record is that record.
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
@@ -95,6 +139,11 @@ macro_rules! pointers {
             #[inline(always)]
             fn write_fields(&self, row: &mut RowWriter<'_>) {
                 (**self).write_fields(row);
+            }
+
+            #[inline(always)]
+            fn explain(&self, error: Error) -> Error {
+                (**self).explain(error)
             }
         }
 
@@ -139,6 +188,21 @@ impl RowWriter<'_> {
         self.time = time.timestamp();
         self
     }
+
+    #[cfg(feature = "serde")]
+    #[inline(always)]
+    pub(super) fn cell<'a>(&'a mut self, name: &'a str) -> Cell<'a> {
+        Cell::in_buffer(self.writer.reborrow(), crate::buffer::Name { text: name, cache: None })
+    }
+}
+
+/// Has `write` take each record, up to the first that fails. The error counts those before it.
+pub(crate) fn write_each<R>(
+    records: impl IntoIterator<Item = R>,
+    mut write: impl FnMut(&R) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut records = records.into_iter().enumerate();
+    records.try_for_each(|(kept, record)| write(&record).map_err(|error| error.having_kept(kept)))
 }
 
 impl std::fmt::Debug for RowWriter<'_> {
@@ -168,6 +232,6 @@ impl BufferSet {
         let mut row = RowWriter { writer: self.writer(&mut cursor), time: None };
         record.write_fields(&mut row);
         let time = row.time;
-        self.commit(cursor, time)
+        self.commit(cursor, time).map_err(|error| record.explain(error))
     }
 }

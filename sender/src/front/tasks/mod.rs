@@ -120,15 +120,25 @@ impl AsyncSender {
         kept.inspect_err(|_| self.core().queue().count_refused_row())
     }
 
-    /// Writes records in order, up to the first that fails. Those before it are kept.
+    /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
     ///
     /// If it is cancelled, the last record taken from `records` was not written, and the earlier
     /// ones were.
-    pub async fn write_all(&self, records: impl IntoIterator<Item: Record>) -> Result<(), Error> {
-        for record in records {
-            self.write(&record).await?;
+    // The iterator and its items are type parameters, since the compiler cannot show a future to be
+    // `Send` if it has to work them out from a closure's lifetimes.
+    pub fn write_all<I: Iterator<Item = R>, R: Record>(
+        &self,
+        records: impl IntoIterator<IntoIter = I>,
+    ) -> impl Future<Output = Result<(), Error>> {
+        let (mut records, mut kept) = (records.into_iter(), 0);
+        async move {
+            #[expect(clippy::while_let_on_iterator, reason = "`for` would hide the types again")]
+            while let Some(record) = records.next() {
+                self.write(&record).await.map_err(|error| error.having_kept(kept))?;
+                kept += 1;
+            }
+            Ok(())
         }
-        Ok(())
     }
 
     /// Writes all the rows of a batch, or none. It waits for room as [`write`](Self::write) does.

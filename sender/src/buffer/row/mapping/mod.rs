@@ -1,0 +1,136 @@
+//! Makes a row of anything that serde can write.
+
+mod field;
+mod json;
+mod list;
+mod scalar;
+mod walk;
+
+use hashbrown::HashMap;
+use serde::Serialize;
+
+use field::Field;
+pub use scalar::TimeUnit;
+use walk::{Place, Role, Rule, Rules, Source};
+
+use super::{Fields, Record, RowWriter};
+use crate::error::Error;
+
+#[doc = include_str!("mapping.md")]
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Mapping {
+    table: String,
+    rules: Rules,
+}
+
+impl Mapping {
+    /// A mapping into the table `table`.
+    pub fn new(table: impl Into<String>) -> Self {
+        let rules = Rules { by_name: HashMap::new(), role: Role::AsItIs, time: None };
+        Self { table: table.into(), rules }
+    }
+
+    /// Makes the field `name` a `SYMBOL`, or each field of it if it is an object. A number or a
+    /// boolean is spelt out.
+    pub fn symbol(self, name: &str) -> Self {
+        self.with_role(name, Role::Symbol)
+    }
+
+    /// Makes the field `name` a `DOUBLE`, or each field of it if it is an object. JSON writes `100`
+    /// and `100.5` for one price, and many feeds write `"100.5"`.
+    pub fn double(self, name: &str) -> Self {
+        self.with_role(name, Role::Double)
+    }
+
+    /// Makes every number a `DOUBLE`, apart from symbols and the time.
+    pub fn all_doubles(mut self) -> Self {
+        self.rules.role = Role::DoubleIfNumber;
+        self
+    }
+
+    /// Keeps the field `name` as JSON text, whatever it holds.
+    pub fn json(self, name: &str) -> Self {
+        self.with_role(name, Role::Json)
+    }
+
+    /// Leaves out the field `name`, with all that it holds.
+    pub fn skip(self, name: &str) -> Self {
+        self.with_role(name, Role::Skipped)
+    }
+
+    /// Writes the field `name` to the column `column`. For an object, that starts the names of its
+    /// fields. Other calls may then use either name.
+    pub fn rename(mut self, name: &str, column: &str) -> Self {
+        self.rule(name).column = Some(column.into());
+        self
+    }
+
+    /// Makes the field `name` the designated timestamp. It must be a [`Timestamp`](crate::Timestamp),
+    /// or text as in RFC 3339, with an offset. A row in which it is missing or null is refused.
+    ///
+    /// Text with more than six digits behind the point gives nanoseconds, and other text
+    /// microseconds. A table that the server creates takes the unit of its first row.
+    pub fn at(self, name: &str) -> Self {
+        self.with_time(name, None)
+    }
+
+    /// Like [`at`](Self::at), and the field may also be a number of `unit` since 1970, or text that
+    /// spells one. With [`TimeUnit::Nanos`] all times go in nanoseconds.
+    pub fn at_in(self, name: &str, unit: TimeUnit) -> Self {
+        self.with_time(name, Some(unit))
+    }
+
+    /// `value` as a record, for any sender, buffer or group to `write`. It is serialized then.
+    pub fn record<'a, T: Serialize + ?Sized>(&'a self, value: &'a T) -> Mapped<'a, T> {
+        Mapped { mapping: self, value }
+    }
+
+    fn with_time(mut self, name: &str, unit: Option<TimeUnit>) -> Self {
+        if let Some(earlier) = self.rules.time.replace(name.into()) {
+            self.rule(&earlier).role = None;
+        }
+        self.with_role(name, Role::Time(unit))
+    }
+
+    fn with_role(mut self, name: &str, role: Role) -> Self {
+        self.rule(name).role = Some(role);
+        self
+    }
+
+    fn rule(&mut self, name: &str) -> &mut Rule {
+        self.rules.by_name.entry(name.into()).or_default()
+    }
+}
+
+/// A value with the [`Mapping`] that makes a row of it.
+#[derive(Debug)]
+pub struct Mapped<'a, T: ?Sized> {
+    mapping: &'a Mapping,
+    value: &'a T,
+}
+
+impl<T: Serialize + ?Sized> Mapped<'_, T> {
+    #[inline(always)]
+    fn source(&self) -> impl Source {
+        |root: Place<'_, '_, '_>| self.value.serialize(Field::new(root))
+    }
+}
+
+impl<T: Serialize + ?Sized> Fields for Mapped<'_, T> {
+    #[inline]
+    fn write_fields(&self, row: &mut RowWriter<'_>) {
+        walk::write(&self.mapping.rules, row, self.source());
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        walk::name_field(error, &self.mapping.rules, &self.source())
+    }
+}
+
+impl<T: Serialize + ?Sized> Record for Mapped<'_, T> {
+    #[inline]
+    fn table(&self) -> &str {
+        &self.mapping.table
+    }
+}

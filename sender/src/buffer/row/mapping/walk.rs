@@ -1,0 +1,259 @@
+//! Follows the fields of a value: gives each its column and its role, and each fault its path.
+
+use std::fmt::Display;
+
+use arrayvec::ArrayString;
+use hashbrown::HashMap;
+use qwp_protocol::names;
+
+use super::scalar::{Scalar, TimeUnit};
+use crate::buffer::columns::GIVEN_TWICE;
+use crate::buffer::invalid;
+use crate::buffer::row::RowWriter;
+use crate::error::{Error, ErrorKind};
+
+const MAX_DEPTH: u8 = 32;
+/// What starts an error that names a field.
+const FIELD: &str = "field";
+/// A key, a path or a column's name.
+pub(super) type Text = ArrayString<255>;
+
+#[derive(Debug, Clone)]
+pub(super) struct Rules {
+    /// By a field's path, or its column.
+    pub by_name: HashMap<Box<str>, Rule>,
+    /// That of the fields for which nothing else is said.
+    pub role: Role,
+    /// The name of the field that must give the time.
+    pub time: Option<Box<str>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Rule {
+    pub role: Option<Role>,
+    pub column: Option<Box<str>>,
+}
+
+/// What becomes of a field. The fields of an object inherit it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    AsItIs,
+    DoubleIfNumber,
+    Double,
+    Symbol,
+    Time(Option<TimeUnit>),
+    Json,
+    Skipped,
+}
+
+/// Why a value makes no row.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+pub(super) struct Fault {
+    error: Error,
+    /// That of the innermost field, once the fault has passed it.
+    path: Option<Box<str>>,
+}
+
+impl Fault {
+    #[cold]
+    pub fn new(cause: impl Display) -> Box<Self> {
+        Box::new(Self { error: invalid(cause), path: None })
+    }
+}
+
+impl serde::ser::Error for Box<Fault> {
+    fn custom<T: Display>(cause: T) -> Self {
+        Fault::new(cause)
+    }
+}
+
+pub(super) type Result<T = ()> = std::result::Result<T, Box<Fault>>;
+
+/// One pass over a value.
+pub(super) struct Walk<'a, 'row> {
+    rules: &'a Rules,
+    pass: Pass<'a, 'row>,
+    has_time: bool,
+}
+
+enum Pass<'a, 'row> {
+    Write(&'a mut RowWriter<'row>),
+    /// Fails at the first field that has this column. To keep the paths of all fields while they
+    /// are written would slow every row, so the one of a fault is looked for afterwards.
+    Find(&'a str),
+}
+
+/// Has a value serialize itself at a place.
+pub(super) trait Source: Fn(Place<'_, '_, '_>) -> Result {}
+
+impl<F: Fn(Place<'_, '_, '_>) -> Result> Source for F {}
+
+/// Where a value stands: in a field or, at depth 0, as the whole row.
+pub(super) struct Place<'a, 'w, 'row> {
+    walk: &'a mut Walk<'w, 'row>,
+    path: &'a str,
+    column: &'a str,
+    pub role: Role,
+    pub depth: u8,
+}
+
+/// Fills `row` from `source`, or dooms it.
+#[inline]
+pub(super) fn write(rules: &Rules, row: &mut RowWriter<'_>, source: impl Source) {
+    // A fault of the table's is no field's.
+    if row.writer.has_failed() {
+        return;
+    }
+    let mut walk = Walk { rules, pass: Pass::Write(row), has_time: false };
+    let error = match (source(walk.root()), &rules.time) {
+        (Ok(()), Some(time)) if !walk.has_time => in_field(invalid("the time is missing"), time),
+        (Ok(()), _) => return,
+        (Err(fault), _) => name_fields(*fault, rules, &source),
+    };
+    row.writer.reborrow().fail(error);
+}
+
+/// Names the field at fault and, if there is one, the earlier field with the same column.
+#[cold]
+fn name_fields(fault: Fault, rules: &Rules, source: &dyn Source) -> Error {
+    let Fault { error, path: Some(path) } = fault else { return fault.error };
+    match (error.message() == GIVEN_TWICE).then(|| find_path(&error, rules, source)).flatten() {
+        Some(first) => error.restated(ErrorKind::InvalidRow, |_| {
+            format!("{FIELD}s {first:?} and {path:?} both fill it; rename or skip one")
+        }),
+        None => in_field(error, &path),
+    }
+}
+
+/// Names the field of a fault that has shown only at the row's end, such as a conflict of types.
+#[cold]
+pub(super) fn name_field(error: Error, rules: &Rules, source: &dyn Source) -> Error {
+    match (!error.message().starts_with(FIELD)).then(|| find_path(&error, rules, source)).flatten()
+    {
+        Some(path) => in_field(error, &path),
+        None => error,
+    }
+}
+
+fn find_path(error: &Error, rules: &Rules, source: &dyn Source) -> Option<Box<str>> {
+    source(Walk { rules, pass: Pass::Find(error.column()?), has_time: false }.root()).err()?.path
+}
+
+#[cold]
+fn in_field(error: Error, path: &str) -> Error {
+    let kind = error.kind();
+    error.restated(kind, |cause| format!("{FIELD} {path:?}: {cause}"))
+}
+
+impl<'w, 'row> Walk<'w, 'row> {
+    #[inline]
+    fn root(&mut self) -> Place<'_, 'w, 'row> {
+        Place { path: "", column: "", role: self.rules.role, depth: 0, walk: self }
+    }
+}
+
+impl<'w, 'row> Place<'_, 'w, 'row> {
+    /// Lets `fill` write the field `key` of the object that stands here.
+    #[inline(always)]
+    pub fn enter(&mut self, key: &str, fill: impl FnOnce(Place<'_, 'w, 'row>) -> Result) -> Result {
+        let (mut path, mut column);
+        let (path, column, rule) = if self.depth == 0 && is_plain(key) {
+            (key, key, self.walk.rules.by_name.get(key))
+        } else {
+            (path, column) = (Text::new(), Text::new());
+            let rule = self.name(key, &mut path, &mut column)?;
+            (&*path, &*column, rule)
+        };
+        let (column, role) = match rule {
+            None => (column, None),
+            Some(Rule { role, column: None }) => (column, *role),
+            Some(Rule { role, column: Some(column) }) => (&**column, role.or(self.role_of(column))),
+        };
+        let (role, depth) = (role.unwrap_or(self.role), self.depth + 1);
+        fill(Place { walk: self.walk, path, column, role, depth }).map_err(|fault| at(path, fault))
+    }
+
+    /// Spells out the path and the column of the field `key`, and gives the rule for either.
+    fn name(&self, key: &str, path: &mut Text, column: &mut Text) -> Result<Option<&'w Rule>> {
+        check_depth(self.depth)?;
+        let [dot, line] = if self.depth == 0 { ["", ""] } else { [".", "_"] };
+        let is_spelt = [self.path, dot, key].iter().all(|it| path.try_push_str(it).is_ok())
+            && [self.column, line].iter().all(|it| column.try_push_str(it).is_ok())
+            && key
+                .chars()
+                .all(|it| column.try_push(if names::suits_column(it) { it } else { '_' }).is_ok());
+        if !is_spelt {
+            return Err(too_long());
+        }
+        let by_name = &self.walk.rules.by_name;
+        Ok(by_name.get(&**path).or_else(|| by_name.get(&**column)))
+    }
+
+    fn role_of(&self, column: &str) -> Option<Role> {
+        self.walk.rules.by_name.get(column)?.role
+    }
+
+    /// Checks that an object may stand here.
+    #[inline]
+    pub fn check_object(&self) -> Result {
+        match self.role {
+            Role::Time(_) => Err(Fault::new("an object is not a time")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes the value that stands here.
+    #[inline(always)]
+    pub fn put(self, value: Scalar<'_>) -> Result {
+        let row = match &mut self.walk.pass {
+            _ if self.depth == 0 => return Err(Fault::new("only a struct or a map makes a row")),
+            Pass::Write(row) => row,
+            Pass::Find(column) => {
+                let is_found =
+                    !matches!(self.role, Role::Time(_)) && names::same(column, self.column);
+                return if is_found { Err(Fault::new("found")) } else { Ok(()) };
+            }
+        };
+        match self.role {
+            Role::Time(unit) => {
+                row.at(value.to_time(unit)?);
+                self.walk.has_time = true;
+            }
+            role => value.write(role, row.cell(self.column))?,
+        }
+        let error = row.writer.has_failed().then(|| row.writer.take_fault()).flatten();
+        error.map_or(Ok(()), |error| Err(Box::new(Fault { error, path: None })))
+    }
+}
+
+pub(super) fn check_depth(depth: u8) -> Result {
+    match depth < MAX_DEPTH {
+        true => Ok(()),
+        false => Err(Fault::new(format_args!("it is nested more than {MAX_DEPTH} deep"))),
+    }
+}
+
+pub(super) fn too_long() -> Box<Fault> {
+    Fault::new(format_args!("a field's path is longer than {} bytes", Text::new().capacity()))
+}
+
+/// Whether `key` can name a column as it is. Most that can are ASCII.
+#[inline(always)]
+fn is_plain(key: &str) -> bool {
+    const IS_PLAIN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte < 128 {
+            table[byte as usize] = names::suits_column(byte as char);
+            byte += 1;
+        }
+        table
+    };
+    key.bytes().all(|byte| IS_PLAIN[usize::from(byte)])
+}
+
+#[cold]
+fn at(path: &str, mut fault: Box<Fault>) -> Box<Fault> {
+    fault.path.get_or_insert_with(|| path.chars().take(Text::new().capacity()).collect());
+    fault
+}
