@@ -150,3 +150,24 @@ fn rows_that_give_a_time_by_any_name_share_no_block_with_those_that_give_it_to_a
         Ok(())
     })
 }
+
+#[test]
+fn more_such_blocks_than_a_message_holds_arrive_in_order() -> Outcome {
+    const ROWS: i64 = 70_000;
+    for is_grouped in [false, true] {
+        let mut rig = Rig::with(Scheme::Ws, 2_000_000, MANUAL);
+        let times =
+            |rest| (0..ROWS).map(move |n| (n % 2 == rest).then(|| Timestamp::from_micros(n)));
+        let [named, given] = [0, 1].map(|rest| Vec::from_iter(times(rest)));
+        let batch = Batch::new("t").column("ts", &named[..]).at(&given[..]);
+        if is_grouped {
+            let mut group = rig.sender.group();
+            group.write_batch(&batch)?;
+            group.commit()?;
+        } else {
+            rig.sender.write_batch(&batch)?;
+        }
+        assert!(rig.rows().iter().map(|row| row.at).eq(given.iter().copied()));
+    }
+    Ok(())
+}
