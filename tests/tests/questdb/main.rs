@@ -2,6 +2,7 @@
 //!
 //! `scripts/questdb-suite` runs these. They are written for any scheme; see `docs/http.md`.
 
+mod backfill;
 mod crashes;
 mod examples;
 mod groups;
