@@ -50,6 +50,13 @@ fn array(shape: &[usize], data: &[f64]) -> Value<'static> {
     Value::Array(qwp_sender::Array::new(shape, data).into_owned())
 }
 
+/// The oldest Arrow that is supported has no `From` for this.
+fn views<O: OffsetSizeTrait>(lists: GenericListArray<O>) -> GenericListViewArray<O> {
+    let (field, offsets, values, nulls) = lists.into_parts();
+    let (starts, sizes) = offsets.windows(2).map(|it| (it[0], it[1] - it[0])).unzip();
+    GenericListViewArray::new(field, Vec::into(starts), Vec::into(sizes), values, nulls)
+}
+
 #[test]
 fn numbers_and_booleans() {
     use Value::*;
@@ -176,8 +183,8 @@ fn lists_of_doubles() {
     let large = LargeListArray::from_iter_primitive::<Float64Type, _, _>(lists());
     check(plain.clone(), a.clone(), b.clone());
     check(large.clone(), a.clone(), b.clone());
-    check(ListViewArray::from(plain), a.clone(), b.clone());
-    check(LargeListViewArray::from(large), a, b.clone());
+    check(views(plain), a.clone(), b.clone());
+    check(views(large), a, b.clone());
     let pairs = pattern([Some(3.0), Some(4.0)], [Some(1.0), Some(2.0)]);
     let fixed = FixedSizeListArray::from_iter_primitive::<Float64Type, _, _>(pairs, 2);
     check(fixed, array(&[2], &[3.0, 4.0]), b);
