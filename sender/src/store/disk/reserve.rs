@@ -3,7 +3,6 @@
 //! The space is the length of the lock file. So it outlasts a restart, needs no file of its own, and
 //! is only ever changed through the descriptor that proves who owns the slot.
 
-use std::error::Error as _;
 use std::io;
 
 use super::dir::NamedFile;
@@ -76,7 +75,7 @@ impl Reserve {
             return Ok(());
         };
         file.truncate(self.len)?;
-        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+        let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<io::Error>());
         if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::FileTooLarge) {
             // A limit on the size of one file says nothing about the room for others.
             self.full_len = self.len;
