@@ -35,7 +35,7 @@ impl Dictionary {
     /// outside the dictionary refuses the batch, unless its row is null.
     pub fn coded<'a>(&'a self, codes: &'a [impl Copy + TryInto<u32>]) -> Symbols<'a> {
         Symbols(Values::new(codes.len(), move |name, validity| {
-            Series::coded(name, Box::new(self), codes, validity)
+            Series::coded(name, Box::new(self.clone()), codes, validity)
         }))
     }
 
@@ -77,7 +77,7 @@ pub(crate) trait Texts: Send + Sync {
     fn measure(&self, codes: &[u32]) -> Option<(usize, usize)>;
 }
 
-impl Texts for &Dictionary {
+impl Texts for Dictionary {
     fn count(&self) -> usize {
         self.0.sizes.len()
     }

@@ -4,6 +4,8 @@
 mod arrow;
 mod dictionary;
 mod gather;
+#[cfg(feature = "polars")]
+mod polars;
 mod series;
 mod values;
 

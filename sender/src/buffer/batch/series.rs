@@ -159,6 +159,23 @@ impl<'a> Series<'a> {
         Self { content: Content::Spelt { text, ends }, ..self }
     }
 
+    /// Copies what it borrows, so that it lives as long as `name`.
+    #[cfg(feature = "polars")]
+    pub(super) fn into_owned(self, name: &str) -> Series<'_> {
+        let Self { rows, content, bytes, largest, kinds, gaps, .. } = self;
+        let content = match content {
+            Content::Wire { bytes, ends } => {
+                Content::Wire { bytes: bytes.into_owned().into(), ends }
+            }
+            Content::Spelt { text, ends } => Content::Spelt { text, ends },
+            Content::Coded { dictionary, codes } => {
+                let texts = (0..).map_while(|code| dictionary.text(code));
+                Content::Coded { dictionary: Box::new(super::Dictionary::from_iter(texts)), codes }
+            }
+        };
+        Series { content, bytes, largest, kinds, gaps, ..Series::new(name, rows) }
+    }
+
     /// How many of its rows are not null.
     pub fn count(&self) -> usize {
         self.index_of(self.rows)

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArrayType, downcast_dictionary_array};
-use arrow_schema::{DataType, Field, TimeUnit};
+use arrow_schema::{DataType, TimeUnit};
 use cells::values;
 use qwp_protocol::{ColumnType, Kind};
 
@@ -59,11 +59,14 @@ impl<'a> Batch<'a> {
     /// ```
     pub fn from_arrow(table: &'a str, records: &'a RecordBatch, time: Option<&str>) -> Self {
         let fields = records.schema_ref().fields().iter().zip(records.columns());
-        let columns = fields.map(|(field, array)| (field.name().as_str(), read(field, array)));
+        let columns = fields.map(|(field, array)| {
+            let is_uuid = field.extension_type_name() == Some("arrow.uuid");
+            (field.name().as_str(), read(field.name(), array, is_uuid))
+        });
         Self::of_columns(table, records.num_rows(), columns, time)
     }
 
-    fn of_columns(
+    pub(super) fn of_columns(
         table: &'a str,
         rows: usize,
         columns: impl Iterator<Item = (&'a str, Result<Series<'a>, Error>)>,
@@ -86,8 +89,11 @@ impl<'a> Batch<'a> {
     }
 }
 
-fn read<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Series<'a>, Error> {
-    let name = field.name();
+pub(super) fn read<'a>(
+    name: &'a str,
+    array: &'a dyn Array,
+    is_uuid: bool,
+) -> Result<Series<'a>, Error> {
     if array.data_type().is_null() {
         let mut series = Series::new(name, array.len());
         series.add_nulls(0..array.len());
@@ -118,7 +124,6 @@ fn read<'a>(field: &'a Field, array: &'a dyn Array) -> Result<Series<'a>, Error>
                 _ => Err(unsupported(name, data_type)),
             },
             None => {
-                let is_uuid = field.extension_type_name() == Some("arrow.uuid");
                 let write = cells::writer(array, is_uuid);
                 let write = write.ok_or_else(|| unsupported(name, data_type))?;
                 Series::gather(name, array.len(), validity, write)
