@@ -24,7 +24,14 @@ pub struct Timing {
 impl Stopwatch {
     /// Starts it.
     pub fn start() -> Self {
-        Self { flushes: Vec::new(), cpu: cpu_time(), wall: Instant::now() }
+        Self::with_room(0)
+    }
+
+    /// Starts it, with memory for `count` flushes that is already paged in.
+    pub fn with_room(count: usize) -> Self {
+        let mut flushes = vec![Duration::MAX; count];
+        flushes.clear();
+        Self { flushes, cpu: cpu_time(), wall: Instant::now() }
     }
 
     /// Runs `flush`, and notes how long it took.

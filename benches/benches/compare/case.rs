@@ -1,7 +1,7 @@
 //! A case: rows, a link, and a way for each client to send the one over the other.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use qwp_benches::{Stopwatch, Timing};
@@ -10,6 +10,9 @@ use crate::link::{Link, Run};
 
 /// Rows in a flush, for most cases and for default auto-flush.
 pub const FLUSH: usize = 1000;
+
+/// Rows a second, where single calls are timed.
+pub const RATE: u32 = 500_000;
 
 /// Who sends.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -31,6 +34,8 @@ pub enum Pace {
     RoundTrip,
     /// Leave flushing to the client, and wait once at the end.
     Auto,
+    /// Like `Auto`, at [`RATE`] rows a second, and time each call.
+    Steady,
 }
 
 /// The batches of a run: a pool of rows, cut up and repeated.
@@ -83,6 +88,7 @@ impl Case {
 
     pub fn run(&self, side: Side) -> Result<Run> {
         self.link.serve(self.rows, |conf| match side {
+            Side::Ours if self.pace == Pace::Steady => (self.ours)(conf, self.pace),
             Side::Ours => (self.ours)(&format!("{conf}auto_flush=off;"), self.pace),
             Side::Auto => (self.ours)(conf, Pace::Auto),
             Side::Theirs => (self.theirs)(conf, self.pace),
@@ -104,4 +110,18 @@ pub fn together(jobs: Vec<impl FnOnce() -> Result<Timing> + Send>) -> Result<Tim
         }
         Ok(watch.stop())
     })
+}
+
+/// Calls `write` for each row when its time has come, and times each call as a flush.
+pub fn steadily<R, E>(
+    batches: Batches<R>,
+    mut write: impl FnMut(usize, &R) -> Result<(), E>,
+) -> Result<Timing, E> {
+    let (mut watch, start) = (Stopwatch::with_room(batches.len()), Instant::now());
+    for (index, row) in batches.iter().flatten().enumerate() {
+        let due = start + Duration::from_secs(1) / RATE * index as u32;
+        while Instant::now() < due {}
+        watch.flush(|| write(index, row))?;
+    }
+    Ok(watch.stop())
 }

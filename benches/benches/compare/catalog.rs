@@ -32,7 +32,8 @@ pub fn entries(files: &[PathBuf], questdb: Option<&str>) -> Result<Vec<Entry>> {
     for path in files {
         let rows = read_csv(path).with_context(|| format!("cannot use {}", path.display()))?;
         let name = format!("csv/{}", path.file_stem().unwrap_or_default().display());
-        all.push(case(name, move || fluent(rows, 1000)));
+        let caption = path.file_name().unwrap_or_default().display().to_string().leak();
+        all.push(case(name, move || fluent(rows, 1000)).target(4.5).caption(caption));
     }
     if let Some(addr) = questdb {
         all.push(http(addr, 100, 1000).target(3.0).caption("HTTP, 100 rows a flush"));
@@ -46,10 +47,12 @@ pub fn entries(files: &[PathBuf], questdb: Option<&str>) -> Result<Vec<Entry>> {
 fn typical() -> Vec<Entry> {
     let multi = || routed(POOL, 50);
     vec![
-        case("fluent/trades", || fluent(trades(POOL), 2000)).target(4.0).caption("Trades"),
-        case("fluent/cpu", || fluent(cpu(), 500)).target(4.5).caption("Host metrics"),
-        case("fluent/logs", || fluent(logs(), 1000)).target(3.0).caption("Logs"),
-        case("fluent/multi", move || fluent(multi(), 2000)).target(4.5).caption("Trades over 50 tables"),
+        case("fluent/trades", || fluent(trades(POOL), 2000)).target(4.5).caption("Trades"),
+        case("fluent/cpu", || fluent(cpu(), 500)).target(6.0).caption("Host metrics"),
+        case("fluent/logs", || fluent(logs(), 1000)).target(3.5).caption("Logs"),
+        case("fluent/multi", move || fluent(multi(), 1000)).target(4.5).caption("Trades over 50 tables"),
+        case("flush/100-rows", || small_flushes(100)).target(3.5).caption("Trades, 100 a flush"),
+        case("flush/10-rows", || small_flushes(10)).target(2.5).caption("Trades, 10 a flush"),
         case("derived/trades", || derived(trades(POOL), 2000)).target(5.0).caption("Trades, derived"),
         case("derived/cpu", || derived(cpu(), 500)).target(6.0).caption("Host metrics, derived"),
         case("serde/struct", || mapped(trades(POOL), 2000)).base("derived/trades"),
@@ -58,13 +61,25 @@ fn typical() -> Vec<Entry> {
         case("columns/cpu", || columns(cpu(), Columns::of_cpu, 1500, ours::columns)).target(4.0).caption("Host metrics, in columns"),
         case("columns/cpu-new-dictionaries", || columns(cpu(), Columns::of_cpu, 500, ours::new_dictionaries)),
         case("spool/trades", || fluent(trades(POOL), 2000).over(Link::Spool)).target(3.0).caption("Trades, disk spool"),
+        case("spool/10-rows", || small_flushes(10).over(Link::Spool)).target(1.2).caption("Trades, disk spool, 10 a flush"),
         case("wss/trades", || fluent(trades(POOL), 2000).over(Link::Wss)).target(3.0).caption("Trades, TLS"),
         case("udp/trades", || fluent(trades(POOL), 300).over(Link::Udp)).target(4.0).caption("Trades, UDP"),
         case("udp/multi", move || fluent(multi(), 100).over(Link::Udp)).target(10.0).caption("Trades over 50 tables, UDP"),
         case("ack/one-row", || one_row(theirs::rows)).target(4.0).caption("One row, flush to ack"),
-        case("ack/one-row-vs-spinning", || one_row(theirs::spinning)),
-        case("shared/1-thread", || shared(1)),
-        case("shared/2-threads", || shared(2)).base("shared/1-thread"),
+        case("ack/one-row-vs-spinning", || one_row(theirs::spinning)).target(0.9).caption("One row, against spinning"),
+        case("threads/1", || shared(ours::threads, 1)).base("fluent/trades"),
+        case("threads/2", || shared(ours::threads, 2)).base("fluent/trades"),
+        case("threads/8", || shared(ours::threads, 8)).base("fluent/trades").caption("Trades, 8 threads"),
+        case("threads/64", || shared(ours::threads, 64)).base("fluent/trades"),
+        case("threads/640", || shared(ours::threads, 640)).base("fluent/trades"),
+        case("tasks/1", || shared(ours::tasks, 1)).base("fluent/trades"),
+        case("tasks/2", || shared(ours::tasks, 2)).base("fluent/trades"),
+        case("tasks/8", || shared(ours::tasks, 8)).base("fluent/trades").caption("Trades, 8 tokio tasks"),
+        case("tasks/64", || shared(ours::tasks, 64)).base("fluent/trades"),
+        case("tasks/640", || shared(ours::tasks, 640)).base("fluent/trades"),
+        case("calls/trades", || calls(trades(POOL), 250)),
+        case("calls/spool", || calls(trades(POOL), 250).over(Link::Spool)),
+        case("calls/new-symbols", || calls(new_symbols(1000 * FLUSH), 1000)),
         case("group/none", || grouped(&[Ending::Ungrouped], FLUSH)),
         case("group/4-rows", || grouped(&[Ending::Committed], FLUSH)).target(4.0).base("group/none"),
         case("group/rollback", || grouped(&[Ending::Committed, Ending::RolledBack], FLUSH)),
@@ -78,9 +93,10 @@ fn shapes() -> Vec<Entry> {
     let mut all = Vec::new();
     let mut shape = |name: &str, narrower: Option<&str>, make: fn(usize) -> Case| {
         let (once, tenfold) = (format!("shape/{name}/1x"), format!("shape/{name}/10x"));
+        let target = if matches!(name, "1000-tables" | "new-symbols") { 3.0 } else { 1.0 };
         let base = narrower.map(|narrower| format!("shape/{narrower}/1x"));
-        all.push(Entry { base, ..case(&once, move || make(50)).target(1.0) });
-        all.push(case(tenfold, move || make(500)).target(1.0).base(&once));
+        all.push(Entry { base, ..case(&once, move || make(50)).target(target) });
+        all.push(case(tenfold, move || make(500)).target(target).base(&once));
     };
     shape("random-order", None, |flushes| fluent(shuffled(), flushes));
     shape("200-columns", None, |flushes| wide(200, flushes));
@@ -156,15 +172,23 @@ fn appended<R: Record + Official>(pool: &'static [R], flushes: usize) -> Case {
     Case::new(batches.len(), FLUSH, ours::filled(batches), theirs::filled(batches))
 }
 
-/// The same rows in all, however many threads share them.
-fn shared(threads: usize) -> Case {
-    let each = batches(trades(POOL), 2000 / threads);
-    Case::new(
-        each.len() * threads,
-        FLUSH,
-        ours::threads(each, threads),
-        theirs::threads(each, threads),
-    )
+fn small_flushes(size: usize) -> Case {
+    by_rows(Batches { pool: trades(POOL), size, count: 500_000 / size })
+}
+
+/// The same rows in all, however many writers share them. More threads than cores would only slow
+/// questdb-rs, which needs a connection for each.
+fn shared(ours: fn(Batches<Trade>, usize) -> Client, writers: usize) -> Case {
+    const FLUSHES: usize = 1920;
+    let (pool, threads) = (trades(POOL), writers.min(2));
+    let theirs = theirs::threads(batches(pool, FLUSHES / threads), threads);
+    Case::new(FLUSHES * FLUSH, FLUSH, ours(batches(pool, FLUSHES / writers), writers), theirs)
+}
+
+fn calls(pool: &'static [Trade], flushes: usize) -> Case {
+    let batches = batches(pool, flushes);
+    let case = Case::new(batches.len(), FLUSH, ours::calls(batches), theirs::calls(batches));
+    Case { pace: Pace::Steady, ..case }
 }
 
 fn columns<R>(

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use crate::report::Outcome;
+use crate::catalog::Entry;
+use crate::figures::Figures;
 
 const WIDTH: f64 = 760.0;
 const MARGIN: f64 = 24.0;
@@ -30,9 +31,9 @@ text { font-family: 'Segoe UI', Helvetica, Arial, sans-serif; font-size: 14px; f
 ";
 
 /// Draws the cases that have a caption.
-pub fn draw(outcomes: &[Outcome]) -> Result<String, fmt::Error> {
-    let bars = outcomes.iter().filter_map(|outcome| outcome.entry.caption.zip(outcome.ratio()));
-    let bars: Vec<_> = bars.collect();
+pub fn draw(entries: &[Entry], figures: &Figures) -> Result<String, fmt::Error> {
+    let bar = |entry: &Entry| entry.caption.zip(figures.get(&entry.name)?.median("ratio"));
+    let bars: Vec<_> = entries.iter().filter_map(bar).collect();
     let largest = bars.iter().map(|bar| bar.1).fold(1.0, f64::max).min(LARGEST_RATIO);
     let unit = LONGEST_BAR / largest;
     let bottom = BARS_TOP + ROW * bars.len() as f64;

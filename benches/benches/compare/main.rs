@@ -7,9 +7,11 @@
 mod case;
 mod catalog;
 mod chart;
+mod figures;
 mod floor;
 mod link;
 mod ours;
+mod outcome;
 mod report;
 mod theirs;
 
@@ -20,9 +22,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use qwp_benches::{Child, sink};
 
-use crate::case::{FLUSH, Side};
+use crate::case::Side;
 use crate::link::Link;
-use crate::report::Outcome;
+use crate::outcome::Outcome;
 
 /// Compares qwp-sender with questdb-rs.
 #[derive(Parser)]
@@ -39,6 +41,9 @@ struct Options {
     /// Also compare HTTP against this QuestDB, where the table qwp_bench_0 is made and dropped.
     #[arg(long, value_name = "HOST:PORT")]
     questdb: Option<String>,
+    /// Add this run's medians to those in this file, and report on all of them.
+    #[arg(long, value_name = "PATH")]
+    runs: Option<PathBuf>,
     /// Draw the ratios as an SVG file.
     #[arg(long, value_name = "PATH")]
     chart: Option<PathBuf>,
@@ -83,21 +88,26 @@ fn main() -> Result<()> {
         }
         return Ok(());
     }
-    if !outcomes.is_empty() {
-        for round in 1..=options.rounds {
-            eprintln!("round {round} of {}", options.rounds);
-            for outcome in &mut outcomes {
-                run_round(outcome).with_context(|| format!("in {}", outcome.entry.name))?;
-            }
+    let mut figures = options.runs.as_deref().map(figures::load).transpose()?.unwrap_or_default();
+    for round in 1..=options.rounds {
+        eprintln!("round {round} of {}", options.rounds);
+        for outcome in &mut outcomes {
+            outcome.run_round().with_context(|| format!("in {}", outcome.entry.name))?;
         }
-        report::print(&outcomes);
     }
+    for outcome in &outcomes {
+        outcome.add_to(figures.entry(outcome.entry.name.clone()).or_default(), &outcomes);
+    }
+    if let Some(path) = &options.runs {
+        figures::save(path, &figures)?;
+    }
+    report::print(&outcomes, &figures);
     if chosen.contains(&IDLE) {
         let (ours, theirs) = (idle_percent(ours::idle)?, idle_percent(theirs::idle)?);
         println!("Idle, of one core: ours {ours:.3}% (target: under 0.1%), theirs {theirs:.3}%.");
     }
     if let Some(path) = options.chart {
-        std::fs::write(&path, chart::draw(&outcomes)?)
+        std::fs::write(&path, chart::draw(&entries, &figures)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
@@ -113,21 +123,6 @@ fn choose<'a>(names: &[&'a str], filters: &[String]) -> Result<Vec<&'a str>> {
     }
     let is_wanted = |name: &&str| filters.is_empty() || filters.iter().any(|f| matches(f, name));
     Ok(names.iter().copied().filter(is_wanted).collect())
-}
-
-fn run_round(outcome: &mut Outcome) -> Result<()> {
-    let case = &outcome.case;
-    let (timing, received) = case.run(Side::Ours).context("ours")?;
-    outcome.ours.push((timing, received));
-    outcome.theirs.push(case.run(Side::Theirs).context("theirs")?);
-    if let Some(received) = received {
-        outcome.floor.push((floor::run(case, received).context("the floor")?, None));
-    }
-    // At any other size, auto-flush would not do the same work.
-    if case.flush == FLUSH {
-        outcome.auto.push(case.run(Side::Auto).context("ours with auto-flush")?);
-    }
-    Ok(())
 }
 
 fn idle_percent(idle: fn(&str, Duration) -> Result<qwp_benches::Timing>) -> Result<f64> {

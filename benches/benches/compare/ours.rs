@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use qwp_benches::workload::{self, Coded, Columns, Fluent};
+use qwp_benches::workload::{self, Coded, Columns, Fluent, Trade};
 use qwp_benches::{PATIENCE, Stopwatch, Timing};
-use qwp_sender::{Batch, Buffer, Dictionary, Error, Record, Sender, SharedSender, Values};
+use qwp_sender::{
+    AsyncSender, Batch, Buffer, Dictionary, Error, Record, Sender, SharedSender, Values,
+};
 
-use crate::case::{Batches, Client, Pace, together};
+use crate::case::{Batches, Client, Pace, steadily, together};
 
 /// Sends each row with `write`.
 pub fn rows<R>(
@@ -24,11 +26,21 @@ pub fn rows<R>(
             match pace {
                 Pace::Pipelined => watch.flush(|| sender.flush().map(drop))?,
                 Pace::RoundTrip => watch.flush(|| deliver(&mut sender))?,
-                Pace::Auto => {}
+                Pace::Auto | Pace::Steady => {}
             }
         }
         deliver(&mut sender)?;
         Ok(watch.stop())
+    })
+}
+
+/// Times each call, with the default auto-flush.
+pub fn calls(batches: Batches<Trade>) -> Client {
+    Box::new(move |conf, _| {
+        let mut sender = Sender::connect(conf)?;
+        let timing = steadily(batches, |_, trade| trade.write(&mut sender))?;
+        deliver(&mut sender)?;
+        Ok(timing)
     })
 }
 
@@ -87,14 +99,27 @@ fn write_columns<'a>(
     sender.write_batch(&batch.at(Values::micros(&columns.micros)))
 }
 
+/// A trade as a fluent row, on either of the senders that are shared.
+macro_rules! fluent {
+    ($sender:expr, $trade:expr) => {
+        $sender
+            .table("trades")
+            .symbol("symbol", $trade.symbol)
+            .symbol("side", $trade.side)
+            .column("price", $trade.price)
+            .column("amount", $trade.amount)
+            .at($trade.time)
+    };
+}
+
 /// Each of `threads` threads sends `batches` through one [`SharedSender`].
-pub fn threads<R: Record + Sync>(batches: Batches<R>, threads: usize) -> Client {
+pub fn threads(batches: Batches<Trade>, threads: usize) -> Client {
     Box::new(move |conf, pace| {
         let sender = SharedSender::connect(conf)?;
         let job = || {
             let mut watch = Stopwatch::start();
             for batch in batches.iter() {
-                batch.iter().try_for_each(|row| sender.write(row))?;
+                batch.iter().try_for_each(|trade| fluent!(sender, trade))?;
                 if pace != Pace::Auto {
                     watch.flush(|| sender.flush())?;
                 }
@@ -103,6 +128,33 @@ pub fn threads<R: Record + Sync>(batches: Batches<R>, threads: usize) -> Client 
             Ok(watch.stop())
         };
         together(vec![job; threads])
+    })
+}
+
+/// Each of `tasks` tasks sends `batches` through one [`AsyncSender`], with a worker for each core.
+pub fn tasks(batches: Batches<Trade>, tasks: usize) -> Client {
+    let task = move |sender: AsyncSender, pace| async move {
+        for batch in batches.iter() {
+            for trade in batch {
+                fluent!(sender, trade).await?;
+            }
+            if pace != Pace::Auto {
+                sender.flush().await?;
+            }
+        }
+        sender.wait(sender.flush().await?, PATIENCE).await
+    };
+    Box::new(move |conf, pace| {
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let sender = AsyncSender::connect(conf).await?;
+            let watch = Stopwatch::start();
+            let all =
+                tokio::task::JoinSet::from_iter((0..tasks).map(|_| task(sender.clone(), pace)));
+            all.join_all().await.into_iter().collect::<Result<(), _>>()?;
+            let timing = watch.stop();
+            sender.close().await?;
+            Ok(timing)
+        })
     })
 }
 

@@ -14,7 +14,7 @@ use qwp_benches::{PATIENCE, Stopwatch, Timing};
 use qwp_sender::Timestamp;
 use serde_json::Value as Json;
 
-use crate::case::{Batches, Client, Pace, together};
+use crate::case::{Batches, Client, Pace, steadily, together};
 
 pub fn rows<R: Official>(batches: Batches<R>) -> Client {
     Box::new(move |conf, pace| send(&mut Sender::from_conf(conf)?, conf, batches, pace))
@@ -37,6 +37,20 @@ pub fn spinning<R: Official>(batches: Batches<R>) -> Client {
             })?;
         }
         Ok(watch.stop())
+    })
+}
+
+/// Times each call. It has no auto-flush, so the last call of each batch flushes.
+pub fn calls(batches: Batches<Trade>) -> Client {
+    Box::new(move |conf, _| {
+        let mut sender = Sender::from_conf(conf)?;
+        let mut buffer = sender.new_buffer();
+        let timing = steadily(batches, |index, trade| {
+            trade.append(&mut buffer)?;
+            if (index + 1) % batches.size == 0 { sender.flush(&mut buffer) } else { Ok(()) }
+        })?;
+        sender.wait(AckLevel::Ok, PATIENCE)?;
+        Ok(timing)
     })
 }
 

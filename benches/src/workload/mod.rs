@@ -1,7 +1,7 @@
 //! Rows to send, made from a seed before any clock starts.
 //!
-//! A run goes round a pool of rows that is small enough to stay in the cache, as an application's
-//! fresh rows would be. Pools and their texts are leaked, so that rows are plain data.
+//! A run goes round a pool of rows that is too large for a core's cache, and too long for its
+//! branch predictor to learn. Pools and their texts are leaked, so that rows are plain data.
 
 #![expect(missing_docs, reason = "the fields of a row are its columns")]
 

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use qwp_sender::{Error, Record, Sender, Timestamp};
 
-use super::pool::{Fluent, POOL, generate, numbered, pick};
+use super::pool::{Fluent, POOL, generate, mixed, numbered, pick};
 
 /// A narrow row of market data.
 #[derive(Clone, Copy, Record, serde::Serialize)]
@@ -19,9 +19,9 @@ pub struct Trade {
     pub time: Timestamp,
 }
 
-/// `len` trades in 200 instruments.
+/// `len` trades in 200 instruments, with names of 3 to 20 bytes.
 pub fn trades(len: usize) -> &'static [Trade] {
-    let symbols = numbered("COIN-USD-", 200);
+    let symbols = mixed(200, 3..=20);
     generate(len, |_, rng, time| Trade::new(pick(rng, &symbols), rng, time))
 }
 
@@ -109,12 +109,12 @@ pub struct Cpu {
     pub time: Timestamp,
 }
 
-/// One reading from each of 4,000 hosts.
+/// Readings from 4,000 hosts in turn.
 pub fn cpu() -> &'static [Cpu] {
-    let (hosts, racks, services) = (numbered("host_", 4000), numbered("", 100), numbered("", 20));
+    let (hosts, racks, services) = (mixed(4000, 6..=14), numbered("", 100), numbered("", 20));
     let (regions, datacenters) = (numbered("eu-central-", 9), numbered("eu-central-dc", 27));
-    generate(hosts.len(), |index, rng, time| Cpu {
-        hostname: hosts[index],
+    generate(POOL, |index, rng, time| Cpu {
+        hostname: hosts[index % hosts.len()],
         region: pick(rng, &regions),
         datacenter: pick(rng, &datacenters),
         rack: pick(rng, &racks),
@@ -178,7 +178,7 @@ pub struct Log {
 
 /// Messages of 40 to 200 bytes, a tenth of them with a trace id.
 pub fn logs() -> &'static [Log] {
-    let services = numbered("service-", 30);
+    let services = mixed(30, 4..=20);
     let mut rng = Rng::with_seed(1);
     let letters: &str = (0..1 << 16).map(|_| rng.alphanumeric()).collect::<String>().leak();
     let text = |rng: &mut Rng, len: usize| &letters[rng.usize(..letters.len() - len)..][..len];
