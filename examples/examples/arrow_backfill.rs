@@ -31,6 +31,7 @@ use qwp_examples::Target;
 use qwp_sender::{Batch, Dictionary, Sender};
 use qwp_testkit::Scheme;
 
+/// How many rows are read from the file at a time.
 pub const ROWS_PER_BATCH: usize = 8192;
 const PATIENCE: Duration = Duration::from_secs(60);
 
