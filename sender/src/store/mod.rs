@@ -1,6 +1,7 @@
 //! Where queued frames are kept: in memory or in the spool.
 
 pub(crate) mod disk;
+mod heap;
 mod memory;
 
 use std::collections::BTreeMap;
