@@ -109,6 +109,12 @@ fn column_header<'a>(reader: &mut Reader<'a>) -> Result<Column<'a>> {
 }
 
 fn repeated_name<'a>(columns: &[Column<'a>]) -> Option<&'a str> {
+    // For a few, this is far quicker than hashing.
+    if columns.len() <= 16 {
+        let repeats =
+            |&at: &usize| columns[..at].iter().any(|it| names::same(it.name, columns[at].name));
+        return (1..columns.len()).find(repeats).map(|at| columns[at].name);
+    }
     let mut seen = HashSet::with_capacity(columns.len());
     columns.iter().map(|column| column.name).find(|name| !seen.insert(names::fold(name)))
 }

@@ -1,7 +1,8 @@
 //! Locking and waiting. The model check takes the place of the system here, and nowhere else.
 
 use std::cell::Cell;
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -34,11 +35,24 @@ pub(crate) fn deadline_in(timeout: Duration) -> Instant {
 /// Blocks this thread on `future`, or gives `None` at `deadline`. Every wait is written once, as a
 /// future: the blocking fronts run it here, and the async one on its runtime.
 pub(crate) fn block_until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
-    struct Unpark(Thread);
+    spin_then_block(Instant::now(), deadline, future)
+}
 
-    impl Wake for Unpark {
+/// Like [`block_until`], but until `spin_ends` it gives way to other threads without sleeping.
+pub(crate) fn spin_then_block<T>(
+    spin_ends: Instant,
+    deadline: Instant,
+    future: impl Future<Output = T>,
+) -> Option<T> {
+    struct Signal {
+        thread: Thread,
+        is_set: AtomicBool,
+    }
+
+    impl Wake for Signal {
         fn wake(self: Arc<Self>) {
-            self.0.unpark();
+            self.is_set.store(true, Ordering::Relaxed);
+            self.thread.unpark();
         }
     }
 
@@ -46,15 +60,29 @@ pub(crate) fn block_until<T>(deadline: Instant, future: impl Future<Output = T>)
     if model::is_running() {
         return Some(shuttle::future::block_on(future));
     }
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    let mut future = pin!(future);
+    let signal = Arc::new(Signal { thread: thread::current(), is_set: AtomicBool::new(false) });
+    let (waker, mut future) = (Waker::from(signal.clone()), pin!(future));
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Some(output);
         }
+        while Instant::now() < spin_ends && !signal.is_set.load(Ordering::Relaxed) {
+            thread::yield_now();
+        }
+        // After a signal, this returns at once.
         thread::park_timeout(
             deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero())?,
         );
+        signal.is_set.store(false, Ordering::Relaxed);
+    }
+}
+
+/// The output of `future`, if it need not wait.
+#[inline]
+pub(crate) fn poll_once<T>(future: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+    match future.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
     }
 }
 
@@ -62,7 +90,7 @@ pub(crate) fn block_until<T>(deadline: Instant, future: impl Future<Output = T>)
 #[inline]
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
-    if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+    if let Some(output) = poll_once(future.as_mut()) {
         return output;
     }
     loop {

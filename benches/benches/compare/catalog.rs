@@ -77,8 +77,8 @@ fn typical() -> Vec<Entry> {
         case("tasks/8", || shared(ours::tasks, 8)).base("fluent/trades").caption("Trades, 8 tokio tasks"),
         case("tasks/64", || shared(ours::tasks, 64)).base("fluent/trades"),
         case("tasks/640", || shared(ours::tasks, 640)).base("fluent/trades"),
-        case("calls/trades", || calls(trades(POOL), 250)),
-        case("calls/spool", || calls(trades(POOL), 250).over(Link::Spool)),
+        case("calls/trades", || calls(trades(POOL), 500)),
+        case("calls/spool", || calls(trades(POOL), 500).over(Link::Spool)),
         case("calls/new-symbols", || calls(new_symbols(1000 * FLUSH), 1000)),
         case("group/none", || grouped(&[Ending::Ungrouped], FLUSH)),
         case("group/4-rows", || grouped(&[Ending::Committed], FLUSH)).target(4.0).base("group/none"),
@@ -149,8 +149,9 @@ fn mapped<R: Serialize + Official>(pool: &'static [R], flushes: usize) -> Case {
     Case::new(batches.len(), FLUSH, ours, theirs::rows(batches))
 }
 
+/// Few enough to stay in the cache, as a value that has just been parsed is.
 fn json_trades() -> &'static [Json] {
-    let parsed = trades(POOL).iter().map(|&Trade { symbol, side, price, amount, time }| {
+    let parsed = trades(FLUSH).iter().map(|&Trade { symbol, side, price, amount, time }| {
         json!({"symbol": symbol, "side": side, "price": price, "amount": amount, "time": time.ticks()})
     });
     parsed.collect::<Vec<_>>().leak()

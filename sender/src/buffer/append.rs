@@ -109,10 +109,8 @@ impl BufferSet {
     pub(super) fn adopt(&mut self, frame: Frame) {
         let dictionary = frame.epoch().read();
         for block in frame.blocks().flatten().filter(|block| block.rows > 0) {
-            self.begin(block.table);
-            self.draft.close();
             let added = Pending { rows: block.rows, bytes: counted_bytes(&block, &dictionary) };
-            self.tables.current.count(added, self.tables.current_id(), &mut self.ledger);
+            self.count_sealed(block.table, added);
         }
         drop(dictionary);
         self.sealer.frames.extend((frame.rows() > 0).then_some(frame));

@@ -1,5 +1,7 @@
 //! Short text as machine words, so that comparing or hashing it calls no function.
 
+use std::ops::Deref;
+
 /// Tells apart any two texts of up to [`Key::EXACT_LEN`] bytes, and most longer ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Key {
@@ -40,9 +42,9 @@ impl Key {
 
 /// A table's or a column's name, as first spelt.
 #[derive(Debug, Clone)]
-pub(super) struct Label {
+pub(super) struct Label<Text = Box<str>> {
     key: Key,
-    text: Box<str>,
+    text: Text,
 }
 
 impl Label {
@@ -54,7 +56,23 @@ impl Label {
     pub fn unnamed() -> Self {
         Self { key: Key { head: 0, tail: 0, len: usize::MAX }, text: "".into() }
     }
+}
 
+impl Default for Label<String> {
+    fn default() -> Self {
+        Self { key: Key::of(&[]), text: String::new() }
+    }
+}
+
+impl Label<String> {
+    #[cold]
+    pub fn set(&mut self, text: &str) {
+        self.key = Key::of(text.as_bytes());
+        text.clone_into(&mut self.text);
+    }
+}
+
+impl<Text: Deref<Target = str>> Label<Text> {
     /// Whether it is spelt exactly as `name`.
     #[inline(always)]
     pub fn is(&self, name: &str) -> bool {
@@ -68,6 +86,14 @@ impl Label {
             && self.key.head == key.head
             && (key.len <= 8 || self.key.tail == key.tail)
             && (key.len <= Key::EXACT_LEN || *self.text == *name)
+    }
+
+    #[inline(always)]
+    pub fn is_spelt_as(&self, other: &Label<String>) -> bool {
+        self.key.head == other.key.head
+            && self.key.tail == other.key.tail
+            && self.key.len == other.key.len
+            && (self.key.len <= Key::EXACT_LEN || *self.text == *other.text)
     }
 
     #[inline]

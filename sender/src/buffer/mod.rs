@@ -40,13 +40,13 @@ pub(crate) use lines::uncarried;
 pub(crate) use rescale::share_a_column;
 #[cfg(feature = "derive")]
 pub use row::derived;
-pub(crate) use row::write_each;
 pub use row::{
     Cell, ColumnHandle, ColumnName, ColumnValue, Fields, InTable, Record, Row, RowTime, RowWriter,
     StagedRow, SymbolValue,
 };
 #[cfg(feature = "serde")]
 pub use row::{Mapped, Mapping, TimeUnit};
+pub(crate) use row::{Stage, write_each};
 pub(crate) use set::{BufferSet, RowObserver};
 pub(crate) use votes::TypeHistory;
 pub use writer::Name;

@@ -52,7 +52,7 @@ pub(crate) struct BufferSet {
     /// Whether another set has taken its rows since it was last recycled.
     pub(super) was_appended: Cell<bool>,
     pub(super) last_group: GroupId,
-    pub(super) max_buf_size: usize,
+    pub max_buf_size: usize,
     /// The same, except while a group is open.
     pub(super) max_bytes: usize,
     is_for_datagrams: bool,
@@ -70,7 +70,9 @@ pub(crate) trait RowObserver: Send {
     /// A row has ended, kept or not, with the set at its watermark.
     fn handle_watermark(&mut self, buffers: &mut BufferSet);
 
-    fn handle_refusal(&mut self);
+    fn handle_refusal(&mut self, cause: &Error);
+
+    fn handle_refused_group(&mut self, cause: &Error, rows: usize);
 
     /// Flushes, since the next row would pass `max_buf_size`.
     fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error>;
@@ -87,11 +89,13 @@ impl BufferSet {
         producer: u8,
     ) -> Self {
         let set = Self::staging(settings, limits, history);
+        // Most of the others are never used.
+        let initial_bytes = if producer == 0 { settings.buffers.initial_bytes } else { 0 };
         Self {
             symbols: Interner::new(epoch),
             ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
             last_group: GroupId::before_first(producer),
-            sealer: Sealer::new(settings.buffers.initial_bytes, set.is_for_datagrams),
+            sealer: Sealer::new(initial_bytes, set.is_for_datagrams),
             auto_flush: settings.buffers.auto_flush,
             watermark: Pending { rows: 1, bytes: usize::MAX },
             is_late,
@@ -421,9 +425,12 @@ impl BufferSet {
 
     fn define_new_symbols(&mut self) {
         self.tables.current.edit(|arena, columns| {
-            for (position, text) in self.draft.new_symbols() {
+            for (index, (position, text)) in self.draft.new_symbols().enumerate() {
+                // Only a later one can be known by now, from the same row.
+                let id =
+                    if index == 0 { self.symbols.learn(text) } else { self.symbols.intern(text) };
                 columns.list[position].pop();
-                columns.list[position].push_symbol(arena, self.symbols.intern(text));
+                columns.list[position].push_symbol(arena, id);
             }
         });
     }
@@ -553,6 +560,28 @@ impl BufferSet {
     /// Lets go of what [`Self::seal`] just returned, which the queue has taken.
     pub fn flushed(&mut self) {
         self.release(true);
+    }
+
+    /// Takes the pending rows of `other`, a set of the same queue, behind its own.
+    #[cfg(feature = "tokio")]
+    pub fn take_over(&mut self, other: &mut Self) {
+        self.seal();
+        other.seal();
+        let oldest = self.oldest().into_iter().chain(other.oldest()).min();
+        for table in other.ledger.waiting_tables().map(|id| &other.tables[id]) {
+            self.count_sealed(table.label().as_str(), table.pending());
+        }
+        self.ledger.backdate(oldest);
+        self.sealer.frames.append(&mut other.sealer.frames);
+        self.symbols.new_bytes += other.symbols.new_bytes;
+        other.flushed();
+    }
+
+    /// Counts rows of `table` that come in frames.
+    pub(super) fn count_sealed(&mut self, table: &str, added: Pending) {
+        self.begin(table);
+        self.draft.close();
+        self.tables.current.count(added, self.tables.current_id(), &mut self.ledger);
     }
 
     #[inline]

@@ -1,15 +1,15 @@
 //! Finds most short symbols with one probe, in a third of the instructions of a hash table.
 
-use qwp_protocol::varint::Short;
+use std::hint::select_unpredictable;
 
-use super::key::Key;
+use qwp_protocol::varint::Short;
 
 /// Few symbols collide while there are this many slots for each.
 const SLOTS_PER_SYMBOL: usize = 8;
 const MOST_SLOTS: usize = 1 << 14;
 
-/// A symbol of up to [`Key::EXACT_LEN`] bytes. The text is in the entry, so a lookup touches
-/// nothing else.
+/// A symbol of up to [`Self::MAX_LEN`] bytes, as words, with its id. The text is in the entry, so
+/// a lookup touches nothing else.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct ShortEntry {
     pub words: [u64; 2],
@@ -18,18 +18,60 @@ pub(super) struct ShortEntry {
 }
 
 impl ShortEntry {
+    pub const MAX_LEN: usize = 16;
     const VACANT: Self = Self { words: [0; 2], len: u32::MAX, id: Short::new(0) };
 
+    /// `None` for a long symbol.
     #[inline(always)]
-    pub fn new(text: &str, id: Short) -> Self {
-        let words = Key::of(text.as_bytes()).words();
-        Self { words: [words as u64, (words >> 64) as u64], len: text.len() as u32, id }
+    pub fn of(text: &str) -> Option<Self> {
+        let (bytes, len) = (text.as_bytes(), text.len());
+        let words = match (bytes.first_chunk(), bytes.last_chunk()) {
+            (Some(_), _) if len > Self::MAX_LEN => return None,
+            (Some(head), Some(tail)) => [u64::from_le_bytes(*head), u64::from_le_bytes(*tail)],
+            // The length stands in for the tail, so that "1" and "11" hash apart.
+            _ => [word_of(bytes), len as u64],
+        };
+        Some(Self { words, len: len as u32, id: Short::default() })
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// Its text, which it writes to `room`.
+    pub fn spell<'a>(&self, room: &'a mut [u8; Self::MAX_LEN]) -> &'a str {
+        let ([head, tail], len) = (self.words.map(u64::to_le_bytes), self.len());
+        match len {
+            0 => {}
+            1..4 => (room[0], room[len / 2], room[len - 1]) = (head[0], head[1], head[2]),
+            4..8 => {
+                room[..4].copy_from_slice(&head[..4]);
+                room[len - 4..len].copy_from_slice(&head[4..]);
+            }
+            _ => {
+                room[..8].copy_from_slice(&head);
+                room[len - 8..len].copy_from_slice(&tail);
+            }
+        }
+        str::from_utf8(&room[..len]).unwrap_or_default()
     }
 
     #[inline(always)]
     pub fn has_text_of(&self, other: &Self) -> bool {
         self.words[0] == other.words[0] && self.words[1] == other.words[1] && self.len == other.len
     }
+}
+
+/// Up to seven bytes. No branch could predict whether "buy" or "sell" comes next, so this has none.
+#[inline(always)]
+fn word_of(bytes: &[u8]) -> u64 {
+    let (Some(&first), Some(&last)) = (bytes.first(), bytes.last()) else { return 0 };
+    let three = u32::from_le_bytes([first, bytes[bytes.len() / 2], last, 0]);
+    let four = select_unpredictable(bytes.len() < 4, &[0; 4][..], bytes);
+    let word = |four: Option<&[u8; 4]>| four.map_or(0, |it| u64::from(u32::from_le_bytes(*it)));
+    let ends = word(four.first_chunk()) | word(four.last_chunk()) << 32;
+    select_unpredictable(bytes.len() < 4, three.into(), ends)
 }
 
 /// A direct-mapped cache. A slot stays with the first symbol to want it, so collisions, chance or
@@ -49,13 +91,15 @@ impl SymbolCache {
             .map(|entry| entry.id)
     }
 
-    /// Offers a slot to `newest`, which is one of `all`.
+    /// Offers a slot to `newest`, which is one of `all`, of which there are `count`.
+    #[inline]
     pub fn add<'a>(
         &mut self,
         newest: ShortEntry,
-        all: impl ExactSizeIterator<Item = &'a ShortEntry>,
+        count: usize,
+        all: impl Iterator<Item = &'a ShortEntry>,
     ) {
-        let slots = (all.len() * SLOTS_PER_SYMBOL).next_power_of_two().clamp(256, MOST_SLOTS);
+        let slots = (count * SLOTS_PER_SYMBOL).next_power_of_two().clamp(256, MOST_SLOTS);
         if slots > self.slots.len() {
             let earlier = std::mem::replace(&mut self.slots, vec![ShortEntry::VACANT; slots]);
             self.shift = u64::BITS - slots.ilog2();
@@ -71,6 +115,11 @@ impl SymbolCache {
         }
     }
 
+    pub fn clear(&mut self) {
+        self.slots.fill(ShortEntry::VACANT);
+    }
+
+    #[inline]
     fn offer(&mut self, entry: ShortEntry) {
         let slot = self.slot_of(&entry);
         if self.slots[slot].len == ShortEntry::VACANT.len {
@@ -83,5 +132,19 @@ impl SymbolCache {
         const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
         let [head, tail] = entry.words;
         ((head ^ tail.rotate_left(29)).wrapping_mul(GOLDEN_RATIO) >> self.shift) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_holds_every_byte_of_its_text() {
+        const TEXT: &str = "\0bcdéfghijklmno\0";
+        for text in (0..=TEXT.len()).flat_map(|at| [TEXT.get(..at), TEXT.get(at..)]).flatten() {
+            let spelt = ShortEntry::of(text).map(|it| it.spell(&mut [1; 16]).to_owned());
+            assert_eq!(spelt.as_deref(), (text.len() <= ShortEntry::MAX_LEN).then_some(text));
+        }
     }
 }

@@ -11,6 +11,8 @@ use super::column::Column;
 use super::columns::{CachedPosition, Columns, TIME};
 use super::draft::Draft;
 use super::interner::Interner;
+use super::key::Label;
+use super::symbol_cache::ShortEntry;
 use super::table::Table;
 use crate::error::Error;
 
@@ -58,6 +60,16 @@ impl CellWriter<'_> {
         }
     }
 
+    /// Lends itself to `write`, which is not inlined, in a way that leaves the cursor in registers.
+    #[inline(always)]
+    pub(super) fn apart<T>(self, write: impl FnOnce(CellWriter<'_>) -> T) -> T {
+        let mut cursor = *self.cursor;
+        let Self { table, draft, symbols, .. } = self;
+        let output = write(CellWriter { table, draft, symbols, cursor: &mut cursor });
+        *self.cursor = cursor;
+        output
+    }
+
     /// Writes a value that is in wire form.
     #[inline(always)]
     pub fn value(mut self, name: Name<'_>, kind: Kind, bytes: &[u8]) {
@@ -81,13 +93,42 @@ impl CellWriter<'_> {
 
     #[inline(always)]
     pub fn symbol(mut self, name: Name<'_>, text: &str) {
-        if let Some((id, len)) = self.symbols.find_short(text).map(Short::padded)
+        if let Some(entry) = ShortEntry::of(text)
+            && let Some((id, len)) = self.symbols.find_short(entry).map(Short::padded)
             && self.try_predicted(name, SYMBOL, &id, len, 1 + text.len())
         {
             return;
         }
         let Self { table, draft, symbols, cursor } = self;
         *cursor = symbol_by_name(table, draft, symbols, *cursor, name.text, name.cache, text);
+    }
+
+    /// Like [`Self::symbol`], for a cell of a staged row.
+    #[inline(always)]
+    pub(super) fn staged_symbol(mut self, name: &Label<String>, entry: &ShortEntry) {
+        if let Some((id, len)) = self.symbols.find_short(*entry).map(Short::padded)
+            && self.try_staged(name, SYMBOL, &id, len, 1 + entry.len())
+        {
+            return;
+        }
+        let (Self { table, draft, symbols, cursor }, room) = (self, &mut Default::default());
+        *cursor =
+            symbol_by_name(table, draft, symbols, *cursor, name.as_str(), None, entry.spell(room));
+    }
+
+    /// Like [`Self::value`], for a cell of a staged row: the first `len` bytes of `word`.
+    #[inline(always)]
+    pub(super) fn staged_word(
+        mut self,
+        name: &Label<String>,
+        kind: Kind,
+        word: &[u8; 8],
+        len: usize,
+    ) {
+        if !self.try_staged(name, kind, word, len, len) {
+            let Self { table, draft, cursor, .. } = self;
+            *cursor = value_by_name(table, draft, *cursor, name.as_str(), None, kind, &word[..len]);
+        }
     }
 
     #[inline(always)]
@@ -140,6 +181,38 @@ impl CellWriter<'_> {
             |arena, columns| match columns.predicted(next, name, Some(kind)) {
                 Some(column) => column.try_push(arena, kind, bytes, len),
                 None => false,
+            },
+        );
+        if is_written {
+            *self.cursor = Cursor { next: next + 1, bytes: self.cursor.bytes + counted };
+        }
+        is_written
+    }
+
+    /// Like [`Self::try_predicted`], for a name and a kind that are not known at compile time.
+    /// Values of `kind` must need no offsets.
+    #[inline(always)]
+    fn try_staged(
+        &mut self,
+        name: &Label<String>,
+        kind: Kind,
+        bytes: &[u8],
+        len: usize,
+        counted: usize,
+    ) -> bool {
+        let next = self.cursor.next;
+        let is_written = self.table.edit(
+            #[inline(always)]
+            |_, Columns { list, rows, .. }| {
+                let Some(column) = list.get_mut(next) else { return false };
+                let is_written = column.label.is_spelt_as(name)
+                    && column.kind == kind
+                    && column.filled == *rows
+                    && column.values.try_push(bytes, len);
+                if is_written {
+                    column.filled = *rows + 1;
+                }
+                is_written
             },
         );
         if is_written {

@@ -111,9 +111,9 @@ keys! {
 
     /// The cap on flushed but unconfirmed bytes. Default: 128 MiB, or 10 GiB with a spool.
     "sf_max_total_bytes" on ALL: pub sf_max_total_bytes(u64) = size, at_least(1);
-    /// How long a flush waits for room under that cap. Default: 30 s.
-    "sf_append_deadline_millis" on ALL:
-        pub sf_append_deadline(Duration) = millis, at_least_millis(1);
+    /// How long a flush waits for room under that cap. With zero no write or flush waits for the
+    /// server: a full queue refuses rows at once. Default: 30 s.
+    "sf_append_deadline_millis" on ALL: pub sf_append_deadline(Duration) = millis;
     /// How long closing waits for the server in all; zero skips the wait. Default: for as long as
     /// rows move, and 5 s more; with a spool, 5 s.
     "close_flush_timeout_millis" on ALL: pub close_flush_timeout(Duration) = signed_millis;

@@ -42,7 +42,8 @@ impl Driver {
         let Self { settings, queue, mut reactor, connector, reporter, mut meter, mark } = self;
         let dropped_events = reporter.dropped();
         let on_dead_letter = settings.observers.on_dead_letter.clone();
-        let outbox = Box::new(QueueOutbox { queue: queue.clone(), on_dead_letter, reporter });
+        let outbox =
+            Box::new(QueueOutbox { queue: queue.clone(), tail: 0, on_dead_letter, reporter });
         let mut session = Session::new(&settings, outbox, mark, fastrand::u64(..), Instant::now());
         let progress = |session: &Session| -> Progress {
             let mut progress = session.progress();
@@ -128,13 +129,18 @@ fn drive(
 
 struct QueueOutbox {
     queue: Arc<Queue>,
+    /// As last seen. Each look takes the lock that every flush takes.
+    tail: u64,
     on_dead_letter: Option<Handler<DeadLetter>>,
     reporter: Reporter,
 }
 
 impl Outbox for QueueOutbox {
     fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error> {
-        (position < self.queue.tail()).then(|| self.queue.store.load(position)).transpose()
+        if position >= self.tail {
+            self.tail = self.queue.tail();
+        }
+        (position < self.tail).then(|| self.queue.store.load(position)).transpose()
     }
 
     fn release(&mut self, mark: u64) {

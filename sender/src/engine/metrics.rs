@@ -11,12 +11,13 @@ use crate::status::{Pending, State, Stats};
 type Family = (&'static str, Unit, &'static str);
 type Read = fn(&Stats) -> u64;
 
-const COUNTERS: [(Family, Read); 11] = [
+const COUNTERS: [(Family, Read); 12] = [
     (("qwp_rows_flushed_total", Unit::Count, "Rows that the queue took"), |it| it.rows_flushed),
     (("qwp_rows_acked_total", Unit::Count, "Rows confirmed"), |it| it.rows_acked),
     (("qwp_rows_replayed_total", Unit::Count, "Rows sent again"), |it| it.rows_replayed),
     (("qwp_rows_set_aside_total", Unit::Count, "Rows set aside"), |it| it.rows_set_aside),
     (("qwp_rows_discarded_total", Unit::Count, "Rows discarded"), |it| it.rows_discarded),
+    (("qwp_rows_dropped_total", Unit::Count, "Rows that found no room"), |it| it.rows_dropped),
     (("qwp_sent_bytes_total", Unit::Bytes, "Bytes sent"), |it| it.bytes_sent),
     (("qwp_acked_bytes_total", Unit::Bytes, "Bytes confirmed"), |it| it.bytes_acked),
     (("qwp_replayed_bytes_total", Unit::Bytes, "Bytes sent again"), |it| it.bytes_replayed),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use qwp_protocol::{Block, Creation, names};
 
 use super::body::Spares;
-use super::{Epoch, Frame, Role, Run, Span};
+use super::{Content, Epoch, Frame, Role, Run, Span, Spans};
 
 /// A frame in the making. It keeps its allocations from one frame to the next.
 #[derive(Debug, Default)]
@@ -81,13 +81,16 @@ impl FrameBuilder {
     /// Hands out the blocks as a frame, and starts afresh.
     pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
         self.runs.sort_by_key(|run| run.group);
+        let spans = match self.spans[..] {
+            [span] => Spans::One([span]),
+            _ => Spans::Other(self.spans[..].into()),
+        };
+        let body = self.spares.take_body(&mut self.body);
         let frame = Frame {
-            body: self.spares.take_body(&mut self.body).into(),
-            spans: self.spans[..].into(),
-            runs: if self.runs.is_empty() { Default::default() } else { self.runs[..].into() },
+            content: Content { body, spans, epoch: epoch.clone() }.into(),
+            runs: (!self.runs.is_empty()).then(|| self.runs[..].into()),
             rows: std::mem::take(&mut self.rows),
             gorilla: self.gorilla,
-            epoch: epoch.clone(),
             symbol_count,
             role: Role::Loose,
         };
@@ -105,12 +108,12 @@ impl Frame {
         let first = pieces.first()?;
         let mut builder = FrameBuilder::like(first);
         for piece in pieces {
-            builder.push_runs(&piece.runs);
-            for span in piece.spans.iter() {
+            builder.push_runs(piece.runs());
+            for span in piece.spans().iter() {
                 builder.push_encoded(piece.bytes_of(span), span.rows as usize);
             }
         }
-        Some(builder.finish(&first.epoch, first.symbol_count))
+        Some(builder.finish(first.epoch(), first.symbol_count))
     }
 
     /// The frame as a connection must send it: behind the [`Creation`]s that its blocks need. If
@@ -118,20 +121,20 @@ impl Frame {
     /// and this one comes second. Frames are stored and cut without them.
     pub fn behind_creations(self, limit: usize) -> (Self, Option<Self>) {
         let creation = |span| Creation::for_encoded(self.bytes_of(span));
-        if self.spans.iter().find_map(creation).is_none() {
+        if self.spans().iter().find_map(creation).is_none() {
             return (self, None);
         }
         let (mut builder, mut tables) = (FrameBuilder::like(&self), HashSet::new());
         // A table's first block creates it, and so chooses its unit.
         let firsts =
-            self.spans.iter().filter(|span| tables.insert(names::fold(self.table_of(span))));
+            self.spans().iter().filter(|span| tables.insert(names::fold(self.table_of(span))));
         for (span, creation) in firsts.filter_map(|span| Some((span, creation(span)?))) {
             builder.push_with(|out| {
                 creation.encode(out, self.table_of(span), self.gorilla);
                 0
             });
         }
-        let creations = builder.finish(&self.epoch, self.symbol_count);
+        let creations = builder.finish(self.epoch(), self.symbol_count);
         match Self::join(&[creations.clone(), self.clone()]).filter(|both| both.fits(limit)) {
             Some(both) => (Self { role: self.role, ..both }, None),
             None => (Self { role: Role::First, ..creations }, Some(self)),
@@ -141,8 +144,8 @@ impl Frame {
     /// `frames` as loose ones, with each group that was cut for its size in one frame again.
     pub fn rejoin(frames: &[Self]) -> impl Iterator<Item = Self> {
         let shares_group = |a: &Self, b: &Self| {
-            a.runs.last().zip(b.runs.first()).is_some_and(|(a, b)| a.group == b.group)
-                && a.epoch.is(&b.epoch)
+            a.runs().last().zip(b.runs().first()).is_some_and(|(a, b)| a.group == b.group)
+                && a.epoch().is(b.epoch())
         };
         frames.chunk_by(shares_group).filter_map(|pieces| match pieces {
             [whole] => Some(Self { role: Role::Loose, ..whole.clone() }),

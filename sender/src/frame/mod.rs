@@ -21,16 +21,34 @@ pub(crate) use standalone::StandaloneEncoder;
 /// Its bytes come from our encoder or have passed the decoder. Clones share them.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Frame {
-    body: Arc<body::Body>,
-    spans: Arc<[Span]>,
-    /// In the order of their groups.
-    runs: Arc<[Run]>,
+    content: Arc<Content>,
+    /// In the order of their groups. Even an empty list would have a count that all threads write.
+    runs: Option<Arc<[Run]>>,
     rows: u64,
     gorilla: bool,
-    epoch: Epoch,
     /// All its symbol ids are below this.
     symbol_count: u32,
     pub role: Role,
+}
+
+#[derive(Debug, Default)]
+struct Content {
+    body: body::Body,
+    spans: Spans,
+    epoch: Epoch,
+}
+
+/// Most frames have one block, which then takes no allocation.
+#[derive(Debug)]
+enum Spans {
+    One([Span; 1]),
+    Other(Box<[Span]>),
+}
+
+impl Default for Spans {
+    fn default() -> Self {
+        Self::Other(Box::default())
+    }
 }
 
 /// Where a block lies in the body, and its rows.
@@ -132,15 +150,15 @@ impl Frame {
     }
 
     pub fn body(&self) -> &[u8] {
-        &self.body.bytes
+        &self.content.body.bytes
     }
 
     pub fn block_count(&self) -> u16 {
-        self.spans.len() as u16
+        self.spans().len() as u16
     }
 
     pub fn epoch(&self) -> &Epoch {
-        &self.epoch
+        &self.content.epoch
     }
 
     /// How many ids of its epoch a connection must know before it takes this frame.
@@ -154,50 +172,58 @@ impl Frame {
 
     /// Whether it makes one message of at most `limit` bytes.
     pub fn fits(&self, limit: usize) -> bool {
-        self.body().len() + Self::OVERHEAD <= limit && self.spans.len() <= MAX_TABLES
+        self.body().len() + Self::OVERHEAD <= limit && self.spans().len() <= MAX_TABLES
     }
 
     /// The memory that it holds, apart from its epoch.
     pub fn footprint(&self) -> u64 {
         const ALLOCATION_OVERHEAD: usize = 32;
         (size_of::<Self>()
-            + self.body.bytes.capacity()
-            + size_of_val(&*self.spans)
-            + size_of_val(&*self.runs)
-            + 4 * ALLOCATION_OVERHEAD) as u64
+            + size_of::<Content>()
+            + self.content.body.bytes.capacity()
+            + size_of_val(self.spans())
+            + size_of_val(self.runs())
+            + 3 * ALLOCATION_OVERHEAD) as u64
     }
 
     /// The table and the row count of each block.
     pub fn tables(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.spans.iter().map(|span| (self.table_of(span), span.rows.into()))
+        self.spans().iter().map(|span| (self.table_of(span), span.rows.into()))
     }
 
     /// The rows of its groups.
     pub fn runs(&self) -> &[Run] {
-        &self.runs
+        self.runs.as_deref().unwrap_or_default()
     }
 
     /// Its groups, oldest first.
     pub fn groups(&self) -> impl Iterator<Item = GroupId> {
-        self.runs.chunk_by(|a, b| a.group == b.group).map(|runs| runs[0].group)
+        self.runs().chunk_by(|a, b| a.group == b.group).map(|runs| runs[0].group)
     }
 
     /// The same rows, grouped as `runs` say.
     pub fn with_runs(self, runs: Arc<[Run]>) -> Self {
-        Self { runs, ..self }
+        Self { runs: (!runs.is_empty()).then_some(runs), ..self }
     }
 
     /// The blocks, with symbol ids that [`Self::epoch`] defines.
     pub fn blocks(&self) -> impl Iterator<Item = Result<Block<'_>, DecodeError>> {
-        self.spans.iter().map(|span| self.decode(span))
+        self.spans().iter().map(|span| self.decode(span))
     }
 
     pub fn decode_rows(&self) -> Vec<Row> {
-        let symbols = self.epoch.read();
+        let symbols = self.epoch().read();
         self.blocks()
             .flatten()
             .flat_map(|block| block.rows(&*symbols).collect::<Vec<_>>())
             .collect()
+    }
+
+    fn spans(&self) -> &[Span] {
+        match &self.content.spans {
+            Spans::One(span) => span,
+            Spans::Other(spans) => spans,
+        }
     }
 
     fn table_of(&self, span: &Span) -> &str {

@@ -30,10 +30,11 @@ impl Stretch {
 impl Frame {
     /// Whether its rows may be delivered apart: it is neither part of a transaction nor one group.
     pub fn is_divisible(&self) -> bool {
-        let is_one_group = self.runs.first().zip(self.runs.last()).is_some_and(|(first, last)| {
-            first.group == last.group
-                && self.runs.iter().map(|run| u64::from(run.rows)).sum::<u64>() == self.rows
-        });
+        let is_one_group =
+            self.runs().first().zip(self.runs().last()).is_some_and(|(first, last)| {
+                first.group == last.group
+                    && self.runs().iter().map(|run| u64::from(run.rows)).sum::<u64>() == self.rows
+            });
         self.role == Role::Loose && !is_one_group
     }
 
@@ -108,7 +109,7 @@ impl Frame {
                     runs.extend(group.map(|group| Run { group, row, rows: rows as u32 }));
                     row += rows as u32;
                 }
-                match (&self.spans[block], (row - first) as usize) {
+                match (&self.spans()[block], (row - first) as usize) {
                     (span, rows) if rows == span.rows as usize => {
                         builder.push_encoded(self.bytes_of(span), rows)
                     }
@@ -123,8 +124,8 @@ impl Frame {
                 Role::Loose => Role::in_transaction(continues, is_in_group),
                 role => Role::in_transaction(continues, role.defers() || done < self.rows),
             };
-            let piece = builder.finish(&self.epoch, self.symbol_count);
-            pieces.push(Self { role, runs: runs.into(), ..piece });
+            let piece = builder.finish(self.epoch(), self.symbol_count);
+            pieces.push(Self { role, ..piece.with_runs(runs.into()) });
         }
         Ok(pieces)
     }
@@ -133,7 +134,7 @@ impl Frame {
     pub fn partition(&self, wanted: impl Fn(&str) -> bool) -> (Self, Self) {
         let mut sides = [(); 2].map(|()| (FrameBuilder::like(self), Vec::new(), 0));
         let mut moves = Vec::new();
-        for (span, (table, _)) in self.spans.iter().zip(self.tables()) {
+        for (span, (table, _)) in self.spans().iter().zip(self.tables()) {
             let side = usize::from(!wanted(table));
             let (builder, _, rows) = &mut sides[side];
             builder.push_encoded(self.bytes_of(span), span.rows as usize);
@@ -141,7 +142,7 @@ impl Frame {
             *rows += span.rows;
         }
         let starts = self.block_starts();
-        for run in self.runs.iter() {
+        for run in self.runs().iter() {
             let block = block_at(&starts, run.row);
             let (side, start) = moves[block];
             sides[side].1.push(Run { row: run.row - starts[block] + start, ..*run });
@@ -155,8 +156,8 @@ impl Frame {
         };
         let finish = |side: usize| {
             let (builder, runs, _) = &mut sides[side];
-            let half = builder.finish(&self.epoch, self.symbol_count);
-            Self { role: roles[side], runs: runs[..].into(), ..half }
+            let half = builder.finish(self.epoch(), self.symbol_count);
+            Self { role: roles[side], ..half.with_runs(runs[..].into()) }
         };
         [0, 1].map(finish).into()
     }
@@ -183,13 +184,13 @@ impl Frame {
 
     /// Each group, once for each run of its rows, with the table that the run lies in.
     pub fn group_tables(&self) -> impl Iterator<Item = (GroupId, &str)> {
-        self.placed_runs().map(|(run, block, _)| (run.group, self.table_of(&self.spans[block])))
+        self.placed_runs().map(|(run, block, _)| (run.group, self.table_of(&self.spans()[block])))
     }
 
     /// Each run, with its block and its first row within that.
     pub fn placed_runs(&self) -> impl Iterator<Item = (Run, usize, u32)> {
-        let starts = if self.runs.is_empty() { Vec::new() } else { self.block_starts() };
-        self.runs.iter().map(move |&run| {
+        let starts = if self.runs().is_empty() { Vec::new() } else { self.block_starts() };
+        self.runs().iter().map(move |&run| {
             let block = block_at(&starts, run.row);
             (run, block, run.row - starts[block])
         })
@@ -213,7 +214,7 @@ impl Frame {
     pub fn only_groups(&self, wanted: impl Fn(GroupId) -> bool) -> Option<Self> {
         let mut pieces = self.split_by_group(&wanted).ok()?;
         pieces.retain(|piece| piece.groups().any(&wanted));
-        let blocks: usize = pieces.iter().map(|piece| piece.spans.len()).sum();
+        let blocks: usize = pieces.iter().map(|piece| piece.spans().len()).sum();
         Self::join(&pieces).filter(|_| blocks <= u16::MAX.into())
     }
 
@@ -236,18 +237,18 @@ impl Frame {
                 }
             }
         } else {
-            let blocks = self.block_starts().into_iter().zip(self.spans.iter());
+            let blocks = self.block_starts().into_iter().zip(self.spans().iter());
             let blocks = blocks.filter(|(_, span)| span.rows > 0);
             add_group(&mut blocks.map(|(start, span)| (start.into(), span.rows.into())));
         }
-        Self { role: Role::Loose, runs: runs.into(), ..self.clone() }
+        Self { role: Role::Loose, ..self.clone().with_runs(runs.into()) }
     }
 
     /// All the rows, in delivery order.
     fn stretches(&self) -> Vec<Stretch> {
         let starts = self.block_starts();
         let mut next: Vec<u64> = starts.iter().map(|&start| start.into()).collect();
-        let mut stretches = Vec::with_capacity(self.spans.len() + self.runs.len());
+        let mut stretches = Vec::with_capacity(self.spans().len() + self.runs().len());
         // Takes the rows of `block` up to `end`.
         let mut take = |block: usize, end: u32, group| {
             let row = std::mem::replace(&mut next[block], end.into());
@@ -257,7 +258,7 @@ impl Frame {
 
         // A table may have several blocks, and the earlier ones go first.
         let (mut latest, mut earlier) = (HashMap::new(), Vec::new());
-        if !self.runs.is_empty() {
+        if !self.runs().is_empty() {
             earlier
                 .extend(self.tables().enumerate().map(|(at, (table, _))| latest.insert(table, at)));
         }
@@ -278,13 +279,13 @@ impl Frame {
                 take(block, run.row + run.rows, Some(run.group));
             }
         }
-        (0..self.spans.len()).for_each(|block| take(block, starts[block + 1], None));
+        (0..self.spans().len()).for_each(|block| take(block, starts[block + 1], None));
         stretches
     }
 
     /// The first row of each block, and then the number of rows.
     fn block_starts(&self) -> Vec<u32> {
-        let ends = self.spans.iter().scan(0, |end, span| {
+        let ends = self.spans().iter().scan(0, |end, span| {
             *end += span.rows;
             Some(*end)
         });

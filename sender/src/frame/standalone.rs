@@ -60,7 +60,7 @@ impl StandaloneEncoder {
         ids.restart();
         blocks.iter_mut().flat_map(|block| &mut block.columns).for_each(|column| ids.apply(column));
 
-        let dictionary = frame.epoch.read();
+        let dictionary = frame.epoch().read();
         let symbols = ids.texts(&*dictionary).ok_or(DecodeError::Invalid("symbol id"))?;
         let start = encode::begin(out, frame.flags(), frame.block_count());
         encode::delta(out, 0, symbols.into_iter());
@@ -93,7 +93,7 @@ impl Frame {
     pub fn detached(&self) -> Result<Self, DecodeError> {
         let mut bytes = Vec::new();
         StandaloneEncoder::default().write_renumbered(self, &mut bytes)?;
-        Ok(Self::read_standalone(&bytes, self.role)?.with_runs(self.runs.clone()))
+        Ok(Self::read_standalone(&bytes, self.role)?.with_runs(self.runs().into()))
     }
 
     /// The rows of consecutive `frames` as one transaction, with an epoch of their own. `None` if
@@ -107,7 +107,7 @@ impl Frame {
         };
         let (mut builder, mut runs, mut rows) = (FrameBuilder::default(), Vec::new(), 0u32);
         for frame in frames {
-            let symbols = frame.epoch.read();
+            let symbols = frame.epoch().read();
             builder.gorilla |= frame.gorilla && builder.block_count() == 0;
             for block in frame.blocks() {
                 let mut block = block.ok()?;
@@ -123,7 +123,7 @@ impl Frame {
             }
             let start = rows;
             rows = rows.checked_add(frame.rows.try_into().ok()?)?;
-            runs.extend(frame.runs.iter().map(|run| Run { row: start + run.row, ..*run }));
+            runs.extend(frame.runs().iter().map(|run| Run { row: start + run.row, ..*run }));
             if builder.len() > MAX_LEN || builder.block_count() > u16::MAX.into() {
                 return None;
             }

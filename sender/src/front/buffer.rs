@@ -5,7 +5,6 @@ use std::sync::{Mutex, PoisonError};
 
 use qwp_protocol::Row as DecodedRow;
 
-use super::flush::Access;
 use super::group::{Group, Unflushed};
 use super::sender::Sender;
 use super::shared::SharedSender;
@@ -155,14 +154,14 @@ impl Sender {
     ///
     /// The buffer must fit `max_buf_size`, but not one message. Auto-flush looks once, at its end.
     pub fn append(&mut self, buffer: &Buffer) -> Result<(), Error> {
-        self.access().write(|buffers| buffer.append_to(buffers))
+        self.write_rows(buffer.pending().rows, |buffers| buffer.append_to(buffers))
     }
 }
 
 impl SharedSender {
     /// Keeps all the rows of `buffer` or none, and leaves it as it was.
     pub fn append(&self, buffer: &Buffer) -> Result<(), Error> {
-        self.shard().write(|buffers| buffer.append_to(buffers))
+        self.write_rows(buffer.pending().rows, |buffers| buffer.append_to(buffers))
     }
 }
 
@@ -173,6 +172,6 @@ impl AsyncSender {
     ///
     /// If it is cancelled, no row was kept.
     pub async fn append(&self, buffer: &Buffer) -> Result<(), Error> {
-        self.write_with(|buffers| buffer.append_to(buffers)).await
+        self.write_rows(buffer.pending().rows, |buffers| buffer.append_to(buffers)).await
     }
 }

@@ -50,7 +50,7 @@ impl Core {
 
     pub fn around(engine: Engine) -> Result<Arc<Self>, Error> {
         let drainers = Drainers::start(&engine.settings, &engine.queue).map_err(cannot_start)?;
-        let (epoch, history, spare_buffers) = Default::default();
+        let (epoch, (history, spare_buffers)) = (CurrentEpoch::shared(), Default::default());
         Ok(Arc::new(Self { drainers: drainers.into(), engine, epoch, history, spare_buffers }))
     }
 
@@ -69,6 +69,11 @@ impl Core {
     /// `id` must differ from that of its other producers.
     pub fn producer(&self, id: usize) -> Producer {
         Producer::new(&self.engine, self.history.clone(), self.epoch.clone(), id)
+    }
+
+    /// Like [`Self::producer`], if it is to have no others.
+    pub fn only_producer(&self) -> Producer {
+        Producer::new(&self.engine, self.history.clone(), CurrentEpoch::default(), 0)
     }
 
     /// Flushes the producers, waits for the server and stops. Only the first call does so, and

@@ -250,8 +250,12 @@ impl RowObserver for Flusher {
         }
     }
 
-    fn handle_refusal(&mut self) {
-        self.queue.count_refused_row();
+    fn handle_refusal(&mut self, cause: &Error) {
+        self.queue.count_refused_row(cause);
+    }
+
+    fn handle_refused_group(&mut self, cause: &Error, rows: usize) {
+        self.queue.count_refused_rows(cause, rows);
     }
 
     fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use super::core::Core;
-use super::flush::Access;
 use super::producer::Producer;
 use super::sender::Sender;
 use super::shared::SharedSender;
@@ -64,7 +63,7 @@ macro_rules! writes {
         #[inline]
         pub fn write(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
             let (buffers, owner) = self.parts();
-            buffers.put_in_group(record).inspect_err(|_| owner.handle_refusal())
+            buffers.put_in_group(record).inspect_err(|error| owner.handle_refusal(error))
         }
 
         /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before
@@ -101,7 +100,11 @@ impl<'a, T> Group<'a, T> {
     /// flushes only if they trip an auto-flush.
     #[inline(always)]
     pub fn commit(self) -> Result<T, Error> {
-        self.buffers.check_group()?;
+        if let Err(error) = self.buffers.check_group() {
+            let rows = self.buffers.pending_with_group().rows - self.buffers.pending().rows;
+            self.owner.handle_refused_group(&error, rows);
+            return Err(error);
+        }
         let group = self.buffers.commit_group();
         if self.buffers.is_at_watermark() {
             self.owner.handle_watermark(self.buffers);
@@ -204,7 +207,9 @@ impl StagedGroup<'_, SharedSender> {
     pub fn commit(mut self) -> Result<Receipt, Error> {
         let (sender, staged, mut id) = (self.sender, &mut *self.buffers, None);
         staged.commit_group();
-        sender.shard().write(|buffers| buffers.append(staged).map(|it| id = it))?;
+        sender.write_rows(staged.pending().rows, |buffers| {
+            buffers.append(staged).map(|it| id = it)
+        })?;
         self.recycle(sender.core());
         Ok(Receipt::of_group(sender.core().queue().id(), id))
     }
@@ -227,7 +232,9 @@ impl StagedGroup<'_, AsyncSender> {
     pub async fn commit(mut self) -> Result<Receipt, Error> {
         let (sender, staged, mut id) = (self.sender, &mut *self.buffers, None);
         staged.commit_group();
-        sender.write_with(|buffers| buffers.append(staged).map(|it| id = it)).await?;
+        sender
+            .write_rows(staged.pending().rows, |buffers| buffers.append(staged).map(|it| id = it))
+            .await?;
         self.recycle(sender.core());
         Ok(Receipt::of_group(sender.core().queue().id(), id))
     }
@@ -239,9 +246,11 @@ pub(super) struct Unflushed<'a>(pub Option<&'a Queue>);
 impl RowObserver for Unflushed<'_> {
     fn handle_watermark(&mut self, _: &mut BufferSet) {}
 
-    fn handle_refusal(&mut self) {
-        self.0.into_iter().for_each(Queue::count_refused_row);
+    fn handle_refusal(&mut self, cause: &Error) {
+        self.0.into_iter().for_each(|queue| queue.count_refused_row(cause));
     }
+
+    fn handle_refused_group(&mut self, _: &Error, _: usize) {}
 
     fn make_room(&mut self, _: &mut BufferSet) -> Result<(), Error> {
         Ok(())

@@ -15,6 +15,7 @@ mod shared;
 mod sink;
 #[cfg(feature = "tokio")]
 mod tasks;
+mod threads;
 
 pub use buffer::Buffer;
 pub use group::{Group, StagedGroup};

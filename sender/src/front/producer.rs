@@ -95,6 +95,13 @@ impl Producer {
         let buffers = BufferSet::new(&engine.settings, limits, history, epoch, has_rung, id as u8);
         Self { buffers, flusher }
     }
+
+    /// The counts at which it is due for a flush, or refuses rows.
+    #[cfg(feature = "tokio")]
+    pub fn full_at(&self) -> Pending {
+        let Pending { rows, bytes } = self.flusher.triggers;
+        Pending { rows, bytes: bytes.min(self.buffers.max_buf_size) }
+    }
 }
 
 impl Flusher {
@@ -214,13 +221,26 @@ impl Flusher {
         let pushed = self.queue.push(&mut self.push(buffers, intent));
         if pushed.is_ok() {
             buffers.flushed();
-            self.flushes += 1;
-            if self.admission == Admission::AfterFlush {
-                self.admission = Admission::usual(&self.queue);
-            }
+            self.count_flush();
         }
         self.follow(buffers);
         pushed
+    }
+
+    /// Takes the pending rows of `other` behind its own. For `other`, that is a flush.
+    #[cfg(feature = "tokio")]
+    pub fn take_over(&mut self, buffers: &mut BufferSet, other: &mut Producer) {
+        buffers.take_over(&mut other.buffers);
+        self.follow(buffers);
+        other.flusher.count_flush();
+        other.flusher.follow(&mut other.buffers);
+    }
+
+    fn count_flush(&mut self) {
+        self.flushes += 1;
+        if self.admission == Admission::AfterFlush {
+            self.admission = Admission::usual(&self.queue);
+        }
     }
 
     /// Discards the pending rows of `table`, or of all tables.
@@ -280,6 +300,7 @@ impl Counts {
         self.flushes.store(producer.flusher.flushes, Ordering::Release);
     }
 
+    #[inline(always)]
     pub fn pending(&self) -> Pending {
         Pending {
             rows: self.rows.load(Ordering::Acquire),
@@ -287,6 +308,7 @@ impl Counts {
         }
     }
 
+    #[inline(always)]
     pub fn flushes(&self) -> u64 {
         self.flushes.load(Ordering::Acquire)
     }

@@ -45,7 +45,7 @@ impl Builder {
     /// Connects a [`Sender`].
     pub fn connect(&self) -> Result<Sender, Error> {
         let core = Core::connect(self.settings()?)?;
-        Ok(Sender { producer: core.producer(0), core })
+        Ok(Sender { producer: core.only_producer(), core })
     }
 }
 
@@ -81,7 +81,7 @@ impl Sender {
             #[inline(always)]
             |buffers| buffers.put(record),
         );
-        kept.inspect_err(|_| self.core.queue().count_refused_row())
+        kept.inspect_err(|error| self.core.queue().count_refused_row(error))
     }
 
     /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
@@ -93,7 +93,7 @@ impl Sender {
     ///
     /// The batch must fit `max_buf_size`, but not one message. Auto-flush looks once, at its end.
     pub fn write_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
-        self.access().write(|buffers| buffers.put_batch(batch))
+        self.write_rows(batch.rows(), |buffers| buffers.put_batch(batch))
     }
 
     /// The rows that are committed and not yet flushed.
@@ -197,8 +197,18 @@ impl Sender {
         self.core.end(ending, &mut [Exclusive(buffers, flusher)])
     }
 
+    /// Lets `put` add its `rows` rows, or none.
+    pub(super) fn write_rows(
+        &mut self,
+        rows: usize,
+        put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let kept = self.access().write(put);
+        kept.inspect_err(|error| self.core.queue().count_refused_rows(error, rows))
+    }
+
     #[inline(always)]
-    pub(super) fn access(&mut self) -> Exclusive<'_> {
+    fn access(&mut self) -> Exclusive<'_> {
         Exclusive(&mut self.producer.buffers, &mut self.producer.flusher)
     }
 }

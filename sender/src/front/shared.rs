@@ -1,7 +1,6 @@
 //! The sender for many threads.
 
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -11,20 +10,18 @@ use super::core::{Core, Ending};
 use super::flush::Access;
 use super::handle::Handle;
 use super::shard::{Shard, flush_all, rollback_all};
-use crate::buffer::{Batch, Record, RowTime, StagedRow, write_each};
+use super::threads::{THREADS, thread_number};
+use crate::buffer::{Batch, BufferSet, Record, RowTime, Stage, StagedRow, write_each};
 use crate::config::Builder;
 use crate::error::Error;
 use crate::queue::{Command, Listener};
 use crate::status::{Outcome, Pending, Receipt, Stats};
 
-/// Threads are dealt these in turn, at their first row.
-const SHARDS: usize = 16;
-
 /// A sender that many threads share, over one connection. Clones are the same sender.
 ///
-/// Each thread's rows stay in order. Threads are spread over 16 sets of buffers, to each of which
-/// the auto-flush triggers and `max_buf_size` apply, and `auto_flush_interval` is a real timer. A
-/// panic costs only the row that its thread had open.
+/// Each thread's rows stay in order. Up to 64 threads each have a set of buffers of their own, and
+/// more share those. The auto-flush triggers and `max_buf_size` apply to each set, and
+/// `auto_flush_interval` is a real timer. A panic costs only the row that its thread had open.
 ///
 /// ```
 /// # let server = qwp_testkit::Receiver::ws();
@@ -45,7 +42,7 @@ const SHARDS: usize = 16;
 pub struct SharedSender(Arc<Inner>, Listener);
 
 struct Inner {
-    shards: [Arc<Shard>; SHARDS],
+    shards: [Arc<Shard>; THREADS],
     core: Arc<Core>,
 }
 
@@ -71,6 +68,7 @@ impl SharedSender {
     }
 
     /// Starts a row in the table `name`.
+    #[inline(always)]
     pub fn table(&self, name: &str) -> StagedRow<'_, Self> {
         StagedRow::begin(self, name)
     }
@@ -82,7 +80,7 @@ impl SharedSender {
             #[inline(always)]
             |buffers| buffers.put(record),
         );
-        kept.inspect_err(|_| self.core().queue().count_refused_row())
+        kept.inspect_err(|error| self.core().queue().count_refused_row(error))
     }
 
     /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
@@ -92,21 +90,34 @@ impl SharedSender {
 
     /// Writes all the rows of a batch, or none.
     pub fn write_batch(&self, batch: &Batch<'_>) -> Result<(), Error> {
-        self.shard().write(|buffers| buffers.put_batch(batch))
+        self.write_rows(batch.rows(), |buffers| buffers.put_batch(batch))
     }
 
+    /// Lets `put` add its `rows` rows, or none.
+    pub(super) fn write_rows(
+        &self,
+        rows: usize,
+        put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let kept = self.shard().write(put);
+        kept.inspect_err(|error| self.core().queue().count_refused_rows(error, rows))
+    }
+
+    fn write_stage(&self, stage: Box<Stage>) -> Result<(), Error> {
+        let kept = self.write(&*stage);
+        stage.recycle();
+        kept
+    }
+
+    #[inline(always)]
     pub(super) fn core(&self) -> &Core {
         &self.0.core
     }
 
     /// This thread's buffers.
     #[inline(always)]
-    pub(super) fn shard(&self) -> &Shard {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local! {
-            static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS;
-        }
-        &self.0.shards[SHARD.with(|&shard| shard % SHARDS)]
+    fn shard(&self) -> &Shard {
+        &self.0.shards[thread_number()]
     }
 
     /// The rows of all threads that are committed and not yet flushed.
@@ -178,14 +189,14 @@ impl SharedSender {
 
 impl StagedRow<'_, SharedSender> {
     /// Ends the row with its designated timestamp, as [`Row::at`](crate::Row::at) does.
+    #[inline(always)]
     pub fn at(self, time: impl RowTime) -> Result<(), Error> {
         let (sender, stage) = self.end(time);
-        let kept = sender.write(&*stage);
-        stage.recycle();
-        kept
+        sender.write_stage(stage)
     }
 
     /// Ends the row with the server's clock.
+    #[inline(always)]
     pub fn at_now(self) -> Result<(), Error> {
         self.at(None::<Timestamp>)
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
 use std::task::{Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mio::event::Source;
 use mio::{Events, Interest, Poll, Token};
@@ -75,12 +75,21 @@ impl Reactor {
         self.poll.registry().register(socket, SOCKET, Interest::READABLE | Interest::WRITABLE)
     }
 
-    /// Does the timed work that is due, then sleeps until `deadline` at most. It does not sleep if
+    /// Does the timed work that is due, then sleeps until `deadline` at most. It naps at most if
     /// the queue's tail has moved on from `tail`.
     pub fn sleep(&mut self, deadline: Option<Instant>, tail: u64) -> io::Result<()> {
-        let now = Instant::now();
+        let mut now = Instant::now();
         let Thread::Io(timers) = &mut self.thread else { return self.poll_until(deadline, now) };
-        let deadlines = [deadline, timers(now), self.queue.fall_asleep(tail, now)];
+        let deadline = deadline.into_iter().chain(timers(now)).min();
+        while deadline.is_none_or(|deadline| deadline > now) && self.queue.should_spin(tail, now) {
+            self.poll_for(Some(Duration::ZERO))?;
+            if !self.events.is_empty() {
+                return Ok(());
+            }
+            std::thread::yield_now();
+            now = Instant::now();
+        }
+        let deadlines = [deadline, self.queue.fall_asleep(tail, now)];
         let slept = self.poll_until(deadlines.into_iter().flatten().min(), now);
         self.queue.wake_up();
         slept
@@ -91,7 +100,11 @@ impl Reactor {
         if deadline.is_some_and(|deadline| deadline <= now) {
             return Ok(());
         }
-        match self.poll.poll(&mut self.events, deadline.map(|deadline| deadline - now)) {
+        self.poll_for(deadline.map(|deadline| deadline - now))
+    }
+
+    fn poll_for(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        match self.poll.poll(&mut self.events, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
             slept => slept,
         }

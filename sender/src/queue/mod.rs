@@ -56,7 +56,10 @@ pub(crate) struct Queue {
     reported: AtomicU64,
     /// Whether the I/O thread last reported a halt, for those who ask too often to take the lock.
     may_be_halted: AtomicBool,
+    /// Whether the last wait for an ack that blocked was so short that spinning would have paid.
+    was_ack_quick: AtomicBool,
     rows_refused: AtomicU64,
+    rows_dropped: AtomicU64,
 }
 
 /// Frames for the queue, and on what terms.
@@ -107,7 +110,9 @@ impl Queue {
             first_own: backlog.tail,
             reported: AtomicU64::new(0),
             may_be_halted: AtomicBool::new(false),
+            was_ack_quick: AtomicBool::new(false),
             rows_refused: AtomicU64::new(0),
+            rows_dropped: AtomicU64::new(0),
         };
         // A frame outside the transaction ends it. If this one fails, the next flush brings one.
         if backlog.open_transaction
@@ -177,7 +182,7 @@ impl Queue {
             if let Some(ticket) = state.line.serve(push.producer) {
                 state.waiters.notify(Topic::Room(ticket)..=Topic::Room(ticket));
             }
-            (self.receipt_for(push.intent, state), state.coalescer.must_wake_for_frame(bytes))
+            (self.receipt_for(push.intent, state), state.coalescer.must_wake_for_frame(bytes, now))
         });
         if must_wake {
             self.wake_io();
@@ -208,8 +213,17 @@ impl Queue {
     }
 
     #[cold]
-    pub fn count_refused_row(&self) {
+    pub fn count_refused_row(&self, cause: &Error) {
         self.rows_refused.fetch_add(1, Ordering::Relaxed);
+        self.count_refused_rows(cause, 1);
+    }
+
+    /// For a batch, a buffer or a group, whose rows count only if it was for want of room.
+    #[cold]
+    pub fn count_refused_rows(&self, cause: &Error, rows: usize) {
+        if cause.kind() == ErrorKind::QueueFull {
+            self.rows_dropped.fetch_add(rows as u64, Ordering::Relaxed);
+        }
     }
 
     /// Counts the pending rows that a rollback has cleared.
@@ -250,6 +264,7 @@ impl Queue {
             oldest_queued_age: state.ages.oldest().filter(|_| is_waiting).map(|it| it.elapsed()),
             bytes_queued: self.store.bytes(),
             rows_refused: self.rows_refused.load(Ordering::Relaxed),
+            rows_dropped: self.rows_dropped.load(Ordering::Relaxed),
             ..session.clone()
         }
     }
@@ -452,11 +467,18 @@ impl Queue {
         state.handle_progress(progress);
     }
 
-    /// Asks to be woken for new frames. Returns when to wake unasked, which is `now` if the tail
-    /// has moved on from `seen`.
+    /// Whether to look at the socket again rather than sleep, with the tail still at `seen`.
+    pub fn should_spin(&self, seen: u64, now: Instant) -> bool {
+        let state = lock(&self.state);
+        state.tail == seen && state.coalescer.spin_ends > Some(now)
+    }
+
+    /// Asks to be woken for new frames. Returns when to wake unasked, which may be `now` if the
+    /// tail has moved on from `seen`.
     pub fn fall_asleep(&self, seen: u64, now: Instant) -> Option<Instant> {
         let mut state = lock(&self.state);
-        if state.tail == seen { state.coalescer.fall_asleep(now) } else { Some(now) }
+        let has_news = state.tail != seen;
+        state.coalescer.fall_asleep(has_news, now)
     }
 
     pub fn wake_up(&self) {

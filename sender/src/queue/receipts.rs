@@ -1,8 +1,9 @@
 //! What a receipt says: at once as an outcome, or at the end of a wait.
 
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Queue;
 use super::extent::Extent;
@@ -14,7 +15,11 @@ use super::waiters::Topic;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::{Frame, GroupId};
 use crate::status::{Outcome, Receipt, State};
-use crate::sync::{block_until, deadline_in, lock};
+use crate::sync::{deadline_in, lock, poll_once, spin_then_block};
+
+/// With a server this near, to wake the I/O thread twice and the waiter once takes longer than the
+/// round trip. So both spin for an ack, for this long at most.
+const SPIN: Duration = Duration::from_micros(200);
 
 /// The callers' side.
 impl Queue {
@@ -80,8 +85,19 @@ impl Queue {
         timeout: Duration,
         listener: &Listener,
     ) -> Result<(), Error> {
-        block_until(deadline_in(timeout), self.confirmation(receipt, listener))
-            .ok_or_else(|| self.confirmation_timed_out(receipt))?
+        let mut confirmation = pin!(self.confirmation(receipt, listener));
+        if let Some(answer) = poll_once(confirmation.as_mut()) {
+            return answer;
+        }
+        let (start, deadline) = (Instant::now(), deadline_in(timeout));
+        let mut spin_ends = start;
+        if self.was_ack_quick.load(Ordering::Relaxed) {
+            spin_ends = deadline.min(start + SPIN);
+            lock(&self.state).coalescer.spin_ends = Some(spin_ends);
+        }
+        let answer = spin_then_block(spin_ends, deadline, confirmation);
+        self.was_ack_quick.store(answer.is_some() && start.elapsed() < SPIN, Ordering::Relaxed);
+        answer.ok_or_else(|| self.confirmation_timed_out(receipt))?
     }
 
     pub fn confirmation_timed_out(&self, receipt: Receipt) -> Error {

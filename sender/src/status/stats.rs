@@ -101,8 +101,11 @@ pub struct Stats {
     pub bytes_set_aside: u64,
     /// Rows dropped by `discard` or `rollback`.
     pub rows_discarded: u64,
-    /// Rows that were refused as they were written, by `at` or `write`. They are in no other count.
+    /// Rows that were refused as they were written, by `at` or `write`. They were never pending.
     pub rows_refused: u64,
+    /// Rows that were refused since the queue was full: those among `rows_refused`, and those of
+    /// batches, buffers and groups.
+    pub rows_dropped: u64,
     /// The bytes of all messages, datagrams or request bodies sent.
     pub bytes_sent: u64,
     /// Connections made after the first.

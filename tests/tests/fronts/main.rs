@@ -3,8 +3,10 @@
 mod blocking;
 mod buffer_limit;
 mod cancellation;
+mod contention;
 mod groups;
 mod metrics;
+mod never_waiting;
 mod shared;
 mod sinks;
 mod tasks;

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use qwp_protocol::Kind;
-use qwp_protocol::limits::MAX_MESSAGE_LEN;
 
 use super::staged::Stage;
 use super::{ColumnValue, SymbolValue};
@@ -82,8 +81,10 @@ impl<'a> Cell<'a> {
     pub(crate) fn put(self, kind: Kind, bytes: &[u8]) {
         match self.target {
             Target::Buffer(writer) => writer.value(self.name, kind, bytes),
-            target => Self { target, ..self }
-                .put_with(kind, bytes.len(), |spare| spare.copy_from_slice(bytes)),
+            Target::Stage(stage) => stage.value(self.name.text, kind, bytes),
+            Target::Series(gatherer) => {
+                gatherer.value(kind, bytes.len(), |spare| spare.copy_from_slice(bytes))
+            }
         }
     }
 
@@ -92,8 +93,7 @@ impl<'a> Cell<'a> {
     pub(crate) fn put_with(self, kind: Kind, len: usize, fill: impl FnOnce(&mut [u8])) {
         match self.target {
             Target::Buffer(writer) => writer.value_with(self.name, kind, len, fill),
-            Target::Stage(stage) if len > MAX_MESSAGE_LEN => stage.too_large(self.name.text, len),
-            Target::Stage(stage) => fill(stage.value(self.name.text, kind, len)),
+            Target::Stage(stage) => stage.value_with(self.name.text, kind, len, fill),
             Target::Series(gatherer) => gatherer.value(kind, len, fill),
         }
     }

@@ -17,11 +17,11 @@ pub use mapping::{Mapped, Mapping, TimeUnit};
 pub use name::{ColumnHandle, ColumnName};
 pub(crate) use record::write_each;
 pub use record::{Fields, InTable, Record, RowWriter};
+pub(crate) use staged::Stage;
 pub use staged::StagedRow;
 pub use value::{ColumnValue, RowTime, SymbolValue};
 
 use qwp_protocol::Timestamp;
-use staged::Stage;
 
 use super::set::{BufferSet, RowObserver};
 use super::writer::Cursor;
@@ -110,8 +110,8 @@ fn commit_or_make_room(
         }
         (kept, _) => kept,
     };
-    if kept.is_err() {
-        owner.handle_refusal();
+    if let Err(error) = &kept {
+        owner.handle_refusal(error);
     }
     if buffers.is_at_watermark() {
         owner.handle_watermark(buffers);

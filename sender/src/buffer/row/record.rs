@@ -161,7 +161,7 @@ pointers!(&T, Box<T>, Rc<T>, Arc<T>);
 /// The row that [`Fields::write_fields`] fills. Its setters are those of [`Row`](crate::Row).
 pub struct RowWriter<'a> {
     pub(super) writer: CellWriter<'a>,
-    time: Option<Timestamp>,
+    pub(super) time: Option<Timestamp>,
 }
 
 impl RowWriter<'_> {

@@ -4,11 +4,14 @@
 use std::cell::Cell as LocalCell;
 use std::ops::Range;
 
-use qwp_protocol::limits::MAX_MESSAGE_LEN;
+use qwp_protocol::limits::{MAX_COLUMNS, MAX_MESSAGE_LEN, MAX_NAME_LEN};
 use qwp_protocol::{ColumnType, Kind, Symbols, Timestamp, varint};
 
 use super::{Cell, ColumnName, ColumnValue, Fields, Record, RowTime, RowWriter, SymbolValue};
+use crate::buffer::key::Label;
 use crate::buffer::set::BufferSet;
+use crate::buffer::symbol_cache::ShortEntry;
+use crate::buffer::writer::{CellWriter, Name};
 use crate::error::{Error, ErrorKind};
 
 /// A row in progress on a sender that is shared. It behaves as [`Row`](crate::Row) does.
@@ -20,21 +23,22 @@ pub struct StagedRow<'a, S> {
 }
 
 impl<'a, S> StagedRow<'a, S> {
+    #[inline(always)]
     pub(crate) fn begin(sender: &'a S, table: &str) -> Self {
-        let mut stage = SPARE.try_with(LocalCell::take).ok().flatten().unwrap_or_default();
-        stage.table = stage.keep(table);
+        let mut stage = SPARE.try_with(LocalCell::take).ok().flatten().unwrap_or_else(Stage::new);
+        stage.set_table(table);
         Self { sender, stage }
     }
 
     /// Sets a column to any [`ColumnValue`]. `None` is null.
-    #[inline]
+    #[inline(always)]
     pub fn column(mut self, name: impl ColumnName, value: impl ColumnValue) -> Self {
         value.write(Cell::on_stage(&mut self.stage, name.name()));
         self
     }
 
     /// Sets a `SYMBOL` column. `None` is null.
-    #[inline]
+    #[inline(always)]
     pub fn symbol(mut self, name: impl ColumnName, value: impl SymbolValue) -> Self {
         Cell::on_stage(&mut self.stage, name.name()).symbol(value);
         self
@@ -46,41 +50,63 @@ impl<'a, S> StagedRow<'a, S> {
     }
 
     /// The sender, and the finished row as a record.
+    #[inline(always)]
     pub(crate) fn end(mut self, time: impl RowTime) -> (&'a S, Box<Stage>) {
         self.stage.time = time.timestamp();
         (self.sender, self.stage)
     }
 }
 
+/// The bytes of text, and of other values, that a thread keeps room for.
+const MOST_TO_KEEP: usize = 32 << 10;
+
 thread_local! {
     static SPARE: LocalCell<Option<Box<Stage>>> = const { LocalCell::new(None) };
 }
 
-/// A row's cells as they were given. Ranges point into `text`, or for a value into `bytes`.
+/// A row's cells as they were given.
 #[derive(Debug, Default)]
 pub(crate) struct Stage {
-    table: Range<usize>,
-    cells: Vec<(Range<usize>, Content)>,
+    table: Label<String>,
+    /// The row has the first `len`. The others, like the table, stay for their names: the next row
+    /// mostly has the same, and then copies none.
+    cells: Vec<(Label<String>, Content)>,
+    len: usize,
     time: Option<Timestamp>,
     text: String,
     bytes: Vec<u8>,
+    /// The first one.
+    fault: Option<Error>,
+    /// Whether its names or its values have taken more memory than is worth keeping.
+    is_large: bool,
 }
 
-#[derive(Debug)]
+/// Ranges point into the stage's `text`, or for a value into its `bytes`.
+#[derive(Debug, Default)]
+#[repr(u8)]
 enum Content {
+    #[default]
     Null,
+    ShortSymbol(ShortEntry),
     Symbol(Range<usize>),
+    /// A value of a fixed width, which this gives.
+    Word(Kind, u8, [u8; 8]),
     Value(Kind, Range<usize>),
-    Fault(Error),
+    Fault,
 }
 
 impl Stage {
+    #[cold]
+    fn new() -> Box<Self> {
+        Box::default()
+    }
+
     /// A copy of the row that is open in `buffers`.
     pub(super) fn of_open_row(buffers: &BufferSet, time: Option<Timestamp>) -> Self {
         let (table, draft) = (&buffers.tables.current, &buffers.draft);
         let (columns, dictionary) = (table.columns(), buffers.symbols.epoch.read());
         let mut stage = Self { time, ..Self::default() };
-        stage.table = stage.keep(table.label().as_str());
+        stage.set_table(table.label().as_str());
         for (position, column) in columns.list.iter().enumerate() {
             let Some(bytes) = column.last_value(columns.rows) else { continue };
             let name = column.label.as_str();
@@ -91,34 +117,75 @@ impl Stage {
             } else {
                 let rescale = draft.rescales.iter().find(|&&(at, _)| at == position);
                 let kind = rescale.map_or(column.kind, |&(_, kind)| kind);
-                stage.value(name, kind, bytes.len()).copy_from_slice(bytes);
+                stage.value(name, kind, bytes);
             }
         }
         stage
     }
 
+    #[inline(always)]
     pub(super) fn null(&mut self, name: &str) {
-        self.push(name, Content::Null);
+        *self.next_cell(name) = Content::Null;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn symbol(&mut self, name: &str, text: &str) {
-        let text = self.keep(text);
-        self.push(name, Content::Symbol(text));
+        match ShortEntry::of(text) {
+            Some(entry) => *self.next_cell(name) = Content::ShortSymbol(entry),
+            None => self.long_symbol(name, text),
+        }
     }
 
-    /// Returns the place for the value's `len` bytes.
-    #[inline]
-    pub(super) fn value(&mut self, name: &str, kind: Kind, len: usize) -> &mut [u8] {
+    fn long_symbol(&mut self, name: &str, text: &str) {
+        let start = self.text.len();
+        self.text.push_str(text);
+        self.is_large |= self.text.len() > MOST_TO_KEEP;
+        *self.next_cell(name) = Content::Symbol(start..start + text.len());
+    }
+
+    /// Adds a value that is in wire form.
+    #[inline(always)]
+    pub(super) fn value(&mut self, name: &str, kind: Kind, bytes: &[u8]) {
+        if bytes.len() <= 8 && kind.width().is_some() {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            *self.next_cell(name) = Content::Word(kind, bytes.len() as u8, word);
+        } else if self.admit(name, kind, bytes.len()) {
+            self.bytes.extend_from_slice(bytes);
+        }
+    }
+
+    /// Adds a value whose wire form is the `len` bytes that `fill` provides.
+    pub(super) fn value_with(
+        &mut self,
+        name: &str,
+        kind: Kind,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
         let start = self.bytes.len();
-        self.push(name, Content::Value(kind, start..start + len));
-        self.bytes.resize(start + len, 0);
-        &mut self.bytes[start..]
+        if self.admit(name, kind, len) {
+            self.bytes.resize(start + len, 0);
+            fill(&mut self.bytes[start..]);
+        }
+    }
+
+    /// Adds a cell for the `len` bytes that come next, unless they are too many.
+    #[inline]
+    fn admit(&mut self, name: &str, kind: Kind, len: usize) -> bool {
+        let start = self.bytes.len();
+        if len > MAX_MESSAGE_LEN {
+            self.too_large(name, len);
+            return false;
+        }
+        self.is_large |= start + len > MOST_TO_KEEP;
+        *self.next_cell(name) = Content::Value(kind, start..start + len);
+        true
     }
 
     /// Dooms the row for a value that no message could hold, without copying that.
     #[cold]
-    pub(super) fn too_large(&mut self, name: &str, len: usize) {
+    fn too_large(&mut self, name: &str, len: usize) {
         let cause = format_args!(
             "the row is too large: this value takes {len} bytes, and no limit is above \
              {MAX_MESSAGE_LEN}"
@@ -126,15 +193,17 @@ impl Stage {
         self.fail(Error::new(ErrorKind::RowTooLarge, cause).in_column(name));
     }
 
+    #[cold]
     pub(super) fn fail(&mut self, error: Error) {
-        self.push("", Content::Fault(error));
+        self.fault.get_or_insert(error);
+        *self.next_cell("") = Content::Fault;
     }
 
     /// Leaves the allocations for this thread's next row, unless they are large.
+    #[inline(always)]
     pub fn recycle(mut self: Box<Self>) {
-        const MOST_TO_KEEP: usize = 64 << 10;
-        if self.text.capacity() + self.bytes.capacity() <= MOST_TO_KEEP {
-            self.cells.clear();
+        if !self.is_large {
+            (self.len, self.fault) = (0, None);
             self.text.clear();
             self.bytes.clear();
             // A thread that is shutting down has no use for them.
@@ -142,38 +211,66 @@ impl Stage {
         }
     }
 
-    #[inline]
-    fn push(&mut self, name: &str, content: Content) {
-        let name = self.keep(name);
-        self.cells.push((name, content));
+    #[inline(always)]
+    fn set_table(&mut self, name: &str) {
+        if !self.table.is(name) {
+            self.is_large |= name.len() > MAX_NAME_LEN;
+            self.table.set(name);
+        }
     }
 
-    #[inline]
-    fn keep(&mut self, text: &str) -> Range<usize> {
-        self.text.push_str(text);
-        self.text.len() - text.len()..self.text.len()
+    #[inline(always)]
+    fn next_cell(&mut self, name: &str) -> &mut Content {
+        let index = self.len;
+        self.len += 1;
+        if !self.cells.get(index).is_some_and(|(label, _)| label.is(name)) {
+            self.name_cell(index, name);
+        }
+        &mut self.cells[index].1
+    }
+
+    #[cold]
+    fn name_cell(&mut self, index: usize, name: &str) {
+        self.is_large |= name.len() > MAX_NAME_LEN || index > MAX_COLUMNS;
+        self.cells.resize_with(self.cells.len().max(index + 1), Default::default);
+        self.cells[index].0.set(name);
     }
 }
 
 impl Fields for Stage {
+    #[inline(always)]
     fn write_fields(&self, row: &mut RowWriter<'_>) {
-        for (name, content) in &self.cells {
-            let (name, writer) = (&self.text[name.clone()], row.writer.reborrow());
-            match content {
-                Content::Null => writer.null(name.name()),
-                Content::Symbol(text) => writer.symbol(name.name(), &self.text[text.clone()]),
-                Content::Value(kind, at) => {
-                    Cell::in_buffer(writer, name.name()).put(*kind, &self.bytes[at.clone()])
-                }
-                Content::Fault(error) => writer.fail(error.clone()),
+        for (label, content) in &self.cells[..self.len] {
+            let writer = row.writer.reborrow();
+            // Two tests are quicker than a jump through a table.
+            if let Content::Word(kind, len, word) = content {
+                writer.staged_word(label, *kind, word, usize::from(*len));
+            } else if let Content::ShortSymbol(entry) = content {
+                writer.staged_symbol(label, entry);
+            } else {
+                writer.apart(|writer| self.write_other(writer, label.as_str(), content));
             }
         }
         row.at(self.time);
     }
 }
 
+impl Stage {
+    #[inline(never)]
+    fn write_other(&self, writer: CellWriter<'_>, name: &str, content: &Content) {
+        let name = Name { text: name, cache: None };
+        match (content, &self.fault) {
+            (Content::Symbol(text), _) => writer.symbol(name, &self.text[text.clone()]),
+            (Content::Value(kind, at), _) => writer.value(name, *kind, &self.bytes[at.clone()]),
+            (Content::Fault, Some(error)) => writer.fail(error.clone()),
+            _ => writer.null(name),
+        }
+    }
+}
+
 impl Record for Stage {
+    #[inline(always)]
     fn table(&self) -> &str {
-        &self.text[self.table.clone()]
+        self.table.as_str()
     }
 }

@@ -66,11 +66,11 @@ fn for_each_frame(check: impl Fn(Frame, &mut Rng)) {
 
 /// In the order of the bytes.
 fn rows_of(frame: &Frame) -> Vec<Row> {
-    assert!(frame.runs.is_sorted_by_key(|run| run.group));
+    assert!(frame.runs().is_sorted_by_key(|run| run.group));
     let rows = (0..).zip(frame.decode_rows()).map(|(at, row)| {
         let Some(&Value::I64(number)) = row.get("n") else { panic!("no number in {row:?}") };
         assert_eq!(row.get("s"), Some(&Value::Symbol((number % 7).to_string().into())));
-        let run = frame.runs.iter().find(|run| (run.row..run.row + run.rows).contains(&at));
+        let run = frame.runs().iter().find(|run| (run.row..run.row + run.rows).contains(&at));
         (row.table.to_string(), number, run.map(|run| run.group))
     });
     rows.collect()
@@ -107,7 +107,7 @@ fn any_cut_keeps_each_table_in_order_and_defers_just_inside_a_group() {
             let nearest = clean_cuts.iter().copied().min_by_key(|cut| cut.abs_diff(rows));
             assert_eq!(frame.cut_near(rows), nearest);
         }
-        let is_one_group = clean_cuts.is_empty() && !frame.runs.is_empty();
+        let is_one_group = clean_cuts.is_empty() && !frame.runs().is_empty();
         assert_eq!(frame.is_divisible(), !is_one_group);
     });
 }

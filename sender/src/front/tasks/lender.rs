@@ -1,22 +1,24 @@
-//! The async sender's one producer, and how to use it so that no worker blocks and no cancellation
-//! loses a row. Tasks move between threads, so only buffers that all of them share keep each
-//! task's rows in order.
+//! The producer through which all of an async sender's rows leave, and how to use it so that no
+//! worker blocks and no cancellation loses a row.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
 use tokio::runtime::Handle as Runtime;
 use tokio::sync::Notify;
 
+use super::lanes::{Lanes, Written};
 use super::runtime::{off_thread, until};
 use crate::buffer::BufferSet;
 use crate::error::Error;
+use crate::front::core::Core;
 use crate::front::flush::{Access, Deadline, Exclusive, Runner, flush, rollback};
 use crate::front::producer::{Admission, Attempt, Counts, Flusher, Producer, Request};
+use crate::front::threads::THREADS;
 use crate::queue::{Intent, Queue};
-use crate::status::Receipt;
-use crate::sync::{block_on, lock};
+use crate::status::{Pending, Receipt};
+use crate::sync::{block_on, lock, try_lock};
 
 /// The lock is held only to copy bytes. Work that may wait for a disk takes the producer out on
 /// loan, and tasks that then find it gone await its return.
@@ -25,49 +27,64 @@ pub(super) struct Lender {
     returned: Notify,
     /// Whether a flush is on its way to a blocking thread.
     is_booked: AtomicBool,
-    pub counts: Counts,
+    counts: Counts,
+    /// They take rows once two calls have met at the lock.
+    lanes: Lanes,
+    /// They take none while the producer holds this much, so a full queue holds up all writers.
+    full_at: Pending,
     queue: Arc<Queue>,
     /// For calls from a thread that has no runtime.
     runtime: Runtime,
 }
 
 impl Lender {
-    pub fn new(mut producer: Producer, runtime: Runtime) -> Arc<Self> {
+    pub fn new(core: &Core, runtime: Runtime) -> Arc<Self> {
         Arc::new_cyclic(|lender: &Weak<Self>| {
-            let (lender, queue) = (lender.clone(), producer.flusher.queue.clone());
-            producer.flusher.flush_by_timer(move || {
-                let flush = |buffers: &mut _, it: &mut Flusher| it.attempt_by_timer(buffers);
-                lender.upgrade().map(|lender| lender.try_borrow(flush));
-            });
+            let producer = |id| {
+                let (mut producer, lender) = (core.producer(id), lender.clone());
+                producer.flusher.flush_by_timer(move || {
+                    lender.upgrade().into_iter().for_each(|lender| lender.flush_by_timer())
+                });
+                producer
+            };
+            // The lanes come first, so that the timer sees an alarm that one of them has passed on.
+            let lanes = Lanes::new((1..=THREADS).map(producer));
+            let producer = producer(0);
             let (returned, is_booked, counts) = Default::default();
             Self {
+                full_at: producer.full_at(),
                 producer: Some(producer.into()).into(),
                 returned,
                 is_booked,
                 counts,
-                queue,
+                lanes,
+                queue: core.engine.queue.clone(),
                 runtime,
             }
         })
     }
 
-    /// Lets `put` add rows, unless that would mean waiting.
-    #[inline]
-    pub fn try_write(
-        self: &Arc<Self>,
-        mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
-    ) -> Option<Result<(), Error>> {
-        self.try_keep(&mut put, false).flatten()
+    pub fn pending(&self) -> Pending {
+        let mut sum = self.lanes.pending();
+        sum += self.counts.pending();
+        sum
     }
 
-    /// Any waiting comes before the rows go in, never after, which makes it safe to cancel.
-    pub async fn write(
+    /// Lets `put` add rows, unless that would mean waiting.
+    #[inline(always)]
+    pub fn try_write(
+        self: &Arc<Self>,
+        put: &mut impl FnMut(&mut BufferSet) -> Result<(), Error>,
+    ) -> Option<Result<(), Error>> {
+        self.try_keep(put, false).flatten()
+    }
+
+    /// For when [`Self::try_write`] has failed. Any waiting comes before the rows go in, never
+    /// after, which makes it safe to cancel.
+    pub async fn wait_and_write(
         self: &Arc<Self>,
         mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if let Some(kept) = self.try_write(&mut put) {
-            return kept;
-        }
         let mut deadline = Deadline::for_room(&self.queue);
         loop {
             flush(&mut &*self, Intent::Auto, &mut deadline).await?;
@@ -80,7 +97,24 @@ impl Lender {
     }
 
     pub async fn flush(self: &Arc<Self>, intent: Intent) -> Result<Receipt, Error> {
+        if self.lanes.are_open() {
+            let gather = |buffers: &mut _, it: &mut _| self.lanes.hand_over_all(buffers, it);
+            self.when_free(|| self.try_with(gather).transpose()).await?;
+        }
         flush(&mut &*self, intent, &mut Deadline::for_room(&self.queue)).await
+    }
+
+    fn flush_by_timer(&self) {
+        let _ = self.try_borrow(|buffers, flusher| {
+            self.lanes.hand_over_all(buffers, flusher);
+            flusher.attempt_by_timer(buffers);
+        });
+    }
+
+    /// Has all rows go through the one producer from now on. Blocks.
+    pub fn close_lanes(mut self: &Self) -> Result<(), Error> {
+        let lanes = &self.lanes;
+        self.with(|buffers, flusher| lanes.close(buffers, flusher))
     }
 
     pub async fn rollback(self: &Arc<Self>) -> Result<(), Error> {
@@ -90,7 +124,10 @@ impl Lender {
         let work = move || {
             (&*lender).with(|buffers, flusher| match caller.strong_count() {
                 0 => Ok(()),
-                _ => rollback(&lender.queue, &mut [Exclusive(buffers, flusher)]),
+                _ => {
+                    lender.lanes.hand_over_all(buffers, flusher);
+                    rollback(&lender.queue, &mut [Exclusive(buffers, flusher)])
+                }
             })?
         };
         drop(self.queue.enter_producer()?);
@@ -101,43 +138,101 @@ impl Lender {
     ///
     /// A write that `has_waited` for one flush goes in even if the next is owed by then. Otherwise
     /// a busy task could keep the others out for ever.
-    #[inline]
+    #[inline(always)]
     fn try_keep(
         self: &Arc<Self>,
         put: &mut impl FnMut(&mut BufferSet) -> Result<(), Error>,
         has_waited: bool,
     ) -> Option<Option<Result<(), Error>>> {
-        let written = self.try_with(|buffers, flusher| {
-            let kept = loop {
-                if let Err(error) = flusher.check_open() {
-                    break Some(Err(error));
-                } else if !self.flush_if_owed(buffers, flusher) && !has_waited {
-                    break None;
-                }
-                match put(buffers) {
-                    Err(error) if buffers.has_room_after_flush(&error) => flusher.owe_flush(),
-                    kept => break Some(kept),
-                }
-                if !self.flush_if_owed(buffers, flusher) {
-                    break None;
-                }
-            };
-            if buffers.is_at_watermark() && flusher.is_due(buffers) {
-                flusher.owe_flush();
-                self.flush_if_owed(buffers, flusher);
-            }
-            (kept, flusher.admission == Admission::AfterFlush)
-        });
-        let (kept, is_owed) = written.unwrap_or_else(|error| Some((Some(Err(error)), false)))?;
-        if is_owed
-            && self.queue.is_on_disk
-            && let Some(booking) = self.try_book()
+        let _entered = match self.queue.enter_producer() {
+            Ok(entered) => entered,
+            Err(error) => return Some(Some(Err(error))),
+        };
+        if !self.lanes.are_open() {
+            return self.try_keep_here(put, has_waited);
+        } else if self.lanes_may_fill()
+            && let Some(Written { kept, is_due }) = self.lanes.try_write(put)
         {
-            // If this fails the flush stays owed, and the next write waits for it and hears why.
-            let flush = |buffers: &mut _, it: &mut Flusher| it.try_flush(buffers, Intent::Auto);
-            drop(self.runtime().spawn_blocking(move || booking.run(flush)));
+            if is_due {
+                self.flush_own_lane();
+            }
+            return Some(Some(kept));
+        }
+        self.try_keep_apart(put, has_waited)
+    }
+
+    #[inline(always)]
+    fn lanes_may_fill(&self) -> bool {
+        let Pending { rows, bytes } = self.counts.pending();
+        rows < self.full_at.rows && bytes < self.full_at.bytes
+    }
+
+    /// If it cannot be handed over now, the next write or the timer sees to that.
+    #[cold]
+    fn flush_own_lane(self: &Arc<Self>) {
+        self.try_keep_apart(&mut |_| Ok(()), false);
+    }
+
+    #[inline(never)]
+    fn try_keep_apart(
+        self: &Arc<Self>,
+        mut put: &mut dyn FnMut(&mut BufferSet) -> Result<(), Error>,
+        has_waited: bool,
+    ) -> Option<Option<Result<(), Error>>> {
+        self.try_keep_here(&mut put, has_waited)
+    }
+
+    /// Like [`Self::try_keep`], in its own producer, for a thread that has entered that.
+    #[inline(always)]
+    fn try_keep_here(
+        self: &Arc<Self>,
+        put: &mut impl FnMut(&mut BufferSet) -> Result<(), Error>,
+        has_waited: bool,
+    ) -> Option<Option<Result<(), Error>>> {
+        let mut held = try_lock(&self.producer).unwrap_or_else(|| self.contend());
+        let producer = held.as_deref_mut()?;
+        let Producer { buffers, flusher } = producer;
+        let kept = loop {
+            if let Err(error) = flusher.check_open() {
+                break Some(Err(error));
+            } else if !self.flush_if_owed(buffers, flusher) && !has_waited {
+                break None;
+            } else if self.lanes.are_open() {
+                self.lanes.hand_over_own(buffers, flusher);
+            }
+            match put(buffers) {
+                Err(error) if buffers.has_room_after_flush(&error) => flusher.owe_flush(),
+                kept => break Some(kept),
+            }
+            if !self.flush_if_owed(buffers, flusher) {
+                break None;
+            }
+        };
+        if buffers.is_at_watermark() && flusher.is_due(buffers) {
+            flusher.owe_flush();
+            self.flush_if_owed(buffers, flusher);
+        }
+        let is_owed = flusher.admission == Admission::AfterFlush;
+        self.counts.follow(producer);
+        drop(held);
+        if is_owed && self.queue.is_on_disk {
+            self.flush_in_background();
         }
         Some(kept)
+    }
+
+    #[cold]
+    fn contend(&self) -> MutexGuard<'_, Option<Box<Producer>>> {
+        self.lanes.open();
+        lock(&self.producer)
+    }
+
+    /// If this fails the flush stays owed, and the next write waits for it and hears why.
+    #[cold]
+    fn flush_in_background(self: &Arc<Self>) {
+        let Some(booking) = self.try_book() else { return };
+        let flush = |buffers: &mut _, it: &mut Flusher| it.try_flush(buffers, Intent::Auto);
+        drop(self.runtime().spawn_blocking(move || booking.run(flush)));
     }
 
     /// Makes an owed flush if that needs no disk. Says whether none is owed now.

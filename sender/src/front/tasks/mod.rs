@@ -1,5 +1,6 @@
 //! The sender for tokio tasks.
 
+mod lanes;
 mod lender;
 mod runtime;
 
@@ -9,8 +10,9 @@ use std::time::Duration;
 
 use lender::Lender;
 use qwp_protocol::Timestamp;
-use runtime::{off_thread, run_detached, until};
+use runtime::{is_time_to_cooperate, off_thread, run_detached, until};
 use tokio::runtime::Handle as Runtime;
+use tokio::task::coop::consume_budget;
 
 use super::core::{Core, Ending};
 use super::handle::Handle;
@@ -25,6 +27,9 @@ use crate::sync::deadline_in;
 ///
 /// Nothing here blocks a worker: not a full queue, a disk, or `Drop`. Each task's rows stay in
 /// order, and `auto_flush_interval` is a real timer. The runtime needs its time driver.
+///
+/// Once tasks have written at the same time, each worker gets buffers of its own, to which the
+/// auto-flush triggers and `max_buf_size` apply.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -71,11 +76,7 @@ impl Builder {
         let theirs = runtime.clone();
         let start = move || {
             let core = Core::start(settings)?;
-            Ok::<_, Error>(Inner {
-                lender: Lender::new(core.producer(0), theirs),
-                core,
-                is_connected: false,
-            })
+            Ok::<_, Error>(Inner { lender: Lender::new(&core, theirs), core, is_connected: false })
         };
         let mut inner = off_thread(&runtime, start).await??;
 
@@ -107,6 +108,7 @@ impl AsyncSender {
     }
 
     /// Starts a row in the table `name`.
+    #[inline(always)]
     pub fn table(&self, name: &str) -> StagedRow<'_, Self> {
         StagedRow::begin(self, name)
     }
@@ -116,8 +118,15 @@ impl AsyncSender {
     ///
     /// If it is cancelled, the row was not written.
     pub async fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        let kept = self.write_with(|buffers| buffers.put(record)).await;
-        kept.inspect_err(|_| self.core().queue().count_refused_row())
+        if is_time_to_cooperate() {
+            consume_budget().await;
+        }
+        let mut put = |buffers: &mut BufferSet| buffers.put(record);
+        let kept = match self.0.lender.try_write(&mut put) {
+            Some(kept) => kept,
+            None => self.0.lender.wait_and_write(put).await,
+        };
+        kept.inspect_err(|error| self.core().queue().count_refused_row(error))
     }
 
     /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
@@ -145,28 +154,33 @@ impl AsyncSender {
     ///
     /// If it is cancelled, no row was written.
     pub async fn write_batch(&self, batch: &Batch<'_>) -> Result<(), Error> {
-        self.write_with(|buffers| buffers.put_batch(batch)).await
+        self.write_rows(batch.rows(), |buffers| buffers.put_batch(batch)).await
     }
 
     pub(super) fn core(&self) -> &Core {
         &self.0.core
     }
 
-    pub(super) async fn write_with(
+    /// Lets `put` add its `rows` rows, or none.
+    pub(super) async fn write_rows(
         &self,
-        put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+        rows: usize,
+        mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        // A loop of writes that never wait must still let other tasks run.
-        tokio::task::coop::consume_budget().await;
-        self.0.lender.write(put).await
+        consume_budget().await;
+        let kept = match self.0.lender.try_write(&mut put) {
+            Some(kept) => kept,
+            None => self.0.lender.wait_and_write(put).await,
+        };
+        kept.inspect_err(|error| self.core().queue().count_refused_rows(error, rows))
     }
 
     /// Writes a record, or hands it back if that would mean waiting: for room in the queue or,
     /// with a spool, for a flush to reach the disk.
     pub fn try_write<R: Record>(&self, record: R) -> Result<(), TryWriteError<R>> {
-        match self.0.lender.try_write(|buffers| buffers.put(&record)) {
+        match self.0.lender.try_write(&mut |buffers| buffers.put(&record)) {
             Some(kept) => kept
-                .inspect_err(|_| self.core().queue().count_refused_row())
+                .inspect_err(|error| self.core().queue().count_refused_row(error))
                 .map_err(TryWriteError::Failed),
             None => Err(TryWriteError::Full(record)),
         }
@@ -174,7 +188,7 @@ impl AsyncSender {
 
     /// The rows that are committed and not yet flushed.
     pub fn pending(&self) -> Pending {
-        self.0.lender.counts.pending()
+        self.0.lender.pending()
     }
 
     /// Hands the pending rows to the queue, and commits the open transaction, which all tasks
@@ -214,7 +228,7 @@ impl AsyncSender {
     /// for threads outside the runtime.
     pub fn handle(&self) -> Handle {
         let lender = Arc::downgrade(&self.0.lender);
-        let pending = move || lender.upgrade().map(|it| it.counts.pending()).unwrap_or_default();
+        let pending = move || lender.upgrade().map(|it| it.pending()).unwrap_or_default();
         Handle::new(&self.0.core.engine.queue, pending)
     }
 
@@ -256,7 +270,7 @@ impl Inner {
     /// The work of ending it, which blocks.
     fn ending(&self, ending: Ending) -> impl FnOnce() -> Result<(), Error> + use<> {
         let (core, lender) = (self.core.clone(), self.lender.clone());
-        move || core.end(ending, &mut [&*lender])
+        move || lender.close_lanes().and_then(|()| core.end(ending, &mut [&*lender]))
     }
 }
 

@@ -1,10 +1,21 @@
-//! What the async sender asks of tokio: deadlines, and threads that may block.
+//! What the async sender asks of tokio: deadlines, turns, and threads that may block.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use tokio::runtime::Handle as Runtime;
 
 use crate::error::{Error, ErrorKind};
+
+/// A loop of writes that never wait must still let other tasks run. But a task that yields wakes
+/// another worker, which costs as much as a hundred rows, so only some rows spend its budget.
+#[inline(always)]
+pub(super) fn is_time_to_cooperate() -> bool {
+    const ROWS_PER_UNIT: u8 = 3;
+    thread_local!(static ROWS: Cell<u8> = const { Cell::new(0) });
+    ROWS.set((ROWS.get() + 1) % ROWS_PER_UNIT);
+    ROWS.get() == 0
+}
 
 pub(super) async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
     // By duration, since a test may have paused tokio's clock.

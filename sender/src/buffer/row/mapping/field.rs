@@ -7,9 +7,10 @@ use serde::ser::{self, Impossible, Serialize, Serializer};
 use super::json;
 use super::list::{Elements, not_an_array};
 use super::scalar::Scalar;
-use super::walk::{Fault, Place, Result, Role, Text, check_depth};
+use super::walk::{Fault, Place, Result, Role, check_depth};
 
-/// Takes one value.
+/// Takes one value. It is passed by reference, since to move a struct that has just been written
+/// stalls the processor.
 pub(super) struct Field<'a, 'w, 'row> {
     target: Target<'a, 'w, 'row>,
     /// How many `Some`s and newtypes are around the value, which can nest without end too.
@@ -17,11 +18,12 @@ pub(super) struct Field<'a, 'w, 'row> {
     spelling: Spelling,
 }
 
+#[repr(u8)]
 enum Target<'a, 'w, 'row> {
     Place(Place<'a, 'w, 'row>),
     /// An element of a list at this depth.
     Element(&'a mut Elements, u8),
-    Key(&'a mut Text),
+    Key(&'a mut dyn FnMut(&str) -> Result),
 }
 
 /// What a wrapper has said of the text or number inside it.
@@ -48,16 +50,16 @@ impl<'a, 'w, 'row> Field<'a, 'w, 'row> {
     }
 
     #[inline(always)]
-    fn put(self, value: Scalar<'_>) -> Result {
-        match self.target {
+    fn put(&mut self, value: Scalar<'_>) -> Result {
+        match &mut self.target {
             Target::Place(place) => place.put(value),
             Target::Element(elements, _) => elements.push(value),
-            Target::Key(text) => value.spell(text),
+            Target::Key(take) => value.as_key(take),
         }
     }
 
     #[inline(never)]
-    fn put_spelt(self, text: &str) -> Result {
+    fn put_spelt(&mut self, text: &str) -> Result {
         let value = match self.spelling {
             Spelling::Value(wrapper) => wrapper.parse(text).map_err(Fault::new)?,
             _ => match text.parse() {
@@ -72,14 +74,15 @@ impl<'a, 'w, 'row> Field<'a, 'w, 'row> {
     }
 
     #[inline(always)]
-    fn unwrap(self, spelling: Spelling, value: &(impl Serialize + ?Sized)) -> Result {
+    fn unwrap(&mut self, spelling: Spelling, value: &(impl Serialize + ?Sized)) -> Result {
         check_depth(self.wrappers)?;
-        value.serialize(Self { wrappers: self.wrappers + 1, spelling, ..self })
+        (self.wrappers, self.spelling) = (self.wrappers + 1, spelling);
+        value.serialize(self)
     }
 
     #[inline(always)]
-    fn object(self, variant: Option<&'static str>) -> Result<Object<'a, 'w, 'row>> {
-        match self.target {
+    fn object(&mut self, variant: Option<&'static str>) -> Result<Object<'_, 'a, 'w, 'row>> {
+        match &mut self.target {
             Target::Place(place) => {
                 place.check_object().map(|()| Object { place, variant, key: None })
             }
@@ -98,16 +101,16 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'a, 'w, 'row> Serializer for Field<'a, 'w, 'row> {
+impl<'f, 'a, 'w, 'row> Serializer for &'f mut Field<'a, 'w, 'row> {
     type Ok = ();
     type Error = Box<Fault>;
-    type SerializeSeq = List<'a, 'w, 'row>;
-    type SerializeTuple = List<'a, 'w, 'row>;
-    type SerializeTupleStruct = List<'a, 'w, 'row>;
+    type SerializeSeq = List<'f, 'a, 'w, 'row>;
+    type SerializeTuple = List<'f, 'a, 'w, 'row>;
+    type SerializeTupleStruct = List<'f, 'a, 'w, 'row>;
     type SerializeTupleVariant = Impossible<(), Box<Fault>>;
-    type SerializeMap = Object<'a, 'w, 'row>;
-    type SerializeStruct = Struct<'a, 'w, 'row>;
-    type SerializeStructVariant = Object<'a, 'w, 'row>;
+    type SerializeMap = Object<'f, 'a, 'w, 'row>;
+    type SerializeStruct = Struct<'f, 'a, 'w, 'row>;
+    type SerializeStructVariant = Object<'f, 'a, 'w, 'row>;
 
     scalars! {
         serialize_bool(value: bool) => Scalar::Bool(value);
@@ -148,7 +151,7 @@ impl<'a, 'w, 'row> Serializer for Field<'a, 'w, 'row> {
 
     #[inline]
     fn serialize_unit(self) -> Result {
-        match self.target {
+        match &mut self.target {
             Target::Place(place) if place.depth > 0 => Ok(()),
             // The place refuses it, as it does any value that is no object.
             Target::Place(place) => place.put(Scalar::Text("")),
@@ -207,21 +210,21 @@ impl<'a, 'w, 'row> Serializer for Field<'a, 'w, 'row> {
         }
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<List<'a, 'w, 'row>> {
-        let mut list = match self.target {
+    fn serialize_seq(self, _: Option<usize>) -> Result<List<'f, 'a, 'w, 'row>> {
+        let mut list = match &mut self.target {
             Target::Place(place) => List::Outer(place, Elements::default(), 0),
-            Target::Element(elements, depth) => List::Inner(elements, depth, 0),
+            Target::Element(elements, depth) => List::Inner(elements, *depth, 0),
             Target::Key(_) => return Err(not_a_key()),
         };
         let (elements, depth, _) = list.parts();
         elements.open(depth).map(|()| list)
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<List<'a, 'w, 'row>> {
+    fn serialize_tuple(self, _: usize) -> Result<List<'f, 'a, 'w, 'row>> {
         self.serialize_seq(None)
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<List<'a, 'w, 'row>> {
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<List<'f, 'a, 'w, 'row>> {
         self.serialize_seq(None)
     }
 
@@ -236,16 +239,18 @@ impl<'a, 'w, 'row> Serializer for Field<'a, 'w, 'row> {
     }
 
     #[inline]
-    fn serialize_map(self, _: Option<usize>) -> Result<Object<'a, 'w, 'row>> {
+    fn serialize_map(self, _: Option<usize>) -> Result<Object<'f, 'a, 'w, 'row>> {
         self.object(None)
     }
 
     #[inline]
-    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Struct<'a, 'w, 'row>> {
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Struct<'f, 'a, 'w, 'row>> {
         match name.strip_prefix("$serde_json::private::") {
             None => self.object(None).map(Struct::Object),
-            Some("Number") => Ok(Struct::Text(Some(Self { spelling: Spelling::Number, ..self }))),
-            Some(_) => Ok(Struct::Text(Some(self))),
+            Some(name) => {
+                self.spelling = if name == "Number" { Spelling::Number } else { self.spelling };
+                Ok(Struct::Text(Some(self)))
+            }
         }
     }
 
@@ -255,7 +260,7 @@ impl<'a, 'w, 'row> Serializer for Field<'a, 'w, 'row> {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Object<'a, 'w, 'row>> {
+    ) -> Result<Object<'f, 'a, 'w, 'row>> {
         self.object(Some(variant))
     }
 }
@@ -264,15 +269,15 @@ fn not_a_key() -> Box<Fault> {
     Fault::new("a key must be text, a number or a boolean")
 }
 
-pub(super) struct Object<'a, 'w, 'row> {
-    place: Place<'a, 'w, 'row>,
+pub(super) struct Object<'f, 'a, 'w, 'row> {
+    place: &'f mut Place<'a, 'w, 'row>,
     /// The fields of an enum's variant stand under its name, as they do in JSON.
     variant: Option<&'static str>,
     /// That of the next value, if it has come apart from it.
     key: Option<String>,
 }
 
-impl Object<'_, '_, '_> {
+impl Object<'_, '_, '_, '_> {
     #[inline(always)]
     fn field(&mut self, key: &str, value: &(impl Serialize + ?Sized)) -> Result {
         self.place.enter(
@@ -285,14 +290,15 @@ impl Object<'_, '_, '_> {
 
 #[inline(always)]
 fn fill(place: Place<'_, '_, '_>, value: &(impl Serialize + ?Sized)) -> Result {
-    match place.role {
-        Role::Skipped => Ok(()),
-        Role::Json => json::put(place, value),
-        _ => value.serialize(Field::new(place)),
+    let (role, field) = (place.role, &mut Field::new(place));
+    match (role, &mut field.target) {
+        (Role::Skipped, _) => Ok(()),
+        (Role::Json, Target::Place(place)) => json::put(place, value),
+        _ => value.serialize(field),
     }
 }
 
-impl ser::SerializeMap for Object<'_, '_, '_> {
+impl ser::SerializeMap for Object<'_, '_, '_, '_> {
     type Ok = ();
     type Error = Box<Fault>;
 
@@ -302,14 +308,14 @@ impl ser::SerializeMap for Object<'_, '_, '_> {
         key: &K,
         value: &V,
     ) -> Result {
-        let mut text = Text::new();
-        key.serialize(Field::of(Target::Key(&mut text)))?;
-        self.field(&text, value)
+        key.serialize(&mut Field::of(Target::Key(&mut |key| self.field(key, value))))
     }
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result {
-        let mut text = Text::new();
-        key.serialize(Field::of(Target::Key(&mut text))).map(|()| self.key = Some(text.to_string()))
+        key.serialize(&mut Field::of(Target::Key(&mut |key| {
+            self.key = Some(key.into());
+            Ok(())
+        })))
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
@@ -323,7 +329,7 @@ impl ser::SerializeMap for Object<'_, '_, '_> {
     }
 }
 
-impl ser::SerializeStructVariant for Object<'_, '_, '_> {
+impl ser::SerializeStructVariant for Object<'_, '_, '_, '_> {
     type Ok = ();
     type Error = Box<Fault>;
 
@@ -338,13 +344,13 @@ impl ser::SerializeStructVariant for Object<'_, '_, '_> {
     }
 }
 
-pub(super) enum Struct<'a, 'w, 'row> {
-    Object(Object<'a, 'w, 'row>),
+pub(super) enum Struct<'f, 'a, 'w, 'row> {
+    Object(Object<'f, 'a, 'w, 'row>),
     /// serde_json gives some values as a struct whose one field is their text.
-    Text(Option<Field<'a, 'w, 'row>>),
+    Text(Option<&'f mut Field<'a, 'w, 'row>>),
 }
 
-impl ser::SerializeStruct for Struct<'_, '_, '_> {
+impl ser::SerializeStruct for Struct<'_, '_, '_, '_> {
     type Ok = ();
     type Error = Box<Fault>;
 
@@ -363,12 +369,12 @@ impl ser::SerializeStruct for Struct<'_, '_, '_> {
 }
 
 /// The last field of each is the number of its elements so far.
-pub(super) enum List<'a, 'w, 'row> {
-    Outer(Place<'a, 'w, 'row>, Elements, usize),
-    Inner(&'a mut Elements, u8, usize),
+pub(super) enum List<'f, 'a, 'w, 'row> {
+    Outer(&'f mut Place<'a, 'w, 'row>, Elements, usize),
+    Inner(&'f mut Elements, u8, usize),
 }
 
-impl List<'_, '_, '_> {
+impl List<'_, '_, '_, '_> {
     #[inline]
     fn parts(&mut self) -> (&mut Elements, u8, &mut usize) {
         match self {
@@ -380,7 +386,7 @@ impl List<'_, '_, '_> {
 
 macro_rules! lists {
     ($($kind:ident::$method:ident),*) => {$(
-        impl ser::$kind for List<'_, '_, '_> {
+        impl ser::$kind for List<'_, '_, '_, '_> {
             type Ok = ();
             type Error = Box<Fault>;
 
@@ -388,7 +394,7 @@ macro_rules! lists {
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
                 let (elements, depth, len) = self.parts();
                 *len += 1;
-                value.serialize(Field::of(Target::Element(elements, depth)))
+                value.serialize(&mut Field::of(Target::Element(elements, depth)))
             }
 
             fn end(mut self) -> Result {

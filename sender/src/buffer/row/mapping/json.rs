@@ -10,7 +10,7 @@ use super::scalar::Scalar;
 use super::walk::{Fault, Place, Result, check_depth};
 
 #[inline(never)]
-pub(super) fn put(place: Place<'_, '_, '_>, value: &(impl Serialize + ?Sized)) -> Result {
+pub(super) fn put(place: &mut Place<'_, '_, '_>, value: &(impl Serialize + ?Sized)) -> Result {
     let mut serializer =
         serde_json::Serializer::with_formatter(Capped(Vec::new()), Shallow(place.depth));
     value.serialize(&mut serializer).map_err(Fault::new)?;

@@ -55,7 +55,7 @@ impl Elements {
     }
 
     /// Writes it, once its outermost list is closed. One without a number has no type, and is null.
-    pub fn put(mut self, place: Place<'_, '_, '_>) -> Result {
+    pub fn put(mut self, place: &mut Place<'_, '_, '_>) -> Result {
         match self.rank {
             None if place.depth > 0 => Ok(()),
             Some(1) if self.numbers.is_empty() && place.role != Role::Double => {

@@ -6,7 +6,6 @@ mod list;
 mod scalar;
 mod walk;
 
-use hashbrown::HashMap;
 use serde::Serialize;
 
 use field::Field;
@@ -27,7 +26,7 @@ pub struct Mapping {
 impl Mapping {
     /// A mapping into the table `table`.
     pub fn new(table: impl Into<String>) -> Self {
-        let rules = Rules { by_name: HashMap::new(), role: Role::AsItIs, time: None };
+        let rules = Rules { by_name: Default::default(), role: Role::AsItIs, time: None };
         Self { table: table.into(), rules }
     }
 
@@ -99,7 +98,7 @@ impl Mapping {
     }
 
     fn rule(&mut self, name: &str) -> &mut Rule {
-        self.rules.by_name.entry(name.into()).or_default()
+        self.rules.by_name.get_or_add(name)
     }
 }
 
@@ -113,7 +112,7 @@ pub struct Mapped<'a, T: ?Sized> {
 impl<T: Serialize + ?Sized> Mapped<'_, T> {
     #[inline(always)]
     fn source(&self) -> impl Source {
-        |root: Place<'_, '_, '_>| self.value.serialize(Field::new(root))
+        |root: Place<'_, '_, '_>| self.value.serialize(&mut Field::new(root))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use qwp_protocol::{Array, Timestamp, Value};
 
-use super::walk::{Fault, Result, Role, Text, too_long};
+use super::walk::{Fault, MAX_TEXT, Result, Role, Text, too_long};
 use crate::buffer::row::Cell;
 
 /// What a number that gives a time counts since 1970.
@@ -70,9 +70,19 @@ impl Scalar<'_> {
         }
     }
 
+    /// Gives it to `take` as the key of a map.
+    #[inline(always)]
+    pub fn as_key(self, take: &mut dyn FnMut(&str) -> Result) -> Result {
+        match self {
+            Self::Text(key) if key.len() <= MAX_TEXT => take(key),
+            _ => self.spelt(take),
+        }
+    }
+
     /// Spells it out, for a symbol or a key.
-    #[inline]
-    pub fn spell(self, out: &mut Text) -> Result {
+    #[inline(never)]
+    fn spelt(self, take: impl FnOnce(&str) -> Result) -> Result {
+        let out = &mut Text::new();
         let spelt = match self {
             Self::Text(text) => out.try_push_str(text).map_err(|_| fmt::Error),
             Self::Bool(value) => write!(out, "{value}"),
@@ -80,7 +90,7 @@ impl Scalar<'_> {
             Self::F64(value) => write!(out, "{value}"),
             _ => write!(out, "{}", self.integer().ok_or_else(|| self.is_not("text"))?),
         };
-        spelt.map_err(|_| too_long())
+        spelt.map_err(|_| too_long()).and_then(|()| take(out))
     }
 
     #[inline(always)]
@@ -114,9 +124,10 @@ impl Scalar<'_> {
     fn convert(self, role: Role, cell: Cell<'_>) -> Result {
         match (self, role) {
             (_, Role::Symbol) => {
-                let mut text = Text::new();
-                self.spell(&mut text)?;
-                cell.symbol(&*text);
+                return self.spelt(|text| {
+                    cell.symbol(text);
+                    Ok(())
+                });
             }
             (Self::Text(text), _) => {
                 cell.set(text.parse::<f64>().map_err(|_| self.is_not("a number"))?)

@@ -3,29 +3,57 @@
 use std::fmt::Display;
 
 use arrayvec::ArrayString;
-use hashbrown::HashMap;
 use qwp_protocol::names;
 
 use super::scalar::{Scalar, TimeUnit};
 use crate::buffer::columns::GIVEN_TWICE;
 use crate::buffer::invalid;
+use crate::buffer::key::{Key, Label};
 use crate::buffer::row::RowWriter;
 use crate::error::{Error, ErrorKind};
 
 const MAX_DEPTH: u8 = 32;
 /// What starts an error that names a field.
 const FIELD: &str = "field";
+pub(super) const MAX_TEXT: usize = 255;
 /// A key, a path or a column's name.
-pub(super) type Text = ArrayString<255>;
+pub(super) type Text = ArrayString<MAX_TEXT>;
 
 #[derive(Debug, Clone)]
 pub(super) struct Rules {
     /// By a field's path, or its column.
-    pub by_name: HashMap<Box<str>, Rule>,
+    pub by_name: RulesByName,
     /// That of the fields for which nothing else is said.
     pub role: Role,
     /// The name of the field that must give the time.
     pub time: Option<Box<str>>,
+}
+
+/// In lists by the length of the name. Most of those are empty, and for a struct's field the
+/// compiler knows which to look in.
+#[derive(Debug, Clone, Default)]
+pub(super) struct RulesByName([Vec<(Label, Rule)>; 32]);
+
+impl RulesByName {
+    #[inline(always)]
+    fn get(&self, name: &str) -> Option<&Rule> {
+        let key = Key::of(name.as_bytes());
+        for (label, rule) in &self.0[name.len() % self.0.len()] {
+            if label.has_key(key, name) {
+                return Some(rule);
+            }
+        }
+        None
+    }
+
+    pub fn get_or_add(&mut self, name: &str) -> &mut Rule {
+        let list = &mut self.0[name.len() % self.0.len()];
+        let index = list.iter().position(|(label, _)| label.is(name)).unwrap_or_else(|| {
+            list.push((Label::new(name), Rule::default()));
+            list.len() - 1
+        });
+        &mut list[index].1
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -71,12 +99,6 @@ impl serde::ser::Error for Box<Fault> {
 pub(super) type Result<T = ()> = std::result::Result<T, Box<Fault>>;
 
 /// One pass over a value.
-pub(super) struct Walk<'a, 'row> {
-    rules: &'a Rules,
-    pass: Pass<'a, 'row>,
-    has_time: bool,
-}
-
 enum Pass<'a, 'row> {
     Write(&'a mut RowWriter<'row>),
     /// Fails at the first field that has this column. To keep the paths of all fields while they
@@ -91,7 +113,8 @@ impl<F: Fn(Place<'_, '_, '_>) -> Result> Source for F {}
 
 /// Where a value stands: in a field or, at depth 0, as the whole row.
 pub(super) struct Place<'a, 'w, 'row> {
-    walk: &'a mut Walk<'w, 'row>,
+    rules: &'w Rules,
+    pass: Pass<'a, 'row>,
     path: &'a str,
     column: &'a str,
     pub role: Role,
@@ -99,15 +122,16 @@ pub(super) struct Place<'a, 'w, 'row> {
 }
 
 /// Fills `row` from `source`, or dooms it.
-#[inline]
+#[inline(always)]
 pub(super) fn write(rules: &Rules, row: &mut RowWriter<'_>, source: impl Source) {
     // A fault of the table's is no field's.
     if row.writer.has_failed() {
         return;
     }
-    let mut walk = Walk { rules, pass: Pass::Write(row), has_time: false };
-    let error = match (source(walk.root()), &rules.time) {
-        (Ok(()), Some(time)) if !walk.has_time => in_field(invalid("the time is missing"), time),
+    let error = match (source(Place::root(rules, Pass::Write(row))), &rules.time) {
+        (Ok(()), Some(time)) if row.time.is_none() => {
+            in_field(invalid("the time is missing"), time)
+        }
         (Ok(()), _) => return,
         (Err(fault), _) => name_fields(*fault, rules, &source),
     };
@@ -137,7 +161,7 @@ pub(super) fn name_field(error: Error, rules: &Rules, source: &dyn Source) -> Er
 }
 
 fn find_path(error: &Error, rules: &Rules, source: &dyn Source) -> Option<Box<str>> {
-    source(Walk { rules, pass: Pass::Find(error.column()?), has_time: false }.root()).err()?.path
+    source(Place::root(rules, Pass::Find(error.column()?))).err()?.path
 }
 
 #[cold]
@@ -146,20 +170,18 @@ fn in_field(error: Error, path: &str) -> Error {
     error.restated(kind, |cause| format!("{FIELD} {path:?}: {cause}"))
 }
 
-impl<'w, 'row> Walk<'w, 'row> {
-    #[inline]
-    fn root(&mut self) -> Place<'_, 'w, 'row> {
-        Place { path: "", column: "", role: self.rules.role, depth: 0, walk: self }
+impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
+    #[inline(always)]
+    fn root(rules: &'w Rules, pass: Pass<'a, 'row>) -> Self {
+        Self { rules, pass, path: "", column: "", role: rules.role, depth: 0 }
     }
-}
 
-impl<'w, 'row> Place<'_, 'w, 'row> {
     /// Lets `fill` write the field `key` of the object that stands here.
     #[inline(always)]
     pub fn enter(&mut self, key: &str, fill: impl FnOnce(Place<'_, 'w, 'row>) -> Result) -> Result {
         let (mut path, mut column);
         let (path, column, rule) = if self.depth == 0 && is_plain(key) {
-            (key, key, self.walk.rules.by_name.get(key))
+            (key, key, self.rules.by_name.get(key))
         } else {
             (path, column) = (Text::new(), Text::new());
             let rule = self.name(key, &mut path, &mut column)?;
@@ -171,7 +193,12 @@ impl<'w, 'row> Place<'_, 'w, 'row> {
             Some(Rule { role, column: Some(column) }) => (&**column, role.or(self.role_of(column))),
         };
         let (role, depth) = (role.unwrap_or(self.role), self.depth + 1);
-        fill(Place { walk: self.walk, path, column, role, depth }).map_err(|fault| at(path, fault))
+        let pass = match &mut self.pass {
+            Pass::Write(row) => Pass::Write(row),
+            Pass::Find(column) => Pass::Find(column),
+        };
+        fill(Place { rules: self.rules, pass, path, column, role, depth })
+            .map_err(|fault| at(path, fault))
     }
 
     /// Spells out the path and the column of the field `key`, and gives the rule for either.
@@ -186,12 +213,12 @@ impl<'w, 'row> Place<'_, 'w, 'row> {
         if !is_spelt {
             return Err(too_long());
         }
-        let by_name = &self.walk.rules.by_name;
-        Ok(by_name.get(&**path).or_else(|| by_name.get(&**column)))
+        let by_name = &self.rules.by_name;
+        Ok(by_name.get(path).or_else(|| by_name.get(column)))
     }
 
     fn role_of(&self, column: &str) -> Option<Role> {
-        self.walk.rules.by_name.get(column)?.role
+        self.rules.by_name.get(column)?.role
     }
 
     /// Checks that an object may stand here.
@@ -205,8 +232,8 @@ impl<'w, 'row> Place<'_, 'w, 'row> {
 
     /// Writes the value that stands here.
     #[inline(always)]
-    pub fn put(self, value: Scalar<'_>) -> Result {
-        let row = match &mut self.walk.pass {
+    pub fn put(&mut self, value: Scalar<'_>) -> Result {
+        let row = match &mut self.pass {
             _ if self.depth == 0 => return Err(Fault::new("only a struct or a map makes a row")),
             Pass::Write(row) => row,
             Pass::Find(column) => {
@@ -216,10 +243,7 @@ impl<'w, 'row> Place<'_, 'w, 'row> {
             }
         };
         match self.role {
-            Role::Time(unit) => {
-                row.at(value.to_time(unit)?);
-                self.walk.has_time = true;
-            }
+            Role::Time(unit) => _ = row.at(value.to_time(unit)?),
             role => value.write(role, row.cell(self.column))?,
         }
         let error = row.writer.has_failed().then(|| row.writer.take_fault()).flatten();
@@ -235,7 +259,7 @@ pub(super) fn check_depth(depth: u8) -> Result {
 }
 
 pub(super) fn too_long() -> Box<Fault> {
-    Fault::new(format_args!("a field's path is longer than {} bytes", Text::new().capacity()))
+    Fault::new(format_args!("a field's path is longer than {MAX_TEXT} bytes"))
 }
 
 /// Whether `key` can name a column as it is. Most that can are ASCII.
@@ -254,6 +278,6 @@ fn is_plain(key: &str) -> bool {
 
 #[cold]
 fn at(path: &str, mut fault: Box<Fault>) -> Box<Fault> {
-    fault.path.get_or_insert_with(|| path.chars().take(Text::new().capacity()).collect());
+    fault.path.get_or_insert_with(|| path.chars().take(MAX_TEXT).collect());
     fault
 }
