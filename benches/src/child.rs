@@ -9,7 +9,7 @@ const ROLE: &str = "QWP_BENCH_ROLE";
 
 /// The other process. It talks in lines, and ends when its input closes.
 pub struct Child {
-    process: process::Child,
+    pub(crate) process: process::Child,
     output: BufReader<ChildStdout>,
 }
 

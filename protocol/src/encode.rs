@@ -164,7 +164,13 @@ fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: bool
         }
         _ => {}
     }
-    out.extend_from_slice(column.values);
+    // A block of one row is mostly single words and ids, which need no call to copy.
+    match *column.values {
+        [byte] => out.push(byte),
+        [a, b] => out.extend_from_slice(&[a, b]),
+        [a, b, c, d, e, f, g, h] => out.extend_from_slice(&[a, b, c, d, e, f, g, h]),
+        _ => out.extend_from_slice(column.values),
+    }
 }
 
 fn bitmap(out: &mut Vec<u8>, nulls: &[u8], rows: usize) {

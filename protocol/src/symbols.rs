@@ -36,6 +36,12 @@ impl Dictionary {
         id
     }
 
+    /// Makes room for `ids` more symbols, of `bytes` in all.
+    pub fn reserve(&mut self, ids: usize, bytes: usize) {
+        self.ends.reserve_exact(ids);
+        self.text.reserve_exact(bytes);
+    }
+
     /// Forgets the ids from `len` on.
     pub fn truncate(&mut self, len: u32) {
         self.ends.truncate(len as usize);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use qwp_benches::workload::{
     Columns, Ending, Event, Fluent, POOL, Trade, cpu, events, half_cancelled, logs, long_symbols,
-    new_symbols, read_csv, routed, shuffled, sparse, trades,
+    many_symbols, new_symbols, read_csv, routed, shuffled, sparse, trades,
 };
 use qwp_sender::{Mapping, Record, TimeUnit};
 use serde::Serialize;
@@ -67,6 +67,7 @@ fn typical() -> Vec<Entry> {
         case("udp/multi", move || fluent(multi(), 100).over(Link::Udp)).target(10.0).caption("Trades over 50 tables, UDP"),
         case("ack/one-row", || one_row(theirs::rows)).target(4.0).caption("One row, flush to ack"),
         case("ack/one-row-vs-spinning", || one_row(theirs::spinning)).target(0.9).caption("One row, against spinning"),
+        case("threads/1-derived", || shared(ours::threads_of_records, 1)).base("derived/trades"),
         case("threads/1", || shared(ours::threads, 1)).base("fluent/trades"),
         case("threads/2", || shared(ours::threads, 2)).base("fluent/trades"),
         case("threads/8", || shared(ours::threads, 8)).base("fluent/trades").caption("Trades, 8 threads"),
@@ -104,6 +105,7 @@ fn shapes() -> Vec<Entry> {
     shape("1000-tables", None, |flushes| fluent(routed(POOL, 1000), flushes));
     shape("10000-tables", Some("1000-tables"), |flushes| fluent(routed(POOL, 10_000), flushes));
     shape("new-symbols", None, |flushes| fluent(new_symbols(flushes * FLUSH), flushes));
+    shape("50000-symbols", None, |flushes| fluent(many_symbols(), flushes));
     shape("long-symbols", None, |flushes| fluent(long_symbols(), flushes));
     shape("rollbacks", None, |flushes| fluent(half_cancelled(), flushes));
     all

@@ -114,12 +114,24 @@ macro_rules! fluent {
 
 /// Each of `threads` threads sends `batches` through one [`SharedSender`].
 pub fn threads(batches: Batches<Trade>, threads: usize) -> Client {
+    on_threads(batches, threads, |sender, trade| fluent!(sender, trade))
+}
+
+pub fn threads_of_records(batches: Batches<Trade>, threads: usize) -> Client {
+    on_threads(batches, threads, |sender, trade| sender.write(trade))
+}
+
+fn on_threads(
+    batches: Batches<Trade>,
+    threads: usize,
+    write: impl Fn(&SharedSender, &Trade) -> Result<(), Error> + Sync + 'static,
+) -> Client {
     Box::new(move |conf, pace| {
         let sender = SharedSender::connect(conf)?;
         let job = || {
             let mut watch = Stopwatch::start();
             for batch in batches.iter() {
-                batch.iter().try_for_each(|trade| fluent!(sender, trade))?;
+                batch.iter().try_for_each(|trade| write(&sender, trade))?;
                 if pace != Pace::Auto {
                     watch.flush(|| sender.flush())?;
                 }

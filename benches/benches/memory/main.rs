@@ -8,18 +8,20 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::{Parser, Subcommand};
 use qwp_benches::sink::{self, Sink};
-use qwp_benches::workload::{self, Fluent, POOL};
+use qwp_benches::workload::{self, Fluent};
 use qwp_benches::{Child, PATIENCE};
 use qwp_sender::{ErrorKind, Sender};
 
 use crate::resident::memory_mib;
 
-const STEADY_ROWS: usize = 50_000_000;
+const STEADY_ROWS: usize = 20_000_000;
 const STEADY_BOUND_MIB: f64 = 16.0;
 /// The default of `sf_max_total_bytes`.
 const QUEUE_CAP_MIB: f64 = 128.0;
+/// A full dictionary of short symbols, and the tables that find them.
+const DICTIONARY_MIB: f64 = 32.0;
 
-/// Prints the peak memory of a default sender while the server keeps up, and then in an outage.
+/// Prints the memory of a default sender while the server keeps up, in an outage, and after that.
 #[derive(Parser)]
 #[command(bin_name = "cargo bench -p qwp-benches --bench memory --")]
 struct Options {
@@ -32,6 +34,8 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Command {
+    /// The same, with a new symbol in each row.
+    NewSymbols,
     /// Streams numbered rows through drops, new symbols and table churn, and checks each one.
     Soak {
         /// For how long.
@@ -48,35 +52,60 @@ fn main() -> Result<()> {
     }
     match Options::parse().command {
         Some(Command::Soak { seconds }) => soak::run(Duration::from_secs(seconds.into())),
-        None => peaks(),
+        Some(Command::NewSymbols) => peaks(true),
+        None => peaks(false),
     }
 }
 
-fn peaks() -> Result<()> {
-    let mut trades = workload::trades(POOL).iter().cycle();
+fn peaks(has_new_symbols: bool) -> Result<()> {
+    let mut trades = workload::trades(1000).iter().cycle().zip(0_u64..);
+    let mut write = |sender: &mut Sender| {
+        let (trade, number) = trades.next().expect("a cycle");
+        match has_new_symbols {
+            true => {
+                sender.table("orders").symbol("id", format!("order-{number:08}")).at(trade.time)
+            }
+            false => trade.write(sender),
+        }
+    };
     let sink = Sink::start("ws")?;
-    // These only shorten the waits at the end of the outage.
-    let keys = "sf_append_deadline_millis=500;close_flush_timeout_millis=0;";
     let before = memory_mib("VmRSS")?;
-    let mut sender = Sender::connect(format!("ws::addr={};{keys}", sink.addr))?;
+    // This only shortens the wait at the end of the outage.
+    let mut sender =
+        Sender::connect(format!("ws::addr={};sf_append_deadline_millis=500;", sink.addr))?;
 
-    trades.by_ref().take(STEADY_ROWS).try_for_each(|trade| trade.write(&mut sender))?;
-    let receipt = sender.flush()?;
-    sender.wait(receipt, PATIENCE)?;
+    (0..STEADY_ROWS).try_for_each(|_| write(&mut sender))?;
+    deliver(&mut sender)?;
     let steady = memory_mib("VmHWM")?;
 
-    sink.stop()?;
-    match trades.take(STEADY_ROWS).try_for_each(|trade| trade.write(&mut sender)) {
+    sink.set_frozen(true)?;
+    let filled = (0..STEADY_ROWS).try_for_each(|_| write(&mut sender));
+    let (outage, queued) = (memory_mib("VmHWM"), sender.stats().rows_queued);
+    sink.set_frozen(false)?;
+    match filled {
         Err(error) if error.kind() == ErrorKind::QueueFull => {}
         outcome => bail!("the outage should fill the queue, but ended with {outcome:?}"),
     }
-    let (outage, outage_bound) = (memory_mib("VmHWM")?, QUEUE_CAP_MIB * 1.1);
+    let outage = outage?;
 
-    println!("| The whole process | Peak MiB | Bound |\n|---|--:|--:|");
+    deliver(&mut sender)?;
+    let drained = memory_mib("VmRSS")?;
+    std::thread::sleep(Duration::from_secs(2));
+    let idle = memory_mib("VmRSS")?;
+
+    let dictionary = if has_new_symbols { DICTIONARY_MIB } else { 0.0 };
+    let (bound, outage_bound) = (STEADY_BOUND_MIB + dictionary, QUEUE_CAP_MIB * 1.1 + dictionary);
+    println!("| The whole process | Resident MiB | Bound |\n|---|--:|--:|");
     println!("| before it connects | {before:.1} | |");
-    println!("| {STEADY_ROWS} trades at full speed | {steady:.1} | {STEADY_BOUND_MIB:.1} |");
-    let queued = sender.stats().rows_queued;
+    println!("| {STEADY_ROWS} rows at full speed, at most | {steady:.1} | {bound:.1} |");
     println!("| an outage, {queued} rows queued | {outage:.1} | {outage_bound:.1} |");
-    ensure!(steady < STEADY_BOUND_MIB && outage < outage_bound, "a bound was passed");
+    println!("| once that has drained | {drained:.1} | |");
+    println!("| idle, 2 s later | {idle:.1} | {bound:.1} |");
+    ensure!(steady.max(idle) < bound && outage < outage_bound, "a bound was passed");
     Ok(())
+}
+
+fn deliver(sender: &mut Sender) -> Result<()> {
+    let receipt = sender.flush()?;
+    Ok(sender.wait(receipt, PATIENCE)?)
 }

@@ -57,6 +57,14 @@ impl Sink {
         self.folder.path().join(name)
     }
 
+    /// Has it read nothing, as a server that hangs, or go on.
+    #[cfg(unix)]
+    pub fn set_frozen(&self, is_frozen: bool) -> Result<()> {
+        use rustix::process::{Pid, Signal, kill_process};
+        let signal = if is_frozen { Signal::STOP } else { Signal::CONT };
+        Ok(kill_process(Pid::from_child(&self.child.process), signal)?)
+    }
+
     /// Ends it, once it has read what was sent.
     pub fn stop(self) -> Result<Received> {
         let line = self.child.stop()?;

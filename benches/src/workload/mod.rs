@@ -17,6 +17,6 @@ pub use columns::{Coded, Columns};
 pub use events::{Ending, Event, events};
 pub use pool::{Fluent, POOL};
 pub use shapes::{
-    Doubtful, Scattered, half_cancelled, long_symbols, new_symbols, shuffled, sparse,
+    Doubtful, Scattered, half_cancelled, long_symbols, many_symbols, new_symbols, shuffled, sparse,
 };
 pub use typical::{Cpu, Log, Routed, Trade, cpu, logs, routed, trades};

@@ -2,7 +2,7 @@
 
 use qwp_sender::{Error, Sender, Timestamp};
 
-use super::pool::{Fluent, POOL, generate, numbered, pick};
+use super::pool::{Fluent, POOL, generate, mixed, numbered, pick};
 use super::typical::{Trade, trades};
 
 /// `N` doubles whose columns differ from row to row.
@@ -45,6 +45,12 @@ impl<const N: usize> Fluent for Scattered<N> {
 /// `len` trades, no two with the same symbol.
 pub fn new_symbols(len: usize) -> &'static [Trade] {
     generate(len, |index, rng, time| Trade::new(format!("order-{index:08}").leak(), rng, time))
+}
+
+/// Trades in 50,000 symbols, which are too many for any cache.
+pub fn many_symbols() -> &'static [Trade] {
+    let symbols = mixed(50_000, 8..=20);
+    generate(POOL, |_, rng, time| Trade::new(pick(rng, &symbols), rng, time))
 }
 
 /// Trades in 1,000 symbols of 100 bytes, which differ in the last three.

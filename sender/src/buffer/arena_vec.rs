@@ -19,9 +19,10 @@ impl<'a> ArenaVec<'a> {
         self.block.len()
     }
 
-    #[inline]
+    /// It cannot panic, so a call whose result is not used costs nothing.
+    #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
-        &self.block[..self.len]
+        &self.block[..self.len.min(self.block.len())]
     }
 
     #[inline]

@@ -229,8 +229,8 @@ impl<'a> Columns<'a> {
     /// The columns in the order that they are sent: the time last, as other clients have it.
     #[inline]
     pub fn in_wire_order(&self) -> impl Iterator<Item = &Column<'a>> + Clone {
-        (TIME + 1..self.list.len() + 1)
-            .map(|position| self.list.get(position).unwrap_or(&self.list[TIME]))
+        let (time, named) = self.list.split_at(TIME + 1);
+        named.iter().chain(time)
     }
 
     /// Drops the columns that are not `wanted`. They must be empty.

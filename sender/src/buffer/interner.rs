@@ -1,17 +1,15 @@
 //! Turns a symbol into its id, with no lock and no copy once the symbol is known.
 
 use std::hash::BuildHasher;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use qwp_protocol::Symbols;
 use qwp_protocol::varint::Short;
 
 use super::remap::Remaps;
 use super::symbol_cache::{ShortEntry, SymbolCache};
+use super::symbol_index::SymbolIndex;
 use crate::frame::Epoch;
 use crate::sync::lock;
 
@@ -26,9 +24,9 @@ pub(crate) struct CurrentEpoch {
 #[derive(Debug, Default)]
 struct Current {
     epoch: Epoch,
-    /// If several sets share the epoch, its ids by the hash of their text. So a text has one id,
+    /// If several sets share the epoch, its ids. So a text has one id,
     /// however many of them meet it.
-    ids: SplitTable<(u32, u32)>,
+    ids: SymbolIndex,
     hasher: RandomState,
 }
 
@@ -36,10 +34,11 @@ struct Current {
 #[derive(Debug)]
 pub(super) struct Interner {
     cache: SymbolCache,
-    short: SplitTable<ShortEntry>,
-    short_count: usize,
-    long: SplitTable<LongEntry>,
-    long_text: String,
+    /// Where each lies in `known`.
+    index: SymbolIndex,
+    /// Each as its id, its length and its text, in the order that it met them.
+    known: Vec<u8>,
+    known_count: usize,
     hasher: RandomState,
     current: CurrentEpoch,
     pub epoch: Epoch,
@@ -57,45 +56,13 @@ pub(super) struct Interner {
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct SymbolMark {
     pub count: u32,
+    known_len: usize,
     is_full: bool,
     new_bytes: u64,
 }
 
-#[derive(Debug)]
-struct LongEntry {
-    text: Range<usize>,
-    id: Short,
-}
-
-/// A hash table in parts. One that grew as a whole would hold up a row for milliseconds.
-#[derive(Debug)]
-struct SplitTable<T>(Box<[HashTable<T>; PARTS]>);
-
-const PARTS: usize = 32;
-
-impl<T> SplitTable<T> {
-    /// A part goes by the lowest bits of a hash and by its highest, so this takes others.
-    #[inline(always)]
-    fn part(&self, hash: u64) -> &HashTable<T> {
-        &self.0[(hash >> 48) as usize % PARTS]
-    }
-
-    #[inline(always)]
-    fn part_mut(&mut self, hash: u64) -> &mut HashTable<T> {
-        &mut self.0[(hash >> 48) as usize % PARTS]
-    }
-
-    /// Keeps the memory, since to free it would take long, and the next epoch is likely to need it.
-    fn clear(&mut self) {
-        self.0.iter_mut().for_each(HashTable::clear);
-    }
-}
-
-impl<T> Default for SplitTable<T> {
-    fn default() -> Self {
-        Self(Box::new([const { HashTable::new() }; PARTS]))
-    }
-}
+/// The bytes of `known` before each text.
+const HEADER: usize = 8;
 
 impl CurrentEpoch {
     /// For a queue with several sets.
@@ -107,19 +74,13 @@ impl CurrentEpoch {
 impl Current {
     /// Like [`Epoch::define`], unless another set has defined `text`. Also says whether it is new.
     fn find_or_define(&mut self, text: &str) -> ((u32, bool), bool) {
-        let spread = |hash: u32| u64::from(hash) * 0x1_0000_0001;
-        let hash = self.hasher.hash_one(text) as u32;
-        let is_same = |it: &(u32, u32)| it.0 == hash && self.epoch.read().text(it.1) == Some(text);
-        // The part takes other bits than those that the table goes by.
-        let part = &mut self.ids.0[(hash >> 20) as usize % PARTS];
-        match part.entry(spread(hash), is_same, |it| spread(it.0)) {
-            Entry::Occupied(entry) => ((entry.get().1, false), false),
-            Entry::Vacant(entry) => {
-                let defined = self.epoch.define(text);
-                entry.insert((hash, defined.0));
-                (defined, true)
-            }
+        let hash = self.hasher.hash_one(text);
+        if let Some(id) = self.ids.find(hash, |id| self.epoch.read().text(id) == Some(text)) {
+            return ((id, false), false);
         }
+        let defined = self.epoch.define(text);
+        self.ids.insert(hash, defined.0);
+        (defined, true)
     }
 
     fn replace(&mut self) {
@@ -131,13 +92,12 @@ impl Current {
 impl Interner {
     pub fn new(current: CurrentEpoch) -> Self {
         let epoch = lock(&current.state).epoch.clone();
-        let (cache, short, long, long_text, hasher) = Default::default();
+        let (cache, index, known, hasher) = Default::default();
         Self {
             cache,
-            short,
-            short_count: 0,
-            long,
-            long_text,
+            index,
+            known,
+            known_count: 0,
             hasher,
             current,
             epoch,
@@ -150,34 +110,23 @@ impl Interner {
 
     #[inline]
     pub fn find(&self, text: &str) -> Option<Short> {
-        match ShortEntry::of(text) {
-            Some(wanted) => self.find_short(wanted),
-            None => self.find_long(text),
-        }
+        ShortEntry::of(text.as_bytes())
+            .and_then(|it| self.find_cached(&it))
+            .or_else(|| self.look_up(text))
     }
 
+    /// Finds most short symbols, and no others.
     #[inline(always)]
-    pub fn find_short(&self, wanted: ShortEntry) -> Option<Short> {
-        let [head, tail] = wanted.words;
-        self.cache.find(&wanted).or_else(|| self.find_in_table(head, tail, wanted.len()))
+    pub fn find_cached(&self, wanted: &ShortEntry) -> Option<Short> {
+        self.cache.find(wanted)
     }
 
-    /// It takes the entry in parts, so that the fast path need not build that in memory.
-    #[cold]
-    #[inline(never)]
-    fn find_in_table(&self, head: u64, tail: u64, len: usize) -> Option<Short> {
-        let hash = hash_words(&self.hasher, [head, tail]);
-        let is_same =
-            |it: &ShortEntry| it.words[0] == head && it.words[1] == tail && it.len() == len;
-        self.short.part(hash).find(hash, is_same).map(|entry| entry.id)
-    }
-
+    /// Like [`Self::find`], without the cache.
     #[inline]
-    fn find_long(&self, text: &str) -> Option<Short> {
-        let same =
-            |entry: &LongEntry| self.long_text.as_bytes()[entry.text.clone()] == *text.as_bytes();
-        let hash = self.hasher.hash_one(text);
-        self.long.part(hash).find(hash, same).map(|entry| entry.id)
+    pub fn look_up(&self, text: &str) -> Option<Short> {
+        let is_it = |at: u32| symbol_at(&self.known, at as usize).1 == text.as_bytes();
+        let at = self.index.find(self.hasher.hash_one(text.as_bytes()), is_it)?;
+        Some(symbol_at(&self.known, at as usize).0)
     }
 
     /// The id of `text`, which is defined if it is new.
@@ -187,22 +136,19 @@ impl Interner {
 
     /// The id of `text`, which it has not met.
     pub fn learn(&mut self, text: &str) -> Short {
-        let (id, hasher) = (Short::new(self.define(text)), &self.hasher);
-        if let Some(mut entry) = ShortEntry::of(text) {
-            let rehash = |entry: &ShortEntry| hash_words(hasher, entry.words);
-            let hash = rehash(&entry);
-            entry.id = id;
-            self.short.part_mut(hash).insert_unique(hash, entry, rehash);
-            self.short_count += 1;
-            self.cache.add(entry, self.short_count, self.short.0.iter().flatten());
-        } else {
-            let (start, hash) = (self.long_text.len(), hasher.hash_one(text));
-            self.long_text.push_str(text);
-            let rehash = |entry: &LongEntry| hasher.hash_one(&self.long_text[entry.text.clone()]);
-            let entry = LongEntry { text: start..start + text.len(), id };
-            self.long.part_mut(hash).insert_unique(hash, entry, rehash);
+        let id = self.define(text);
+        self.index.insert(self.hasher.hash_one(text.as_bytes()), self.known.len() as u32);
+        self.known.extend_from_slice(&(u64::from(id) | (text.len() as u64) << 32).to_le_bytes());
+        self.known.extend_from_slice(text.as_bytes());
+        self.known_count += 1;
+        if let Some(bytes) = Epoch::room_to_reserve(self.known_count, self.known.len()) {
+            self.known.reserve_exact(bytes);
         }
-        id
+        if self.cache.make_room_for(self.known_count) {
+            symbols_from(&self.known, 0).for_each(|(_, id, text)| self.cache.offer(text, id));
+        }
+        self.cache.offer(text.as_bytes(), Short::new(id));
+        Short::new(id)
     }
 
     fn define(&mut self, text: &str) -> u32 {
@@ -218,7 +164,8 @@ impl Interner {
 
     #[inline(always)]
     pub fn mark(&self) -> SymbolMark {
-        SymbolMark { count: self.count, is_full: self.is_full, new_bytes: self.new_bytes }
+        let Self { count, is_full, new_bytes, .. } = *self;
+        SymbolMark { count, known_len: self.known.len(), is_full, new_bytes }
     }
 
     /// Forgets the symbols that came after `mark`. No other set may share its epoch.
@@ -226,31 +173,15 @@ impl Interner {
         if self.count == mark.count {
             return;
         }
-        let epoch = self.epoch.clone();
-        let dictionary = epoch.read();
-        for id in (mark.count..self.count).rev() {
-            self.forget(dictionary.text(id).unwrap_or_default(), Short::new(id));
+        for (at, _, text) in symbols_from(&self.known, mark.known_len) {
+            self.index.remove(self.hasher.hash_one(text), at as u32);
+            self.cache.remove(text);
+            self.known_count -= 1;
         }
-        drop(dictionary);
-        epoch.truncate(mark.count);
+        self.known.truncate(mark.known_len);
+        self.epoch.truncate(mark.count);
         self.remaps = Remaps::default();
-        SymbolMark { count: self.count, is_full: self.is_full, new_bytes: self.new_bytes } = mark;
-    }
-
-    /// Undoes the latest definition.
-    fn forget(&mut self, text: &str, id: Short) {
-        if let Some(entry) = ShortEntry::of(text) {
-            let hash = hash_words(&self.hasher, entry.words);
-            drop(
-                self.short.part_mut(hash).find_entry(hash, |it| it.id == id).map(|it| it.remove()),
-            );
-            self.short_count -= 1;
-            self.cache.remove(&entry);
-        } else {
-            let hash = self.hasher.hash_one(text);
-            drop(self.long.part_mut(hash).find_entry(hash, |it| it.id == id).map(|it| it.remove()));
-            self.long_text.truncate(self.long_text.len() - text.len());
-        }
+        (self.count, self.is_full, self.new_bytes) = (mark.count, mark.is_full, mark.new_bytes);
     }
 
     /// Starts over in an empty epoch. No unsealed row may hold one of its ids.
@@ -283,15 +214,26 @@ impl Interner {
     #[cold]
     fn restart_in(&mut self, epoch: Epoch) {
         self.cache.clear();
-        self.short.clear();
-        self.long.clear();
-        self.long_text.clear();
+        self.index.clear();
+        self.known.shrink_to(4 * self.known.len());
+        self.known.clear();
         (self.epoch, self.remaps) = (epoch, Remaps::default());
-        (self.short_count, self.count, self.is_full) = (0, 0, false);
+        (self.known_count, self.count, self.is_full) = (0, 0, false);
     }
 }
 
+/// The id and the text that start at `at`.
 #[inline(always)]
-fn hash_words(hasher: &RandomState, [head, tail]: [u64; 2]) -> u64 {
-    hasher.hash_one(u128::from(head) | u128::from(tail) << 64)
+fn symbol_at(known: &[u8], at: usize) -> (Short, &[u8]) {
+    let header = known[at..].first_chunk().map_or(0, |it| u64::from_le_bytes(*it));
+    (Short::new(header as u32), &known[at + HEADER..][..(header >> 32) as usize])
+}
+
+/// Those from `at` on, each with its place.
+fn symbols_from(known: &[u8], mut at: usize) -> impl Iterator<Item = (usize, Short, &[u8])> {
+    std::iter::from_fn(move || {
+        let (id, text) = (at < known.len()).then(|| symbol_at(known, at))?;
+        let next = at + HEADER + text.len();
+        Some((std::mem::replace(&mut at, next), id, text))
+    })
 }

@@ -23,6 +23,7 @@ mod savepoint;
 mod seal;
 mod set;
 mod symbol_cache;
+mod symbol_index;
 mod table;
 mod tables;
 mod votes;

@@ -12,24 +12,27 @@ const MOST_SLOTS: usize = 1 << 14;
 /// a lookup touches nothing else.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct ShortEntry {
-    pub words: [u64; 2],
+    words: [u64; 3],
     len: u32,
-    pub id: Short,
+    id: Short,
 }
 
 impl ShortEntry {
-    pub const MAX_LEN: usize = 16;
-    const VACANT: Self = Self { words: [0; 2], len: u32::MAX, id: Short::new(0) };
+    pub const MAX_LEN: usize = 24;
+    const VACANT: Self = Self { words: [0; 3], len: u32::MAX, id: Short::new(0) };
 
     /// `None` for a long symbol.
     #[inline(always)]
-    pub fn of(text: &str) -> Option<Self> {
-        let (bytes, len) = (text.as_bytes(), text.len());
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        let len = bytes.len();
         let words = match (bytes.first_chunk(), bytes.last_chunk()) {
             (Some(_), _) if len > Self::MAX_LEN => return None,
-            (Some(head), Some(tail)) => [u64::from_le_bytes(*head), u64::from_le_bytes(*tail)],
+            (Some(head), Some(tail)) => {
+                let middle = bytes[len / 2 - 4..].first_chunk().unwrap_or(head);
+                [u64::from_le_bytes(*head), u64::from_le_bytes(*middle), u64::from_le_bytes(*tail)]
+            }
             // The length stands in for the tail, so that "1" and "11" hash apart.
-            _ => [word_of(bytes), len as u64],
+            _ => [word_of(bytes), 0, len as u64],
         };
         Some(Self { words, len: len as u32, id: Short::default() })
     }
@@ -41,7 +44,7 @@ impl ShortEntry {
 
     /// Its text, which it writes to `room`.
     pub fn spell<'a>(&self, room: &'a mut [u8; Self::MAX_LEN]) -> &'a str {
-        let ([head, tail], len) = (self.words.map(u64::to_le_bytes), self.len());
+        let ([head, middle, tail], len) = (self.words.map(u64::to_le_bytes), self.len());
         match len {
             0 => {}
             1..4 => (room[0], room[len / 2], room[len - 1]) = (head[0], head[1], head[2]),
@@ -51,6 +54,7 @@ impl ShortEntry {
             }
             _ => {
                 room[..8].copy_from_slice(&head);
+                room[len / 2 - 4..][..8].copy_from_slice(&middle);
                 room[len - 8..len].copy_from_slice(&tail);
             }
         }
@@ -58,8 +62,9 @@ impl ShortEntry {
     }
 
     #[inline(always)]
-    pub fn has_text_of(&self, other: &Self) -> bool {
-        self.words[0] == other.words[0] && self.words[1] == other.words[1] && self.len == other.len
+    fn has_text_of(&self, other: &Self) -> bool {
+        let ([a, b, c], [x, y, z]) = (self.words, other.words);
+        a == x && b == y && c == z && self.len == other.len
     }
 }
 
@@ -91,26 +96,31 @@ impl SymbolCache {
             .map(|entry| entry.id)
     }
 
-    /// Offers a slot to `newest`, which is one of `all`, of which there are `count`.
+    /// Grows to suit `count` symbols. Says whether it has, and is empty.
     #[inline]
-    pub fn add<'a>(
-        &mut self,
-        newest: ShortEntry,
-        count: usize,
-        all: impl Iterator<Item = &'a ShortEntry>,
-    ) {
+    pub fn make_room_for(&mut self, count: usize) -> bool {
         let slots = (count * SLOTS_PER_SYMBOL).next_power_of_two().clamp(256, MOST_SLOTS);
-        if slots > self.slots.len() {
-            let earlier = std::mem::replace(&mut self.slots, vec![ShortEntry::VACANT; slots]);
-            self.shift = u64::BITS - slots.ilog2();
-            earlier.into_iter().chain(all.copied()).for_each(|entry| self.offer(entry));
+        let grows = slots > self.slots.len();
+        if grows {
+            (self.slots, self.shift) = (vec![ShortEntry::VACANT; slots], u64::BITS - slots.ilog2());
         }
-        self.offer(newest);
+        grows
     }
 
-    pub fn remove(&mut self, entry: &ShortEntry) {
-        let slot = self.slot_of(entry);
-        if self.slots[slot].has_text_of(entry) {
+    /// It must have made room for some.
+    #[inline]
+    pub fn offer(&mut self, text: &[u8], id: Short) {
+        let Some(entry) = ShortEntry::of(text) else { return };
+        let slot = self.slot_of(&entry);
+        if self.slots[slot].len == ShortEntry::VACANT.len {
+            self.slots[slot] = ShortEntry { id, ..entry };
+        }
+    }
+
+    pub fn remove(&mut self, text: &[u8]) {
+        let Some(entry) = ShortEntry::of(text) else { return };
+        let slot = self.slot_of(&entry);
+        if self.slots[slot].has_text_of(&entry) {
             self.slots[slot] = ShortEntry::VACANT;
         }
     }
@@ -119,19 +129,12 @@ impl SymbolCache {
         self.slots.fill(ShortEntry::VACANT);
     }
 
-    #[inline]
-    fn offer(&mut self, entry: ShortEntry) {
-        let slot = self.slot_of(&entry);
-        if self.slots[slot].len == ShortEntry::VACANT.len {
-            self.slots[slot] = entry;
-        }
-    }
-
     #[inline(always)]
     fn slot_of(&self, entry: &ShortEntry) -> usize {
         const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
-        let [head, tail] = entry.words;
-        ((head ^ tail.rotate_left(29)).wrapping_mul(GOLDEN_RATIO) >> self.shift) as usize
+        let [head, middle, tail] = entry.words;
+        ((head ^ middle.rotate_left(13) ^ tail.rotate_left(29)).wrapping_mul(GOLDEN_RATIO)
+            >> self.shift) as usize
     }
 }
 
@@ -141,9 +144,9 @@ mod tests {
 
     #[test]
     fn an_entry_holds_every_byte_of_its_text() {
-        const TEXT: &str = "\0bcdéfghijklmno\0";
+        const TEXT: &str = "\0bcdéfghijklmnopqrstuvw\0";
         for text in (0..=TEXT.len()).flat_map(|at| [TEXT.get(..at), TEXT.get(at..)]).flatten() {
-            let spelt = ShortEntry::of(text).map(|it| it.spell(&mut [1; 16]).to_owned());
+            let spelt = ShortEntry::of(text.as_bytes()).map(|it| it.spell(&mut [1; 24]).to_owned());
             assert_eq!(spelt.as_deref(), (text.len() <= ShortEntry::MAX_LEN).then_some(text));
         }
     }

@@ -93,8 +93,8 @@ impl CellWriter<'_> {
 
     #[inline(always)]
     pub fn symbol(mut self, name: Name<'_>, text: &str) {
-        if let Some(entry) = ShortEntry::of(text)
-            && let Some((id, len)) = self.symbols.find_short(entry).map(Short::padded)
+        if let Some(entry) = ShortEntry::of(text.as_bytes())
+            && let Some((id, len)) = self.symbols.find_cached(&entry).map(Short::padded)
             && self.try_predicted(name, SYMBOL, &id, len, 1 + text.len())
         {
             return;
@@ -106,7 +106,7 @@ impl CellWriter<'_> {
     /// Like [`Self::symbol`], for a cell of a staged row.
     #[inline(always)]
     pub(super) fn staged_symbol(mut self, name: &Label<String>, entry: &ShortEntry) {
-        if let Some((id, len)) = self.symbols.find_short(*entry).map(Short::padded)
+        if let Some((id, len)) = self.symbols.find_cached(entry).map(Short::padded)
             && self.try_staged(name, SYMBOL, &id, len, 1 + entry.len())
         {
             return;

@@ -102,10 +102,10 @@ impl Stage {
     }
 
     /// A copy of the row that is open in `buffers`.
-    pub(super) fn of_open_row(buffers: &BufferSet, time: Option<Timestamp>) -> Self {
+    pub(super) fn of_open_row(buffers: &BufferSet, time: Option<Timestamp>) -> Box<Self> {
         let (table, draft) = (&buffers.tables.current, &buffers.draft);
         let (columns, dictionary) = (table.columns(), buffers.symbols.epoch.read());
-        let mut stage = Self { time, ..Self::default() };
+        let mut stage = Box::new(Self { time, ..Self::default() });
         stage.set_table(table.label().as_str());
         for (position, column) in columns.list.iter().enumerate() {
             let Some(bytes) = column.last_value(columns.rows) else { continue };
@@ -130,7 +130,7 @@ impl Stage {
 
     #[inline(always)]
     pub(super) fn symbol(&mut self, name: &str, text: &str) {
-        match ShortEntry::of(text) {
+        match ShortEntry::of(text.as_bytes()) {
             Some(entry) => *self.next_cell(name) = Content::ShortSymbol(entry),
             None => self.long_symbol(name, text),
         }
