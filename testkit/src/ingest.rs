@@ -77,7 +77,7 @@ impl<'a> Ingest<'a> {
             let table = names::fold(block.table).into_owned();
             self.tables_seen.insert(table.clone());
             if self.tables_seen.len() > MAX_TABLES {
-                let text = format!("more than {MAX_TABLES} tables on one connection");
+                let text = format!("too many distinct tables, limit: {MAX_TABLES}");
                 return Err(Refusal::violation(Status::WRITE_ERROR, text));
             }
             check(&mut lock(&self.shared.tables), block, &self.dictionary)?;

@@ -43,6 +43,8 @@ pub(crate) enum Failure {
     Denied(Error),
     /// A reply made no sense, so nothing later on this connection counts.
     Unreadable(Error),
+    /// The connection has had as many tables as the server allows one. Nothing is wrong.
+    UsedUp,
     Refused(Refusal),
 }
 

@@ -240,6 +240,7 @@ impl Session {
         self.denial = None;
         match failure {
             Failure::Refused(refusal) => self.handle_refusal(refusal, now),
+            Failure::UsedUp => self.reconnect(now),
             Failure::Broken(error) => self.handle_break(error, None, now),
             Failure::Undelivered(error) => {
                 self.timeouts = self.timeouts.saturating_add(1);

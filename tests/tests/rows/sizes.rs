@@ -109,10 +109,11 @@ fn a_flush_may_hold_more_rows_than_a_block() -> Outcome {
 
 #[test]
 fn a_flush_may_hold_more_tables_than_a_connection() -> Outcome {
-    let mut rig = Rig::with(Scheme::Ws, 1 << 20, MANUAL);
-    (0..10_001).try_for_each(|n| rig.sender.table(&format!("t{n}")).column("n", n).at_now())?;
+    let mut rig = Rig::with(Scheme::Ws, 1 << 20, &format!("{MANUAL}on_write_error=terminal;"));
+    (0..30_001).try_for_each(|n| rig.sender.table(&format!("t{n}")).column("n", n).at_now())?;
     let receipt = rig.sender.flush()?;
     rig.sender.wait(receipt, PATIENCE)?;
-    assert_eq!((rig.receiver.row_count(), rig.receiver.connections()), (10_001, 2));
+    assert_eq!((rig.receiver.row_count(), rig.receiver.connections()), (30_001, 4));
+    assert_eq!(rig.sender.stats().failures, Default::default());
     Ok(())
 }

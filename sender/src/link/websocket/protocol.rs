@@ -15,6 +15,7 @@ use crate::session::{Cause, Failure, Refusal, Session};
 
 /// The server answers no ping while it works on a frame, so with frames it gets this many timeouts.
 const WORK_ALLOWANCE: u32 = 4;
+const TABLE_LIMIT: &str = "too many distinct tables";
 const FIRST_PROMPT: Duration = Duration::from_millis(1);
 
 pub(crate) struct Protocol {
@@ -39,6 +40,10 @@ pub(crate) struct Protocol {
     durable_ack_ping: Option<Duration>,
     /// A refusal that waits for earlier units to become durable, so that they need no replay.
     refusal: Option<(Refusal, Instant)>,
+    /// Whether any unit has had its OK. If none has, a new connection would fare no better.
+    has_served: bool,
+    /// Whether the refusal is only for the server's limit on a connection's tables.
+    is_used_up: bool,
     silence_timeout: Duration,
     /// See [`Session::patience`].
     patience: u32,
@@ -69,6 +74,8 @@ impl Protocol {
             durability: Durability::default(),
             durable_ack_ping: settings.durable_ack_ping,
             refusal: None,
+            has_served: false,
+            is_used_up: false,
             silence_timeout: settings.silence_timeout,
             patience: 1,
             last_heard: now,
@@ -147,6 +154,7 @@ impl Protocol {
             }
             Response::Durable { .. } => {}
             Response::Error { status, sequence, text } => {
+                self.is_used_up = self.has_served && text.contains(TABLE_LIMIT);
                 self.refusal = Some((self.blame(status, sequence, &text)?, now))
             }
         }
@@ -235,6 +243,7 @@ impl Protocol {
         }
         let units = self.unacked.partition_point(|&sent| sent <= sequence);
         self.unacked.drain(..units);
+        self.has_served |= units > 0;
         if self.tier.is_none() {
             session.handle_confirmed(units, now);
             return Ok(());
@@ -266,6 +275,7 @@ impl Protocol {
             .refusal
             .take_if(|(_, since)| undurable == 0 || now >= *since + self.silence_timeout)
         {
+            Some(_) if self.is_used_up => Err(Failure::UsedUp),
             Some((refusal, _)) => Err(Failure::Refused(Refusal {
                 unit: refusal.unit.map(|it| it + undurable),
                 ..refusal
