@@ -19,7 +19,11 @@ pub(super) struct Body {
 
 /// A builder's spare buffers.
 #[derive(Debug, Default)]
-pub(super) struct Spares(Arc<Mutex<Pool>>);
+pub(super) struct Spares {
+    pool: Arc<Mutex<Pool>>,
+    /// The builder's first buffer has this size, and keeps it while bodies fit.
+    initial_bytes: usize,
+}
 
 #[derive(Debug, Default)]
 struct Pool {
@@ -30,23 +34,30 @@ struct Pool {
 }
 
 impl Spares {
+    pub fn new(initial_bytes: usize) -> Self {
+        Self { pool: Arc::default(), initial_bytes }
+    }
+
     /// Takes the bytes of `scratch`, and leaves it empty and ready for as many again.
     pub fn take_body(&self, scratch: &mut Vec<u8>) -> Body {
         let len = scratch.len();
-        let spare = lock(&self.0).take_for(len);
+        let spare = lock(&self.pool).take_for(len);
         if len < WORTH_REUSING {
             let bytes = scratch.clone();
             scratch.clear();
-            scratch.shrink_to(8 * WORTH_REUSING);
+            scratch.shrink_to(self.initial_bytes.max(8 * WORTH_REUSING));
             return Body { bytes, home: Weak::new() };
         }
         let roomy = len + len / 8;
-        if scratch.capacity() > len + len / 4 {
-            scratch.shrink_to(roomy);
+        let mut bytes = spare.unwrap_or_else(|| Vec::with_capacity(roomy));
+        let is_oversized = scratch.capacity() > len + len / 4;
+        if is_oversized && scratch.capacity() <= self.initial_bytes {
+            bytes.append(scratch);
+        } else {
+            scratch.shrink_to(if is_oversized { roomy } else { usize::MAX });
+            std::mem::swap(scratch, &mut bytes);
         }
-        let next = spare.unwrap_or_else(|| Vec::with_capacity(roomy));
-        let bytes = std::mem::replace(scratch, next);
-        Body { bytes, home: Arc::downgrade(&self.0) }
+        Body { bytes, home: Arc::downgrade(&self.pool) }
     }
 }
 
@@ -77,6 +88,22 @@ impl Drop for Body {
             self.bytes.clear();
             pool.bytes += self.bytes.capacity();
             pool.buffers.push(std::mem::take(&mut self.bytes));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_buffer_stays_and_each_body_takes_about_its_own_size() {
+        let (spares, mut scratch) = (Spares::new(1 << 20), Vec::with_capacity(1 << 20));
+        for len in [100, 20_000, 20_000, 500_000] {
+            scratch.resize(len, 7);
+            let body = spares.take_body(&mut scratch);
+            assert!(body.bytes == vec![7; len] && body.bytes.capacity() < 2 * len);
+            assert_eq!((scratch.len(), scratch.capacity()), (0, 1 << 20));
         }
     }
 }

@@ -22,7 +22,8 @@ pub(crate) struct FrameBuilder {
 
 impl FrameBuilder {
     pub fn new(gorilla: bool, capacity: usize) -> Self {
-        Self { body: Vec::with_capacity(capacity), gorilla, ..Self::default() }
+        let (body, spares) = (Vec::with_capacity(capacity), Spares::new(capacity));
+        Self { body, spans: Vec::new(), runs: Vec::new(), rows: 0, spares, gorilla }
     }
 
     pub(super) fn like(frame: &Frame) -> Self {

@@ -59,7 +59,7 @@ pub enum State {
 ///
 /// | Series | Type | Further label |
 /// |---|---|---|
-/// | `qwp_rows_{flushed,acked,replayed,set_aside,discarded}_total` | counter | |
+/// | `qwp_rows_{flushed,acked,replayed,set_aside,discarded,dropped}_total` | counter | |
 /// | `qwp_{sent,acked,replayed,set_aside}_bytes_total` | counter | |
 /// | `qwp_reconnects_total`, `qwp_events_dropped_total` | counter | |
 /// | `qwp_failures_total` | counter | `class`: a field of [`Failures`] |
