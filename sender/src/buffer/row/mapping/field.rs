@@ -49,8 +49,18 @@ impl<'a, 'w, 'row> Field<'a, 'w, 'row> {
         Self { target, wrappers: 0, spelling: Spelling::Plain }
     }
 
+    /// This is small, so that it is inlined into a struct's own code, where the name is known.
     #[inline(always)]
     fn put(&mut self, value: Scalar<'_>) -> Result {
+        let put = match &mut self.target {
+            Target::Place(place) => place.try_put(value),
+            _ => None,
+        };
+        put.unwrap_or_else(|| self.put_anywhere(value))
+    }
+
+    #[inline(never)]
+    fn put_anywhere(&mut self, value: Scalar<'_>) -> Result {
         match &mut self.target {
             Target::Place(place) => place.put(value),
             Target::Element(elements, _) => elements.push(value),

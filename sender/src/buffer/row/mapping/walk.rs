@@ -230,8 +230,27 @@ impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
         }
     }
 
-    /// Writes the value that stands here.
+    /// Like [`Self::put`], if the value needs no conversion.
     #[inline(always)]
+    pub fn try_put(&mut self, value: Scalar<'_>) -> Option<Result> {
+        let (Pass::Write(row), 1..) = (&mut self.pass, self.depth) else { return None };
+        match (value, self.role) {
+            (Scalar::Text(text), Role::Symbol) => row.cell(self.column).symbol(text),
+            (Scalar::F64(value), Role::AsItIs | Role::DoubleIfNumber | Role::Double) => {
+                row.cell(self.column).set(value)
+            }
+            (Scalar::I64(value), Role::AsItIs) => row.cell(self.column).set(value),
+            (Scalar::Time(time), Role::Time(unit))
+                if unit != Some(TimeUnit::Nanos) && time.can_be_designated() =>
+            {
+                row.at(time);
+            }
+            _ => return None,
+        }
+        Some(check(row))
+    }
+
+    /// Writes the value that stands here.
     pub fn put(&mut self, value: Scalar<'_>) -> Result {
         let row = match &mut self.pass {
             _ if self.depth == 0 => return Err(Fault::new("only a struct or a map makes a row")),
@@ -246,9 +265,18 @@ impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
             Role::Time(unit) => _ = row.at(value.to_time(unit)?),
             role => value.write(role, row.cell(self.column))?,
         }
-        let error = row.writer.has_failed().then(|| row.writer.take_fault()).flatten();
-        error.map_or(Ok(()), |error| Err(Box::new(Fault { error, path: None })))
+        check(row)
     }
+}
+
+#[inline(always)]
+fn check(row: &mut RowWriter<'_>) -> Result {
+    #[cold]
+    #[inline(never)]
+    fn take_fault(row: &mut RowWriter<'_>) -> Result {
+        row.writer.take_fault().map_or(Ok(()), |error| Err(Box::new(Fault { error, path: None })))
+    }
+    if row.writer.has_failed() { take_fault(row) } else { Ok(()) }
 }
 
 pub(super) fn check_depth(depth: u8) -> Result {
