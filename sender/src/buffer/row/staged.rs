@@ -25,7 +25,7 @@ pub struct StagedRow<'a, S> {
 impl<'a, S> StagedRow<'a, S> {
     #[inline(always)]
     pub(crate) fn begin(sender: &'a S, table: &str) -> Self {
-        let mut stage = SPARE.try_with(LocalCell::take).ok().flatten().unwrap_or_else(Stage::new);
+        let mut stage = SPARE.try_with(LocalCell::take).ok().flatten().unwrap_or_else(Stage::boxed);
         stage.set_table(table);
         Self { sender, stage }
     }
@@ -97,7 +97,7 @@ enum Content {
 
 impl Stage {
     #[cold]
-    fn new() -> Box<Self> {
+    fn boxed() -> Box<Self> {
         Box::default()
     }
 
