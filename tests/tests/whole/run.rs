@@ -201,11 +201,11 @@ impl<'a> Run<'a> {
     /// counts that are known exactly.
     async fn settle(&self, sender: AnySender) -> AnySender {
         let mut writer = self.writer(sender, false);
-        let begun = || self.world.history().writes.len();
+        let handled = || self.world.history().handled.len();
         loop {
-            // The handler may write more rows meanwhile.
-            let before = begun();
-            if writer.flush_and_wait().await && begun() == before {
+            // The handler may write more rows meanwhile, even in a call that has already begun.
+            let before = handled();
+            if writer.flush_and_wait().await && handled() == before {
                 let stats = writer.sender.stats();
                 assert_eq!((stats.rows_pending, stats.rows_queued), (0, 0), "{stats:?}");
                 let mut history = self.world.history();
