@@ -18,6 +18,12 @@ pub use stopwatch::{Stopwatch, Timing};
 /// How long a benchmark waits for an ack before it gives up.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
 
+/// Flushes, and waits for the ack.
+pub fn deliver(sender: &mut qwp_sender::Sender) -> Result<(), qwp_sender::Error> {
+    let receipt = sender.flush()?;
+    sender.wait(receipt, PATIENCE)
+}
+
 /// Ends a debug build at once: it measures nothing, and `cargo test --all-targets` starts one.
 pub fn leave_if_unoptimized() {
     if cfg!(debug_assertions) {

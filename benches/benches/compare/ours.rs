@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use qwp_benches::workload::{self, Coded, Columns, Fluent, Trade};
-use qwp_benches::{PATIENCE, Stopwatch, Timing};
+use qwp_benches::{PATIENCE, Stopwatch, Timing, deliver};
 use qwp_sender::{
     AsyncSender, Batch, Buffer, Dictionary, Error, Record, Sender, SharedSender, Values,
 };
@@ -178,9 +178,4 @@ pub fn idle(conf: &str, time: Duration) -> Result<Timing> {
     let watch = Stopwatch::start();
     std::thread::sleep(time);
     Ok(watch.stop())
-}
-
-fn deliver(sender: &mut Sender) -> Result<(), Error> {
-    let receipt = sender.flush()?;
-    sender.wait(receipt, PATIENCE)
 }

@@ -9,12 +9,12 @@ use anyhow::{Result, bail, ensure};
 use clap::{Parser, Subcommand};
 use qwp_benches::sink::{self, Sink};
 use qwp_benches::workload::{self, Fluent};
-use qwp_benches::{Child, PATIENCE};
+use qwp_benches::{Child, deliver};
 use qwp_sender::{ErrorKind, Sender};
 
 use crate::resident::memory_mib;
 
-const STEADY_ROWS: usize = 20_000_000;
+const STEADY_ROWS: usize = 50_000_000;
 const STEADY_BOUND_MIB: f64 = 16.0;
 /// The default of `sf_max_total_bytes`.
 const QUEUE_CAP_MIB: f64 = 128.0;
@@ -103,9 +103,4 @@ fn peaks(has_new_symbols: bool) -> Result<()> {
     println!("| idle, 2 s later | {idle:.1} | {bound:.1} |");
     ensure!(steady.max(idle) < bound && outage < outage_bound, "a bound was passed");
     Ok(())
-}
-
-fn deliver(sender: &mut Sender) -> Result<()> {
-    let receipt = sender.flush()?;
-    Ok(sender.wait(receipt, PATIENCE)?)
 }
