@@ -24,8 +24,7 @@ pub(crate) struct CurrentEpoch {
 #[derive(Debug, Default)]
 struct Current {
     epoch: Epoch,
-    /// If several sets share the epoch, its ids. So a text has one id,
-    /// however many of them meet it.
+    /// If several sets share the epoch, its ids. So a text has one id, however many meet it.
     ids: SymbolIndex,
     hasher: RandomState,
 }
@@ -123,7 +122,7 @@ impl Interner {
 
     /// Like [`Self::find`], without the cache.
     #[inline]
-    pub fn look_up(&self, text: &str) -> Option<Short> {
+    fn look_up(&self, text: &str) -> Option<Short> {
         let is_it = |at: u32| symbol_at(&self.known, at as usize).1 == text.as_bytes();
         let at = self.index.find(self.hasher.hash_one(text.as_bytes()), is_it)?;
         Some(symbol_at(&self.known, at as usize).0)

@@ -175,18 +175,14 @@ impl CellWriter<'_> {
         len: usize,
         counted: usize,
     ) -> bool {
-        let next = self.cursor.next;
-        let is_written = self.table.edit(
+        self.try_next(
+            counted,
             #[inline(always)]
-            |arena, columns| match columns.predicted(next, name, Some(kind)) {
+            |arena, columns, next| match columns.predicted(next, name, Some(kind)) {
                 Some(column) => column.try_push(arena, kind, bytes, len),
                 None => false,
             },
-        );
-        if is_written {
-            *self.cursor = Cursor { next: next + 1, bytes: self.cursor.bytes + counted };
-        }
-        is_written
+        )
     }
 
     /// Like [`Self::try_predicted`], for a name and a kind that are not known at compile time.
@@ -200,10 +196,10 @@ impl CellWriter<'_> {
         len: usize,
         counted: usize,
     ) -> bool {
-        let next = self.cursor.next;
-        let is_written = self.table.edit(
+        self.try_next(
+            counted,
             #[inline(always)]
-            |_, Columns { list, rows, .. }| {
+            |_, Columns { list, rows, .. }, next| {
                 let Some(column) = list.get_mut(next) else { return false };
                 let is_written = column.label.is_spelt_as(name)
                     && column.kind == kind
@@ -214,6 +210,20 @@ impl CellWriter<'_> {
                 }
                 is_written
             },
+        )
+    }
+
+    /// Lets `push` try the column at the cursor, and moves on by `counted` bytes if it has written.
+    #[inline(always)]
+    fn try_next(
+        &mut self,
+        counted: usize,
+        push: impl for<'a> FnOnce(&'a Bump, &mut Columns<'a>, usize) -> bool,
+    ) -> bool {
+        let next = self.cursor.next;
+        let is_written = self.table.edit(
+            #[inline(always)]
+            |arena, columns| push(arena, columns, next),
         );
         if is_written {
             *self.cursor = Cursor { next: next + 1, bytes: self.cursor.bytes + counted };

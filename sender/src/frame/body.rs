@@ -54,7 +54,9 @@ impl Spares {
         if is_oversized && scratch.capacity() <= self.initial_bytes {
             bytes.append(scratch);
         } else {
-            scratch.shrink_to(if is_oversized { roomy } else { usize::MAX });
+            if is_oversized {
+                scratch.shrink_to(roomy);
+            }
             std::mem::swap(scratch, &mut bytes);
         }
         Body { bytes, home: Arc::downgrade(&self.pool) }

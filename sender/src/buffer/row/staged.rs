@@ -242,7 +242,6 @@ impl Fields for Stage {
     fn write_fields(&self, row: &mut RowWriter<'_>) {
         for (label, content) in &self.cells[..self.len] {
             let writer = row.writer.reborrow();
-            // Two tests are quicker than a jump through a table.
             if let Content::Word(kind, len, word) = content {
                 writer.staged_word(label, *kind, word, usize::from(*len));
             } else if let Content::ShortSymbol(entry) = content {

@@ -79,12 +79,14 @@ impl Lender {
         self.try_keep(put, false).flatten()
     }
 
-    /// For when [`Self::try_write`] has failed. Any waiting comes before the rows go in, never
-    /// after, which makes it safe to cancel.
-    pub async fn wait_and_write(
+    /// Any waiting comes before the rows go in, never after, which makes it safe to cancel.
+    pub async fn write(
         self: &Arc<Self>,
         mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        if let Some(kept) = self.try_write(&mut put) {
+            return kept;
+        }
         let mut deadline = Deadline::for_room(&self.queue);
         loop {
             flush(&mut &*self, Intent::Auto, &mut deadline).await?;

@@ -121,11 +121,7 @@ impl AsyncSender {
         if is_time_to_cooperate() {
             consume_budget().await;
         }
-        let mut put = |buffers: &mut BufferSet| buffers.put(record);
-        let kept = match self.0.lender.try_write(&mut put) {
-            Some(kept) => kept,
-            None => self.0.lender.wait_and_write(put).await,
-        };
+        let kept = self.0.lender.write(|buffers| buffers.put(record)).await;
         kept.inspect_err(|error| self.core().queue().count_refused_row(error))
     }
 
@@ -165,13 +161,10 @@ impl AsyncSender {
     pub(super) async fn write_rows(
         &self,
         rows: usize,
-        mut put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+        put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
     ) -> Result<(), Error> {
         consume_budget().await;
-        let kept = match self.0.lender.try_write(&mut put) {
-            Some(kept) => kept,
-            None => self.0.lender.wait_and_write(put).await,
-        };
+        let kept = self.0.lender.write(put).await;
         kept.inspect_err(|error| self.core().queue().count_refused_rows(error, rows))
     }
 

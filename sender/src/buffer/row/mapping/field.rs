@@ -49,7 +49,7 @@ impl<'a, 'w, 'row> Field<'a, 'w, 'row> {
         Self { target, wrappers: 0, spelling: Spelling::Plain }
     }
 
-    /// This is small, so that it is inlined into a struct's own code, where the name is known.
+    /// Each of serde's methods gets the common case for its own type, and shares the rest.
     #[inline(always)]
     fn put(&mut self, value: Scalar<'_>) -> Result {
         let put = match &mut self.target {
