@@ -74,12 +74,14 @@ pub struct Case {
     pub pace: Pace,
     pub ours: Client,
     pub theirs: Client,
+    /// The same rows with no client at all.
+    pub bare: Option<Box<dyn Fn() -> Timing>>,
 }
 
 impl Case {
     /// A pipelined case over WebSocket.
     pub fn new(rows: usize, flush: usize, ours: Client, theirs: Client) -> Self {
-        Self { rows, flush, link: Link::Ws, pace: Pace::Pipelined, ours, theirs }
+        Self { rows, flush, link: Link::Ws, pace: Pace::Pipelined, ours, theirs, bare: None }
     }
 
     pub fn over(self, link: Link) -> Self {

@@ -11,6 +11,7 @@ use qwp_sender::{Mapping, Record, TimeUnit};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
+use crate::bare::{self, Bare};
 use crate::case::{Batches, Case, Client, FLUSH, Pace};
 use crate::link::Link;
 use crate::theirs::Official;
@@ -33,7 +34,7 @@ pub fn entries(files: &[PathBuf], questdb: Option<&str>) -> Result<Vec<Entry>> {
         let rows = read_csv(path).with_context(|| format!("cannot use {}", path.display()))?;
         let name = format!("csv/{}", path.file_stem().unwrap_or_default().display());
         let caption = path.file_name().unwrap_or_default().display().to_string().leak();
-        all.push(case(name, move || fluent(rows, 1000)).target(4.5).caption(caption));
+        all.push(case(name, move || beside_bare(batches(rows, 1000))).target(4.5).caption(caption));
     }
     if let Some(addr) = questdb {
         all.push(http(addr, 100, 1000).target(3.0).caption("HTTP, 100 rows a flush"));
@@ -47,10 +48,10 @@ pub fn entries(files: &[PathBuf], questdb: Option<&str>) -> Result<Vec<Entry>> {
 fn typical() -> Vec<Entry> {
     let multi = || routed(POOL, 50);
     vec![
-        case("fluent/trades", || fluent(trades(POOL), 2000)).target(4.5).caption("Trades"),
-        case("fluent/cpu", || fluent(cpu(), 500)).target(6.0).caption("Host metrics"),
+        case("fluent/trades", || beside_bare(batches(trades(POOL), 2000))).target(4.5).caption("Trades"),
+        case("fluent/cpu", || beside_bare(batches(cpu(), 500))).target(6.0).caption("Host metrics"),
         case("fluent/logs", || fluent(logs(), 1000)).target(3.5).caption("Logs"),
-        case("fluent/multi", move || fluent(multi(), 1000)).target(4.5).caption("Trades over 50 tables"),
+        case("fluent/multi", move || beside_bare(batches(multi(), 1000))).target(4.5).caption("Trades over 50 tables"),
         case("flush/100-rows", || small_flushes(100)).target(3.5).caption("Trades, 100 a flush"),
         case("flush/10-rows", || small_flushes(10)).target(2.5).caption("Trades, 10 a flush"),
         case("derived/trades", || derived(trades(POOL), 2000)).target(5.0).caption("Trades, derived"),
@@ -102,9 +103,11 @@ fn shapes() -> Vec<Entry> {
     shape("random-order", None, |flushes| fluent(shuffled(), flushes));
     shape("200-columns", None, |flushes| wide(200, flushes));
     shape("2000-columns", Some("200-columns"), |flushes| wide(2000, flushes));
-    shape("1000-tables", None, |flushes| fluent(routed(POOL, 1000), flushes));
+    shape("1000-tables", None, |flushes| beside_bare(batches(routed(POOL, 1000), flushes)));
     shape("10000-tables", Some("1000-tables"), |flushes| fluent(routed(POOL, 10_000), flushes));
-    shape("new-symbols", None, |flushes| fluent(new_symbols(flushes * FLUSH), flushes));
+    shape("new-symbols", None, |flushes| {
+        beside_bare(batches(new_symbols(flushes * FLUSH), flushes))
+    });
     shape("50000-symbols", None, |flushes| fluent(many_symbols(), flushes));
     shape("long-symbols", None, |flushes| fluent(long_symbols(), flushes));
     shape("rollbacks", None, |flushes| fluent(half_cancelled(), flushes));
@@ -163,6 +166,10 @@ fn by_rows<R: Fluent + Official>(batches: Batches<R>) -> Case {
     Case::new(batches.len(), batches.size, ours::rows(batches, R::write), theirs::rows(batches))
 }
 
+fn beside_bare<R: Fluent + Official + Bare>(batches: Batches<R>) -> Case {
+    Case { bare: Some(Box::new(move || bare::run(batches))), ..by_rows(batches) }
+}
+
 /// A million rows, `flush` at a time, counting those that are rolled back.
 fn grouped(endings: &[Ending], flush: usize) -> Case {
     let batches =
@@ -176,7 +183,7 @@ fn appended<R: Record + Official>(pool: &'static [R], flushes: usize) -> Case {
 }
 
 fn small_flushes(size: usize) -> Case {
-    by_rows(Batches { pool: trades(POOL), size, count: 500_000 / size })
+    beside_bare(Batches { pool: trades(POOL), size, count: 500_000 / size })
 }
 
 /// The same rows in all, however many writers share them. More threads than cores would only slow

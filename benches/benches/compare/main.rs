@@ -4,6 +4,7 @@
 //! connected and stops at the last ack. Every round runs each side of each case once, so that a
 //! machine that changes speed does so for all, and the tables give medians.
 
+mod bare;
 mod case;
 mod catalog;
 mod chart;

@@ -33,6 +33,9 @@ impl<'a> Outcome<'a> {
         if let Some(received) = ours.1 {
             self.note_run("floor", &(floor::run(&self.case, received).context("the floor")?, None));
         }
+        if let Some(bare) = &self.case.bare {
+            self.note_run("bare", &(bare(), None));
+        }
         // At any other size, auto-flush would not do the same work.
         if self.case.flush == FLUSH {
             self.note_run("auto", &self.case.run(Side::Auto).context("ours with auto-flush")?);

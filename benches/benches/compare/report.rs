@@ -9,7 +9,8 @@ pub fn print(outcomes: &[Outcome], figures: &Figures) {
         outcomes.iter().partition(|outcome| outcome.case.pace == Pace::Steady);
 
     let title = "Wall time in ns a row, to the last ack. Theirs is questdb-rs.";
-    let heads = ["Ours", "Theirs", "Ratio", "By run", "Target", "Auto-flush", "Floor", "Note"];
+    let heads =
+        ["Ours", "Theirs", "Ratio", "By run", "Target", "Auto-flush", "Floor", "Bare", "Note"];
     print_table(title, &heads, &flows, figures, speed_cells);
 
     let title = "CPU time in ns a row, bytes a row, and a flush's p50 / p99 in µs.";
@@ -49,6 +50,7 @@ fn speed_cells(Outcome { entry, .. }: &Outcome, runs: &Measures) -> Vec<String> 
         entry.target.map(target).unwrap_or_default(),
         number(runs.median("auto")),
         number(runs.median("floor")),
+        number(runs.median("bare")),
         note,
     ]
 }
