@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind};
 use crate::front::producer::{Admission, Counts, Flusher, Producer};
 use crate::front::threads::thread_number;
 use crate::status::Pending;
-use crate::sync::lock;
+use crate::sync::{lock, try_lock};
 
 /// Tasks whose ids are a multiple of this apart share a note, and so a lane.
 const NOTES: usize = 1 << 14;
@@ -80,7 +80,9 @@ impl Lanes {
         let note = Note(place.load(Ordering::Acquire));
         let number = self.lane_in(note).unwrap_or_else(thread_number);
         let lane = &self.lanes[number];
-        let producer = &mut *lock(&lane.producer);
+        // A task that has moved, and meets its old worker, leaves that lane by a hand-over.
+        let wait_if_own = || (number == thread_number()).then(|| lock(&lane.producer));
+        let producer = &mut *try_lock(&lane.producer).or_else(wait_if_own)?;
         let Producer { buffers, flusher } = producer;
 
         // A note that holds cannot change while its lane is locked. Another can, if it is shared.
