@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::fs::{Access, DirEntry, File, FileId, FileSystem, LockMode, OsFileSystem};
+use super::fs::{Access, DirEntry, File, FileId, FileSystem, LockMode};
+use super::os::OsFileSystem;
 use crate::error::{Error, ErrorKind};
 use crate::sync::lock;
 
@@ -160,16 +161,24 @@ impl Dir {
     }
 
     pub(super) fn sync(&self) -> Result<(), Error> {
-        self.fs.sync_dir(&self.path).map_err(failure("sync", &self.path))
+        match self.fs.sync_dir(&self.path) {
+            // Windows and some network file systems keep names by themselves, and have no such call.
+            Err(error) if matches!(error.kind(), IoKind::Unsupported | IoKind::InvalidInput) => {
+                Ok(())
+            }
+            synced => synced.map_err(failure("sync", &self.path)),
+        }
     }
 
     /// Syncs the directories above this one, or a power loss could take it away with its files.
     pub(super) fn sync_ancestors(&self) -> Result<(), Error> {
-        use IoKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        use IoKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
         for dir in self.path.ancestors().skip(1) {
             match self.fs.sync_dir(dir).map_err(|error| (error.kind(), error)) {
-                // The spool cannot have created this directory, nor those above it.
-                Err((PermissionDenied | ReadOnlyFilesystem | InvalidInput, _)) => break,
+                // It cannot be synced, or the spool cannot have created it or those above it.
+                Err((PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported, _)) => {
+                    break;
+                }
                 outcome => outcome.map_err(|(_, error)| failure("sync", dir)(error))?,
             }
         }

@@ -61,14 +61,17 @@ impl Maintenance {
         (self.saved, self.synced) = (None, 0);
     }
 
+    pub fn has_saved(&self, extent: Extent) -> bool {
+        self.saved == Some(self.describe(extent)) && self.letters.is_synced()
+    }
+
     /// When [`Self::checkpoint`] is to be called, if it has anything to do.
     pub fn checkpoint_due(&self, extent: Extent, now: Instant) -> Option<Instant> {
         let is_cheap = self.durability == Durability::Memory && self.letters.is_synced();
-        let is_saved = self.saved == Some(self.describe(extent)) && self.letters.is_synced();
         let next = self.next_checkpoint.unwrap_or(now);
         match extent.released_bytes {
             _ if self.is_failing => Some(next),
-            0 => (!is_saved).then_some(next),
+            0 => (!self.has_saved(extent)).then_some(next),
             released if is_cheap || released >= self.trim_batch_bytes => Some(now),
             _ => Some(next),
         }
@@ -102,19 +105,25 @@ impl Maintenance {
             // Acks must free space even so, and having no checkpoint costs only duplicates.
             Checkpoint::remove(&self.dir)?;
         }
-        while let Some((segment, rest)) = released.split_first() {
-            match (self.durability, &saved) {
+        let mut trimmed = Ok(());
+        for segment in *released {
+            let deleted = match (self.durability, &saved) {
                 // Reusing a file pays only without syncs, which cost far more than growing one.
-                (Durability::Memory, Ok(())) => self.spare.keep_or_delete(segment)?,
-                _ => self.dir.remove(&segment.name())?,
-            }
-            if sync && saved.is_err() {
+                (Durability::Memory, Ok(())) => self.spare.keep_or_delete(segment),
+                _ => self.dir.remove(&segment.name()),
+            };
+            if saved.is_ok() {
+                // On Windows another program can pin a file. That must not keep the later ones.
+                trimmed = trimmed.and(deleted);
+            } else {
                 // A plain scan would count a gap between the segments that are left as lost.
-                self.dir.sync()?;
+                deleted.and_then(|()| if sync { self.dir.sync() } else { Ok(()) })?;
             }
-            *released = rest;
+            if trimmed.is_ok() {
+                released.split_off_first();
+            }
         }
-        saved
+        saved.and(trimmed)
     }
 
     fn describe(&self, Extent { mark, tail, .. }: Extent) -> Checkpoint {

@@ -39,6 +39,7 @@ pub(crate) mod inspect;
 pub(crate) mod letters;
 pub(crate) mod lock;
 mod maintenance;
+mod os;
 pub(crate) mod reader;
 mod record;
 pub(crate) mod recovery;
@@ -207,6 +208,8 @@ impl Spool {
         let now = Instant::now();
         let saved = self.with_room(appending, delivery, |it| self.checkpoint(it, now));
         let extent = lock(&self.index).extent();
+        // The next sender deletes the delivered files that another program holds open now.
+        let saved = if delivery.maintenance.has_saved(extent) { Ok(()) } else { saved };
         if delivery.maintenance.sync_due(extent, now).is_some() {
             self.sync(delivery)?;
         }
@@ -217,7 +220,8 @@ impl Spool {
         if let Err(error) = self.save_remainders(delivery) {
             tracing::warn!(%error, "the next sender will send some settled rows again");
         }
-        rolled_back.and(saved).and(self.spare.delete())
+        let _ = self.spare.delete();
+        rolled_back.and(saved)
     }
 }
 

@@ -122,14 +122,24 @@ fn at_every_operation(
     fault: impl Fn(u64) -> Fault,
     check: impl Fn(&Sim, &Model, &mut fastrand::Rng),
 ) {
+    at_every_operation_on(Sim::default, durability, seeds, fault, check);
+}
+
+fn at_every_operation_on(
+    disk: fn() -> Sim,
+    durability: Durability,
+    seeds: Range<u64>,
+    fault: impl Fn(u64) -> Fault,
+    check: impl Fn(&Sim, &Model, &mut fastrand::Rng),
+) {
     let setup = Setup::new(durability);
     for seed in seeds {
-        let (steps, healthy) = (script(seed), Sim::default());
-        play(&healthy, &setup, &steps);
+        let (steps, healthy) = (script(seed), disk());
+        assert!(!play(&healthy, &setup, &steps).kept.is_empty());
         let operations = healthy.state().operations;
         for at in 0..=operations {
             println!("seed {seed}, {:?}", fault(at));
-            let sim = Sim::default();
+            let sim = disk();
             sim.state().fault = Some(fault(at));
             let model = play(&sim, &setup, &steps);
             check(&sim, &model, &mut fastrand::Rng::with_seed(seed << 32 | at));
@@ -159,6 +169,27 @@ fn a_kill_at_any_step_loses_nothing() {
 #[test]
 fn a_power_loss_at_any_step_loses_nothing_that_was_synced_at_flush() {
     at_every_operation(Durability::Flush, 5..9, Fault::Stop, check_after_power_loss);
+}
+
+#[test]
+fn nor_does_one_where_directories_cannot_be_synced() {
+    let ntfs = || {
+        let sim = Sim::default();
+        sim.state().has_journal = true;
+        sim
+    };
+    at_every_operation_on(ntfs, Durability::Flush, 5..8, Fault::Stop, check_after_power_loss);
+}
+
+#[test]
+fn a_file_that_another_program_holds_open_keeps_no_other_and_fails_no_close() {
+    let (sim, spool) = filled(0..20);
+    let pinned = sim.paths(".seg")[..1].to_vec();
+    sim.state().pinned = [&pinned[..], &[format!("{SLOT}/spare").into()]].concat();
+    acknowledge(&spool, 0..20);
+    spool.close().unwrap();
+    assert_eq!(sim.paths(".seg"), pinned);
+    assert_eq!(recover(&sim), Contents::default());
 }
 
 #[test]

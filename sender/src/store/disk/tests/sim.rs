@@ -29,6 +29,10 @@ pub struct State {
     files: Vec<Contents>,
     pub fault: Option<Fault>,
     pub capacity: Option<usize>,
+    /// As on NTFS, a directory cannot be synced, and a file's sync commits the journal of all names.
+    pub has_journal: bool,
+    /// Files that another program holds open on Windows, which cannot be renamed or removed.
+    pub pinned: Vec<PathBuf>,
     pub operations: u64,
     pub syncs: u64,
     pub bytes_read: usize,
@@ -161,6 +165,13 @@ impl State {
         self.names.iter().filter(move |(path, _)| path.parent() == Some(dir))
     }
 
+    fn take_name(&mut self, path: &Path) -> io::Result<Node> {
+        if self.pinned.iter().any(|pinned| pinned == path) {
+            return Err(ErrorKind::ResourceBusy.into());
+        }
+        self.names.remove(path).ok_or(ErrorKind::NotFound.into())
+    }
+
     fn require(&self, path: &Path) -> io::Result<Node> {
         self.names.get(path).copied().ok_or(ErrorKind::NotFound.into())
     }
@@ -202,13 +213,13 @@ impl FileSystem for Sim {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.operation()?;
-        let node = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
+        let node = state.take_name(from)?;
         state.names.insert(to.into(), node);
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.operation()?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
+        self.operation()?.take_name(path).map(drop)
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
@@ -220,6 +231,9 @@ impl FileSystem for Sim {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         let mut state = self.operation()?;
+        if state.has_journal {
+            return Err(ErrorKind::Unsupported.into());
+        }
         state.syncs += 1;
         let children: Vec<_> = state.children(dir).map(|(it, node)| (it.clone(), *node)).collect();
         state.synced_names.retain(|path, _| path.parent() != Some(dir));
@@ -290,6 +304,9 @@ impl File for SimFile {
         let mut state = self.sim.state();
         let outcome = state.count();
         state.syncs += 1;
+        if state.has_journal && outcome.is_ok() {
+            state.synced_names = state.names.clone();
+        }
         let has_stopped = state.has_stopped();
         let file = &mut state.files[self.index];
         file.forgotten |= outcome.is_err() && !has_stopped && !file.synced.starts_with(&file.bytes);
