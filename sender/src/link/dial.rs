@@ -148,14 +148,15 @@ impl Dialer<'_> {
     fn tcp(&mut self, address: SocketAddr, timeout: Duration) -> io::Result<Tcp> {
         let mut socket = TcpStream::connect(address)?;
         self.reactor.register(&mut socket)?;
-        self.reactor.retry(Instant::now() + timeout, || {
-            match (socket.take_error()?, socket.peer_addr()) {
-                (Some(error), _) => Err(error),
-                (None, Err(error)) if error.kind() == io::ErrorKind::NotConnected => {
-                    Err(io::ErrorKind::WouldBlock.into())
-                }
-                (None, connected) => connected,
+        let deadline = Instant::now() + timeout;
+        // Until then, Windows may name a peer although it is still connecting.
+        self.reactor.await_socket(deadline)?;
+        self.reactor.retry(deadline, || match (socket.take_error()?, socket.peer_addr()) {
+            (Some(error), _) => Err(error),
+            (None, Err(error)) if error.kind() == io::ErrorKind::NotConnected => {
+                Err(io::ErrorKind::WouldBlock.into())
             }
+            (None, connected) => connected,
         })?;
         // With nobody listening, a local port in the ephemeral range can connect to itself.
         if socket.local_addr()? == address {

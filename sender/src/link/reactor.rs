@@ -118,12 +118,7 @@ impl Reactor {
         mut attempt: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
         loop {
-            if self.queue.is_stopping() {
-                return Err(io::Error::other("the sender was closed"));
-            }
-            if Instant::now() >= deadline {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
+            self.check_may_wait(deadline)?;
             match attempt() {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -131,6 +126,26 @@ impl Reactor {
                 }
                 done => return done,
             }
+        }
+    }
+
+    /// Sleeps until a socket has an event, within the limits of [`Self::retry`].
+    pub fn await_socket(&mut self, deadline: Instant) -> io::Result<()> {
+        self.events.clear();
+        while !self.events.iter().any(|event| event.token() == SOCKET) {
+            self.check_may_wait(deadline)?;
+            self.sleep(Some(deadline), self.queue.tail())?;
+        }
+        Ok(())
+    }
+
+    fn check_may_wait(&self, deadline: Instant) -> io::Result<()> {
+        if self.queue.is_stopping() {
+            Err(io::Error::other("the sender was closed"))
+        } else if Instant::now() >= deadline {
+            Err(io::ErrorKind::TimedOut.into())
+        } else {
+            Ok(())
         }
     }
 

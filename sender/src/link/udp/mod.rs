@@ -2,12 +2,15 @@
 
 mod pack;
 mod send;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mio::net::UdpSocket;
+use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 use super::dial::{Dialer, look_up};
@@ -21,6 +24,10 @@ use pack::Datagrams;
 
 /// Nothing ever breaks on UDP, so only a new lookup can show that the host has moved.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(30);
+/// No event says when a full interface has room again.
+const CONGESTION_PAUSE: Duration = Duration::from_millis(1);
+/// An interface that takes nothing for this long has failed.
+const LONGEST_CONGESTION: Duration = Duration::from_secs(1);
 
 pub(super) struct UdpLink {
     socket: UdpSocket,
@@ -32,6 +39,9 @@ pub(super) struct UdpLink {
     lookup: Option<BlockingTask<Vec<SocketAddr>>>,
     /// The datagrams of the frame in flight, if there is one.
     datagrams: Datagrams,
+    congested_since: Option<Instant>,
+    /// [`send::some`], or a test's stand-in for another system.
+    send: fn(&UdpSocket, &Datagrams) -> io::Result<usize>,
 }
 
 impl UdpLink {
@@ -49,6 +59,8 @@ impl UdpLink {
             next_lookup,
             lookup: None,
             datagrams: Datagrams::default(),
+            congested_since: None,
+            send: |socket, datagrams| send::some(socket, datagrams.unsent()),
         })
     }
 
@@ -69,16 +81,24 @@ impl UdpLink {
     }
 
     /// Says whether all the datagrams have gone.
-    fn send(&mut self, session: &mut Session) -> Result<bool, Failure> {
+    fn send(&mut self, session: &mut Session, now: Instant) -> Result<bool, Failure> {
         let mut is_refused = false;
         while self.datagrams.unsent().len() > 0 {
-            match send::some(&self.socket, self.datagrams.unsent()) {
+            match (self.send)(&self.socket, &self.datagrams) {
                 Ok(count) => {
+                    self.congested_since = None;
                     let bytes = self.datagrams.advance(count);
                     session.count_sent(bytes);
                     session.handle_written(bytes, self.datagrams.unsent_len());
                 }
                 Err(error) if would_block(&error) => return Ok(false),
+                // macOS reports a full interface, where Linux would block or drop.
+                Err(error)
+                    if Errno::from_io_error(&error) == Some(Errno::NOBUFS)
+                        && now - *self.congested_since.get_or_insert(now) < LONGEST_CONGESTION =>
+                {
+                    return Ok(false);
+                }
                 // This is the ICMP answer to an earlier datagram. The present one was not tried.
                 Err(error)
                     if matches!(
@@ -127,8 +147,8 @@ impl Link for UdpLink {
                 })
             })?;
         }
-        if !self.send(session)? {
-            return Ok(None);
+        if !self.send(session, now)? {
+            return Ok(self.congested_since.map(|_| now + CONGESTION_PAUSE));
         }
         session.handle_confirmed(1, now);
         Ok(Some(now))
@@ -175,92 +195,16 @@ fn socket_for(address: SocketAddr, settings: UdpSettings) -> io::Result<UdpSocke
         }
         _ => {}
     }
+    make_room_for(settings.max_datagram_size, &socket)?;
     socket.connect(&address.into())?;
     socket.set_nonblocking(true)?;
     Ok(UdpSocket::from_std(socket.into()))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::Builder;
-    use crate::frame::Role;
-    use crate::session::tests::Rig;
-    use crate::status::State;
-
-    #[test]
-    fn send_errors_that_go_on_stall_delivery_and_set_nothing_aside() {
-        let server = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-        let mut rig = Rig::new(&format!("udp::addr={};", server.local_addr().unwrap()));
-        let (settings, reactor) =
-            (rig.settings.clone(), &mut Reactor::standalone(&rig.settings).unwrap());
-        let mut attempt = |rig: &mut Rig, is_broken: bool| {
-            rig.now += Duration::from_secs(10);
-            rig.connect();
-            let (host, deadline) = (&settings.hosts[0], Instant::now() + Duration::from_secs(60));
-            let mut dialer = Dialer {
-                settings: &settings,
-                tls: None,
-                host,
-                reactor,
-                deadline,
-                memory: Default::default(),
-                is_for_probes: false,
-            };
-            let mut link = UdpLink::connect(&mut dialer).unwrap();
-            if is_broken {
-                socket2::SockRef::from(&link.socket).shutdown(std::net::Shutdown::Write).unwrap();
-            }
-            if let Err(failure) = link.drive(&mut rig.session, reactor, rig.now) {
-                rig.session.handle_failure(failure, rig.now);
-            }
-            rig.session.progress()
-        };
-        rig.push(&[(Role::Loose, 10), (Role::Loose, 10)]);
-        let states = Vec::from_iter((0..20).map(|_| attempt(&mut rig, true).stats.state));
-        assert_eq!((states[0], states[19]), (State::Connecting, State::Stalled));
-        assert_eq!(rig.session.progress().first_sent_bytes, 0);
-
-        let healed = attempt(&mut rig, false);
-        let stats = healed.stats;
-        assert_eq!(
-            (stats.state, stats.rows_acked, stats.rows_set_aside),
-            (State::Connected, 10, 0)
-        );
-        assert!(healed.first_sent_bytes > 0);
-    }
-
-    #[test]
-    fn a_host_that_has_moved_is_followed_at_the_next_lookup() {
-        let [old, new] = [(); 2].map(|()| std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
-        let conf = format!("udp::addr=localhost:{};", new.local_addr().unwrap().port());
-        let settings = Builder::from_conf(&conf).unwrap().settings().unwrap();
-        let (reactor, host) = (&mut Reactor::standalone(&settings).unwrap(), &settings.hosts[0]);
-        let deadline = Instant::now() + Duration::from_secs(60);
-        let mut dialer = Dialer {
-            settings: &settings,
-            tls: None,
-            host,
-            reactor,
-            deadline,
-            memory: Default::default(),
-            is_for_probes: false,
-        };
-        let mut link = UdpLink::connect(&mut dialer).unwrap();
-        // As if the first lookup had given another answer.
-        (link.socket, link.address) =
-            open(vec![old.local_addr().unwrap()], settings.udp, reactor).unwrap();
-
-        link.follow_dns(reactor, link.next_lookup.unwrap() - Duration::from_secs(1));
-        assert!(link.lookup.is_none() && link.address == old.local_addr().unwrap());
-
-        let later = Instant::now() + LOOKUP_INTERVAL;
-        link.follow_dns(reactor, later);
-        while link.lookup.is_some() {
-            std::thread::yield_now();
-            link.follow_dns(reactor, later);
-        }
-        assert_eq!(link.socket.peer_addr().unwrap(), new.local_addr().unwrap());
-        assert_eq!(link.next_lookup, Some(later + LOOKUP_INTERVAL));
+/// macOS refuses a datagram that is larger than the send buffer, which has 9,216 bytes by default.
+fn make_room_for(datagram_len: usize, socket: &Socket) -> io::Result<()> {
+    match socket.send_buffer_size()? < datagram_len {
+        true => socket.set_send_buffer_size(datagram_len),
+        false => Ok(()),
     }
 }
