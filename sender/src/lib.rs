@@ -13,7 +13,7 @@
 //!     .column("price", 25741.02)
 //!     .column("note", None::<&str>)
 //!     .at(Timestamp::now())?;
-//! sender.close()?; // flushes, and waits for the server
+//! sender.close()?; // flushes, waits while rows move, and says what is unconfirmed
 //! # assert_eq!(server.rows().len(), 1);
 //! # Ok::<(), qwp_sender::Error>(())
 //! ```

@@ -198,14 +198,17 @@ fn remove_if_empty(dir: &Dir) -> Result<(), Error> {
         return Ok(());
     }
     // Its owner may have come and gone in the meantime.
-    let _ownership = take_ownership(dir, Duration::ZERO)?;
+    let ownership = take_ownership(dir, Duration::ZERO)?;
     if is_drained(dir)? && !has_letters()? {
         dir.remove(spare::NAME)?;
         dir.remove(remainders::NAME)?;
         Checkpoint::remove(dir)?;
         dir.remove(LOCK)?;
         // These fail if someone has put other files there, which are not ours to delete.
-        let _ = dir.child(letters::DIR).remove_itself().and_then(|()| dir.remove_itself());
+        let _ = dir.child(letters::DIR).remove_itself();
+        // On Windows, a removed file may keep its name for as long as it is open.
+        drop(ownership);
+        let _ = dir.remove_itself();
     }
     Ok(())
 }

@@ -112,7 +112,8 @@ impl Sim {
 
     /// Removes everything whose path starts with `prefix`, as another program would.
     pub fn delete(&self, prefix: &str) {
-        self.state().names.retain(|path, _| !path.to_string_lossy().starts_with(prefix));
+        let text = |path: &Path| path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/");
+        self.state().names.retain(|path, _| !text(path).starts_with(&text(prefix.as_ref())));
     }
 
     /// Has another program take all the free space.
