@@ -28,6 +28,8 @@ static SERVER: LazyLock<Receiver> =
 
 #[derive(Debug, Arbitrary)]
 struct Input {
+    /// Whether the checkpoints are of version 1.
+    is_old: bool,
     checkpoints: [Option<(Mark, Mark, Count, Harm)>; 2],
     segments: Vec<Segment>,
     letters: Option<Segment>,
@@ -39,6 +41,7 @@ struct Input {
 struct Segment {
     /// `None` follows on from the segment before.
     start: Option<Mark>,
+    is_old: bool,
     is_reused: bool,
     records: Vec<Record>,
     harm: Harm,
@@ -109,8 +112,8 @@ fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes
 }
 
-fn stamp() -> Vec<u8> {
-    with_checksum(b"QWPSPOOL\x02\0\0\0".into())
+fn stamp(is_old: bool) -> Vec<u8> {
+    with_checksum([&b"QWPSPOOL"[..], &(2 - u32::from(is_old)).to_le_bytes()].concat())
 }
 
 fn payload(record: &Record, prefix: &[u8], message: &[u8]) -> Vec<u8> {
@@ -149,7 +152,7 @@ fn write_segment(dir: &Path, segment: &Segment, prefix: &[u8], mark: &mut [u64; 
     *mark = segment.start.map_or(*mark, Mark::get);
     let reused = if segment.is_reused { "-r" } else { "" };
     let name = format!("{:012}-{:015}-{SALT:08x}{reused}.seg", mark[0], mark[1]);
-    let mut file = stamp();
+    let mut file = stamp(segment.is_old);
     for record in &segment.records {
         add_record(&mut file, SALT, record, prefix, mark);
     }
@@ -162,7 +165,8 @@ fn write_slot(dir: &Path, input: &Input) {
     for (index, checkpoint) in input.checkpoints.iter().enumerate() {
         let Some((mark, tail, letter, harm)) = checkpoint else { continue };
         let fields = mark.get().into_iter().chain(tail.get()).chain([letter.get()]);
-        let bytes = stamp().into_iter().chain(fields.flat_map(u64::to_le_bytes)).collect();
+        let bytes =
+            stamp(input.is_old).into_iter().chain(fields.flat_map(u64::to_le_bytes)).collect();
         let path = dir.join(format!("checkpoint.{index}"));
         std::fs::write(path, harm.apply(with_checksum(bytes))).unwrap();
     }
@@ -171,7 +175,7 @@ fn write_slot(dir: &Path, input: &Input) {
     if let Some(letters) = &input.letters {
         write_segment(&dir.join("dead-letters"), letters, LETTER_PREFIX, &mut [1, 0]);
     }
-    let (mut file, mut mark) = (stamp(), [0, 0]);
+    let (mut file, mut mark) = (stamp(false), [0, 0]);
     for (record, end) in &input.remainders {
         let prefix = [end.get().map(u64::to_le_bytes).as_flattened(), &SALT.to_le_bytes()].concat();
         add_record(&mut file, 0, record, &prefix, &mut mark);
