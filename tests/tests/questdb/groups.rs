@@ -1,4 +1,4 @@
-//! Groups that span tables.
+//! Groups and transactions.
 
 use qwp_tests::with_letters;
 
@@ -33,4 +33,26 @@ fn a_bad_row_costs_its_group_in_every_table_and_nothing_else() {
     dead.sort_by_key(|(at, ..)| at.map(Timestamp::ticks));
     let bad = (1..300).filter(is_bad).map(|n| (Some(micros(n)), 1 + fills(n), true));
     assert_eq!(dead, Vec::from_iter(bad));
+}
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn a_group_that_is_dropped_and_a_transaction_that_is_rolled_back_store_nothing() {
+    let mut sender = SHARED.builder().transaction(true).auto_flush_rows(10).connect().unwrap();
+    write(&mut sender, "undone", 0..25);
+    let mut group = sender.group();
+    group.table("undone").column("n", -1_i64).column("ghost", true).at(micros(0)).unwrap();
+    drop(group);
+    deliver(&mut sender).unwrap();
+
+    // Auto-flushes have queued most of these, and over QWP sent them.
+    write(&mut sender, "undone", 1000..1995);
+    sender.rollback().unwrap();
+    write(&mut sender, "undone", 25..50);
+    deliver(&mut sender).unwrap();
+    write(&mut sender, "undone", 2000..2995);
+    drop(sender);
+
+    assert_numbers(&SHARED, "undone", 0..50);
+    assert!(SHARED.exec("select ghost from undone")["error"].is_string());
 }

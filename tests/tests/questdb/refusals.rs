@@ -26,7 +26,8 @@ fn one_bad_row_in_a_thousand_costs_that_row() {
         assert_eq!(error.column(), Some("n"));
         assert!(error.to_string().contains("1048576 is out"), "{error}");
     }
-    let times: Vec<_> = letters.try_iter().flat_map(|it| it.rows()).map(|row| row.at).collect();
+    let mut times: Vec<_> = letters.try_iter().flat_map(|it| it.rows()).map(|row| row.at).collect();
+    times.sort_by_key(|at| at.map(Timestamp::ticks));
     assert_eq!(times, [617, 1617, 2617, 3617, 4617].map(|n| Some(micros(n))));
     assert_numbers(&SHARED, "narrow", (0..5000).filter(|n| n % 1000 != 617));
 }

@@ -6,7 +6,7 @@ use arrow_array::{
     ArrayRef, DictionaryArray, Float64Array, RecordBatch, TimestampMicrosecondArray,
     types::Int8Type,
 };
-use qwp_sender::{Batch, Record};
+use qwp_sender::{Batch, Mapping, Record, TimeUnit};
 
 use super::*;
 
@@ -59,4 +59,29 @@ fn derived_records_and_an_arrow_batch_fill_one_table_alike() {
 
     let expected = json!([[1.5, "buy", 1], [null, "sell", 2], [1.5, "buy", 3], [null, "sell", 4]]);
     assert_eq!(SHARED.select("price, side, cast(timestamp as long)", "trades"), expected);
+}
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn json_messages_become_rows_and_a_bad_one_costs_only_itself() {
+    let mapping = Mapping::new("mapped")
+        .symbol("host")
+        .double("px")
+        .json("tags")
+        .at_in("ts", TimeUnit::Micros);
+    let mut sender = SHARED.builder().connect().unwrap();
+    let kept = [
+        json!({"ts": 1, "host": "a", "px": 100, "geo": {"lat": 1.5}}),
+        json!({"ts": 2, "px": "cheap", "ghost": 1}),
+        json!({"ts": "1970-01-01T00:00:00.000003Z", "host": 7, "px": "100.5", "tags": ["x", 1], "book": [1, 2.5]}),
+    ]
+    .map(|message| sender.write(&mapping.record(&message)).is_ok());
+    sender.close().unwrap();
+
+    assert_eq!(kept, [true, false, true]);
+    assert_eq!(
+        SHARED.select("cast(timestamp as long), host, px, geo_lat, tags, book", "mapped"),
+        json!([[1, "a", 100.0, 1.5, null, null], [3, "7", 100.5, null, r#"["x",1]"#, [1.0, 2.5]]])
+    );
+    assert!(SHARED.exec("select ghost from mapped")["error"].is_string());
 }

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::sync::atomic::AtomicI64;
 use std::sync::mpsc;
+use std::time::Instant;
 
 use super::overtaking::{group_of, is_bad, table_of, write_until_closed};
 use super::*;
@@ -44,12 +45,15 @@ fn kill_producers(site: &Site, count: i64) -> Vec<i64> {
         let mut producer = command.spawn().unwrap();
         let mut lines = BufReader::new(producer.stdout.take().unwrap()).lines().map(Result::unwrap);
         // One in ten dies while it is still starting or recovering.
-        let mut seen = Vec::new();
+        let (mut seen, mut batch_time) = (Vec::new(), Duration::from_millis(3));
         if round % 10 != 9 {
             assert!(lines.any(|line| line == "open"), "the slot did not open in round {round}");
+            let start = Instant::now();
             seen.extend(lines.by_ref().take(random.usize(..12)));
+            // On a slow machine too, a kill may fall anywhere in the next batch.
+            batch_time = batch_time.max(start.elapsed() / seen.len().max(1) as u32);
         }
-        std::thread::sleep(Duration::from_micros(random.u64(..3000)));
+        std::thread::sleep(batch_time.mul_f64(random.f64()));
         producer.kill().unwrap();
         producer.wait().unwrap();
         flushed.extend(seen.into_iter().chain(lines).filter_map(|line| line.parse::<i64>().ok()));
