@@ -441,6 +441,8 @@ impl Session {
         let Some(index) = culprit else { return self.halt(error, None) };
 
         let Feed { suspects, window, .. } = &mut self.feed;
+        // An answer over HTTP that names no line is about the whole request.
+        let is_certain = !self.is_http || row.is_some() || window.is_one_in_flight();
         window.rewind();
         let index = suspects.isolate(window, index, row, now);
         let unit = &window.waiting[index];
@@ -451,7 +453,8 @@ impl Session {
             return self.halt(error, Some(key));
         };
         let survives = matches!(self.phase, Phase::Connected { connection, .. } if connection.survives_refusal);
-        if !self.retry_unless_narrowed(index, blame, elsewhere, error, now) && !survives {
+        let culprit = is_certain.then_some(index);
+        if !self.retry_unless_narrowed(culprit, blame, elsewhere, error, now) && !survives {
             self.reconnect(now);
         }
     }
@@ -504,9 +507,10 @@ impl Session {
         let Some(blame) = blame.filter(|_| self.feed.window.in_flight() > 0) else {
             return self.fail_over(error, now);
         };
+        let culprit = self.feed.window.is_one_in_flight().then_some(0);
         self.feed.window.rewind();
         self.feed.window.waiting[0].is_barrier |= blame != Blame::Server;
-        if !self.retry_unless_narrowed(0, blame, true, error, now) {
+        if !self.retry_unless_narrowed(culprit, blame, true, error, now) {
             self.reconnect(now);
         }
     }
@@ -515,14 +519,14 @@ impl Session {
     /// connection for a pause, and says so.
     fn retry_unless_narrowed(
         &mut self,
-        index: usize,
+        culprit: Option<usize>,
         blame: Blame,
         elsewhere: bool,
         error: Error,
         now: Instant,
     ) -> bool {
         let Feed { suspects, window, .. } = &mut self.feed;
-        let decision = suspects.handle_failure(window, index, blame, error.clone(), now);
+        let decision = suspects.handle_failure(window, culprit, blame, error.clone(), now);
         let Decision::Retry { pause, new_stall } = decision else { return false };
         self.alarms += u64::from(suspects.stall().is_some());
         if new_stall.is_some() {

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Instant;
 
 use qwp_protocol::{Block, Column, ColumnType, Kind, Status};
@@ -65,8 +64,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub fn new(conf: &str) -> Self {
-        let mut settings = Builder::from_conf(conf).unwrap().settings().unwrap();
-        settings.observers.on_dead_letter = Some(Arc::new(drop));
+        let settings = Builder::from_conf(conf).unwrap().on_dead_letter(drop).settings().unwrap();
         let (queue, now) = (Rc::<RefCell<Queue>>::default(), Instant::now());
         let session = Session::new(&settings, Box::new(queue.clone()), 0, 1, now);
         Self { settings, session, now, queue }
@@ -127,6 +125,19 @@ impl Rig {
     fn state(&self) -> State {
         self.session.progress().stats.state
     }
+}
+
+#[test]
+fn a_request_that_is_refused_as_a_whole_costs_no_row_until_that_has_failed_alone() {
+    let mut rig = Rig::new("http::addr=h;on_internal_error=dead_letter;");
+    rig.connect();
+    rig.push(&[(Loose, 1), (Loose, 1)]);
+    assert_eq!(rig.send(), [1, 1]);
+    rig.refuse(Status::INTERNAL_ERROR, 0);
+    rig.connect();
+    assert_eq!((rig.send(), rig.accounts()), (vec![1], [0; 4]));
+    rig.refuse(Status::INTERNAL_ERROR, 0);
+    assert_eq!(rig.accounts(), [1, 0, 1, 0]);
 }
 
 #[test]

@@ -148,6 +148,11 @@ impl Window {
         self.in_flight.len() - usize::from(self.has_abandoned_transaction())
     }
 
+    /// Whether a failure can be only one unit's.
+    pub fn is_one_in_flight(&self) -> bool {
+        self.in_flight.len() == 1
+    }
+
     /// Whether the server owes an answer, which would be lost with the connection.
     pub fn awaits_ack(&self) -> bool {
         self.in_flight.front().is_some_and(Unit::awaits_ack)

@@ -33,6 +33,15 @@ fn simulate(theme: Theme, seeds: u64, is_notable: impl Fn(&Model) -> bool) -> u6
 }
 
 #[test]
+fn a_failure_that_names_no_row_sets_none_aside_that_shared_its_request() {
+    for (theme, seed) in
+        [(Theme::FewBadRows, 19395), (Theme::BadTable, 32131), (Theme::ManyBadRows, 760)]
+    {
+        World::new(Plan::draw(theme, seed)).run();
+    }
+}
+
+#[test]
 fn a_fault_of_the_whole_server_sets_nothing_aside() {
     assert!(simulate(Theme::Outage, 2000, |model| model.has_stalled) > 25);
 }

@@ -35,7 +35,8 @@ pub(super) struct Suspects {
 
 /// What follows a failure.
 pub(super) enum Decision {
-    /// The unit was split, rejected or handed to the search, so there is something new to try at once.
+    /// The unit was split, rejected, handed to the search or made to go alone, so there is
+    /// something new to try at once.
     Narrowed,
     /// The same rows go again after a pause, with which a stall may begin.
     Retry { pause: Duration, new_stall: Option<Error> },
@@ -88,16 +89,24 @@ impl Suspects {
         index
     }
 
-    /// Acts on a failure of the waiting unit at `index`.
+    /// Acts on a failure of the waiting unit `culprit`, or else of one of several from the first on.
     pub fn handle_failure(
         &mut self,
         window: &mut Window,
-        index: usize,
+        culprit: Option<usize>,
         blame: Blame,
         error: Error,
         now: Instant,
     ) -> Decision {
+        let index = culprit.unwrap_or(0);
         let unit = &mut window.waiting[index];
+        let is_accused =
+            matches!(unit.suspicion.diagnosis, Diagnosis::Stalled | Diagnosis::Poisoned);
+        // No row is set aside for a failure that another unit may have caused.
+        if culprit.is_none() && (blame == Blame::Data || (blame == Blame::Unclear && is_accused)) {
+            unit.is_barrier = true;
+            return Decision::Narrowed;
+        }
         if blame == Blame::Data || (blame == Blame::Unclear && self.is_poisoned(unit)) {
             let cause = unit.name_table_in(error);
             self.narrow(window, index, blame, cause, now);
