@@ -64,6 +64,25 @@ fn frames_and_the_dictionary_are_split_again_for_a_smaller_cap() {
 }
 
 #[test]
+fn a_pending_row_that_no_longer_fits_is_data_at_fault() {
+    let server = Receiver::ws();
+    let (mut sender, letters) = with_letters(quick(&server.conf()).auto_flush(false));
+    server.set_max_message_len(1000);
+    server.down();
+    write(&mut sender, "t", 0..1);
+    let first = sender.flush().unwrap();
+    let row = sender.table("t").symbol("s", symbol_of(1)).column("n", 1i64);
+    row.column("big", "x".repeat(2000)).at_now().unwrap();
+    server.up();
+    sender.wait(first, PATIENCE).unwrap();
+    let error = deliver(&mut sender, 2..5).unwrap_err();
+
+    assert_says(&error, ErrorKind::SetAside, &["1 row", "limit is now 1000"]);
+    assert_eq!(dead_numbers(&letters), [1]);
+    assert_received(&server, [0, 2, 3, 4]);
+}
+
+#[test]
 fn a_queued_row_that_no_longer_fits_is_data_at_fault() {
     let text = "x".repeat(2000);
     for as_symbol in [false, true] {

@@ -91,6 +91,11 @@ fn what_ilp_cannot_carry_is_refused_at_once() {
     write(sender, 0..1);
     refused(sender, &b"bytes"[..], "column \"v\": ILP cannot carry a binary");
     refused(sender, 'é', "non-ASCII");
+    // Also in a column that has values, and behind a rollback that took another column away.
+    sender.table("chars").column("v", 'e').at_now().unwrap();
+    sender.table("chars").column("new", 1).cancel();
+    sender.table("chars").column("v", 'é').at_now().unwrap_err();
+    sender.clear_table("chars");
     refused(sender, None::<i64>, "no value");
     refused(sender, Date::from_millis(i64::MAX), "a date");
     refused(sender, Array::new(&[1], &[1.0]), "version 2");

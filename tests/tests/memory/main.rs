@@ -151,6 +151,13 @@ fn rolled_back_tables_do_not_pile_up() {
 }
 
 #[test]
+fn tables_of_rolled_back_groups_do_not_pile_up() {
+    assert_does_not_pile_up(|sender, name| {
+        sender.group().table(name).column("text", name).at_now().unwrap();
+    });
+}
+
+#[test]
 fn rolled_back_symbols_do_not_pile_up() {
     assert_does_not_pile_up(|sender, name| {
         sender.table("t").symbol("s", name).at(Timestamp::from_micros(-1)).unwrap_err();

@@ -20,6 +20,24 @@ fn lines(buffer: &Buffer) -> Vec<String> {
 }
 
 #[test]
+fn clearing_a_buffer_takes_a_leaked_row_or_group_too() -> Outcome {
+    for is_group in [false, true] {
+        let mut buffer = orders();
+        if is_group {
+            let mut group = buffer.group();
+            group.table("orders").column("id", 2_i64).at_now()?;
+            std::mem::forget(group);
+        } else {
+            std::mem::forget(buffer.table("orders").column("id", 2_i64));
+        }
+        buffer.clear();
+        buffer.table("orders").column("id", 3_i64).at_now()?;
+        assert_eq!((lines(&buffer), buffer.pending().rows), (vec!["orders id=I64(3)".into()], 1));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_buffer_from_a_worker_goes_to_every_transport_and_stays_as_it_was() -> Outcome {
     let buffer = std::thread::spawn(orders).join().unwrap();
     let (before, pending) = (lines(&buffer), buffer.pending());

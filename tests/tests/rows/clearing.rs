@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use qwp_sender::{Pending, Sender};
+use qwp_testkit::Scheme;
 
 use crate::rig::*;
 use crate::rollback::Doom;
@@ -156,6 +157,19 @@ fn the_deadline_follows_the_oldest_row_left() -> Outcome {
         assert_eq!(sender.flush_deadline(), None);
         Ok(())
     })
+}
+
+#[test]
+fn rows_keep_their_age_when_a_table_is_cleared_with_its_groups() -> Outcome {
+    let sender = &mut Rig::with(Scheme::Ws, CAP, "auto_flush_interval=3600000;").sender;
+    sender.table("kept").column("n", 1).at_now()?;
+    let deadline = sender.flush_deadline();
+    let mut group = sender.group();
+    group.table("cleared").column("n", 2).at_now()?;
+    group.commit()?;
+    sender.clear_table("cleared");
+    assert_eq!((sender.pending().rows, sender.flush_deadline()), (1, deadline));
+    Ok(())
 }
 
 #[test]
