@@ -71,6 +71,8 @@ pub(super) enum Check {
     Refused,
     /// It has taken each of them, without a commit.
     Passed,
+    /// Likewise, but out of turn. It is offered again in its turn, where it ends a run of refusals.
+    Sampled,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]

@@ -42,6 +42,11 @@ fn a_failure_that_names_no_row_sets_none_aside_that_shared_its_request() {
 }
 
 #[test]
+fn a_good_sample_ends_the_run_that_it_lies_in() {
+    World::new(Plan::draw(Theme::ManyBadRows, 293)).run();
+}
+
+#[test]
 fn a_fault_of_the_whole_server_sets_nothing_aside() {
     assert!(simulate(Theme::Outage, 2000, |model| model.has_stalled) > 25);
 }

@@ -240,6 +240,8 @@ impl Model {
             self.burst = plan.random.usize(1..=plan.burst_len);
         }
         let is_unlucky = !is_good && plan.bad_rows > 0 && self.burst > 0;
+        // A lone good row ends a run, wherever the search meets it.
+        let is_unlucky = is_unlucky && !(plan.bad_row_odds == 1 && plan.one_in(100));
         plan.bad_rows -= usize::from(is_unlucky);
         self.burst -= usize::from(is_unlucky);
         self.rows.push(Row {
@@ -330,8 +332,9 @@ impl Model {
             let acked = unit.iter().filter(|row| row.account == Account::Acked).count();
             assert!(acked == 0 || acked == unit.len(), "part of a unit arrived: {unit:?}");
             let may_be_missing = unit.iter().any(|row| row.is_bad || row.is_aborted);
-            let may_be_untried = unit[0].is_untried && self.is_in_long_run(unit);
-            let is_exact = theme != Theme::Anything && !may_be_untried;
+            let is_exact = theme != Theme::Anything && !unit[0].is_untried;
+            let may_be_untried = || theme == Theme::Anything || self.is_in_long_run(unit);
+            assert!(!unit[0].is_untried || may_be_untried(), "untried in a short run: {unit:?}");
             assert!(!is_exact || may_be_missing || acked > 0, "good rows were set aside: {unit:?}");
         }
         if theme == Theme::Aborts {
@@ -348,10 +351,11 @@ impl Model {
     }
 
     /// Whether one of the unit's tables has had rows refused on both sides of it, and has had many
-    /// set aside there with none acked between.
+    /// set aside there with none acked between, but for canaries.
     fn is_in_long_run(&self, unit: &[Row]) -> bool {
         unit.iter().any(|row| {
-            let is_in_table = |it: &&Row| it.table == row.table;
+            let is_in_table =
+                |it: &&Row| it.table == row.table && !self.overtakers.contains(&it.unit);
             let is_dead = |it: &&Row| it.account == Account::Dead;
             let (before, after) = self.rows.split_at(row.unit);
             let before =
@@ -360,7 +364,7 @@ impl Model {
             let was_refused = |it: &&Row| self.refused_alone.contains(&it.unit);
             before.iter().any(was_refused)
                 && after.iter().any(was_refused)
-                && before.len() + after.len() >= 50
+                && before.len() + after.len() >= 64
         })
     }
 }

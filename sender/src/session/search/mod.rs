@@ -273,7 +273,7 @@ impl Search {
 
     fn is_in_doubt(&self, unit: &Unit, now: Instant) -> bool {
         match unit.suspicion.check {
-            Check::Unchecked => {
+            Check::Unchecked | Check::Sampled => {
                 unit.loose().is_some() && unit.tables().any(|it| self.history.is_watched(it, now))
             }
             Check::Refused => true,
@@ -306,13 +306,18 @@ impl Search {
     }
 
     fn pass(&mut self, window: &mut Window, good: &[Single], is_control_used: bool, now: Instant) {
+        let is_sample = self.sampling.is_some();
         if let Some(sampling) = self.sampling.take() {
             self.end_sampling(window, sampling);
         }
         for neighbours in good.chunk_by(|a, b| a.keys().end == b.key) {
             let keys = neighbours[0].key..neighbours[neighbours.len() - 1].keys().end;
             for index in window.isolate_parked(keys) {
-                self.note_passed(&mut window.parked[index], now);
+                let unit = &mut window.parked[index];
+                self.note_passed(unit, now);
+                if is_sample {
+                    unit.suspicion.check = Check::Sampled;
+                }
             }
         }
         if is_control_used {

@@ -97,7 +97,8 @@ fn find_stretch(
 }
 
 fn unchecked_rows(unit: &Unit) -> Option<&Frame> {
-    unit.loose().filter(|_| unit.suspicion.check != Check::Passed).map(|piece| &piece.frame)
+    let has_passed = matches!(unit.suspicion.check, Check::Passed | Check::Sampled);
+    unit.loose().filter(|_| !has_passed).map(|piece| &piece.frame)
 }
 
 /// Whether each row of `frame` is in `table`, or in a group that has a row there.
