@@ -174,6 +174,17 @@ mod tests {
         assert_eq!([2, 3, 4].map(|id| kind(&groups, id)), [Some(Ok(())), Some(Ok(())), None]);
     }
 
+    /// The mark never passes a group that is cleared before its flush.
+    #[test]
+    fn a_loss_wakes_those_who_wait_for_its_groups() {
+        let (mut groups, waiters) = (Groups::default(), &mut Waiters::default());
+        for id in 1..=4 {
+            waiters.insert(Topic::Group(GroupId(id)), None, std::task::Waker::noop());
+        }
+        groups.lose(&[GroupId(2), GroupId(3)], &discarded(), waiters);
+        assert_eq!(waiters.take_due().len(), 2);
+    }
+
     /// Against a plain list of each group's first fate.
     #[test]
     fn outcomes_are_true_or_forgotten_and_take_bounded_memory() {

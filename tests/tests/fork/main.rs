@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use qwp_sender::spool::Slot;
-use qwp_sender::{Builder, Error, ErrorKind, InitialConnect, State};
+use qwp_sender::{Builder, Error, ErrorKind, InitialConnect, Outcome, State};
 use qwp_testkit::Receiver;
 use qwp_tests::{PATIENCE, settle};
 
@@ -47,6 +47,7 @@ fn a_child_gets_errors_from_its_parents_senders_and_touches_nothing() {
 
     sender.table("t").column("n", 0).at_now().unwrap();
     let receipt = sender.flush().unwrap();
+    let shared_receipt = shared.flush().unwrap();
     sender.table("t").column("n", 1).at_now().unwrap();
     shared.table("t").column("n", 2).at_now().unwrap();
     runtime.block_on(tasks.table("t").column("n", 3).at_now()).unwrap();
@@ -56,6 +57,8 @@ fn a_child_gets_errors_from_its_parents_senders_and_touches_nothing() {
         assert_refused(sender.table("t").column("n", 9).at_now());
         assert_refused(sender.flush());
         assert_refused(sender.wait(receipt, PATIENCE));
+        assert_refused(shared.wait(shared_receipt, PATIENCE));
+        assert_eq!(sender.outcome(receipt), Outcome::Unconfirmed);
         assert_eq!(sender.stats().state, State::Closed);
         sender.resume();
         sender.clear();

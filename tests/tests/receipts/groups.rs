@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use qwp_sender::Receipt;
+use qwp_sender::{ErrorPolicy, Receipt};
 
 use super::*;
 
@@ -159,6 +159,25 @@ fn the_groups_of_an_earlier_sender_are_not_taken_for_ours() {
     assert_told(&sender, receipt, Outcome::Stored);
     let letter = letters.try_recv().unwrap();
     assert_eq!((letter.row_count(), letter.receipts()), (2, &[][..]));
+}
+
+#[test]
+fn discarding_the_group_of_an_earlier_sender_discards_none_of_ours() {
+    let (server, dir) = (picky(Scheme::Ws), tempfile::tempdir().unwrap());
+    let builder = quick(&server).sf_dir(dir.path()).on_schema_error(ErrorPolicy::Terminal);
+    let mut earlier = Front::Single.connect(&builder.clone().close_flush_timeout(Duration::ZERO));
+    server.down();
+    earlier.group(-2..0);
+    earlier.close().unwrap_err();
+
+    server.up();
+    let mut sender = Front::Single.connect(&builder);
+    let (handle, receipt) = (sender.handle(), sender.group(0..2));
+    eventually(|| stats(&handle).state == State::Halted);
+    handle.discard();
+    eventually(|| stats(&handle).rows_discarded == 2);
+    sender.deliver(0..0).unwrap();
+    assert_told(&sender, receipt, Outcome::Stored);
 }
 
 /// Default settings, so the timer flushes. The sender closes under load, amid refusals and breaks.

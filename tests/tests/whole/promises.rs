@@ -224,8 +224,8 @@ impl<'a> Model<'a> {
             }
             Outcome::Discarded => {
                 let may_have_arrived = self.may_be_discarded(write) && self.plan.may_repeat();
-                // A transaction that was refused before its rollback goes on to the dead letters.
-                let may_be_letter = self.may_be_rolled_back(write) || self.is_abandoned(write);
+                // A transaction that was refused before it was abandoned goes on to the dead letters.
+                let may_be_letter = self.may_be_rolled_back(write) || self.may_be_abandoned(write);
                 (!write.is_kept || self.may_be_dropped(write))
                     && (arrivals == 0 || may_have_arrived)
                     && (letters == 0 || may_be_letter)
@@ -353,6 +353,12 @@ impl<'a> Model<'a> {
         let is_spooled = (self.plan.has_spool && is_flushed) || self.spool_takes_all();
         let may_give_up = self.plan.may_give_up(&self.plan.lives[write.life]);
         (self.plan.has_transactions && !is_flushed) || (may_give_up && !is_spooled)
+    }
+
+    fn may_be_abandoned(&self, write: &Write) -> bool {
+        !self.plan.lives[write.life].ending.is_close()
+            && self.plan.has_transactions
+            && self.history.flushed_by(write).is_none()
     }
 
     fn is_abandoned(&self, write: &Write) -> bool {
