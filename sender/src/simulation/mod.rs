@@ -47,6 +47,13 @@ fn a_good_sample_ends_the_run_that_it_lies_in() {
 }
 
 #[test]
+fn only_the_first_of_many_rows_that_cause_an_http_500_needs_a_stall() {
+    let model = World::new(Plan::draw(Theme::ManyBadRows, 30816)).run();
+    let Model { dead, refusals, .. } = *model.borrow();
+    assert!(dead > 1000 && (refusals as u64) < dead, "{refusals} refusals for {dead} rows");
+}
+
+#[test]
 fn a_fault_of_the_whole_server_sets_nothing_aside() {
     assert!(simulate(Theme::Outage, 2000, |model| model.has_stalled) > 25);
 }

@@ -7,6 +7,7 @@ use qwp_protocol::Status;
 
 use super::model::{Account, Model, cells};
 use super::plan::{Reaction, pick};
+use crate::config::Transport;
 use crate::error::{Error, ErrorKind};
 use crate::session::{Answer, Cause, Connection, Failure, Probe, ProbeEnd, Session};
 
@@ -68,7 +69,15 @@ pub fn answer(probe: &Probe, model: &mut Model, now: Duration) -> Answer {
             None => {}
             Some(Reaction::Refuse(status)) => {
                 model.note_refusal(&ids);
-                let error = Error::new(ErrorKind::Connection, format_args!("{status}: no"));
+                // In the words of the first connection, since the search compares them.
+                let words = match (model.plan.settings.transport, status) {
+                    (Transport::Http, Status::SCHEMA_MISMATCH | Status::PARSE_ERROR) => {
+                        "HTTP 400: no".to_owned()
+                    }
+                    (Transport::Http, _) => "HTTP 500: no".to_owned(),
+                    _ => format!("{status}: no"),
+                };
+                let error = Error::new(ErrorKind::Connection, words);
                 let end = ProbeEnd::Refused(Cause::Server(status), error);
                 return Answer { passed, end, bytes_sent: 0 };
             }
