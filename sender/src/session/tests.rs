@@ -16,6 +16,8 @@ use crate::store::Stored;
 use Role::{Abort, First, Last, Loose, Middle, Whole};
 
 const TRANSACTIONS: &str = "ws::addr=h;transaction=on;";
+const STALLS_AT_ONCE: &str =
+    "ws::addr=h;max_frame_rejections=1;poison_min_escalation_window_millis=0;";
 
 #[derive(Default)]
 struct Queue {
@@ -72,6 +74,11 @@ impl Rig {
 
     /// Queues frames, each with its role and its number of rows.
     pub fn push(&mut self, frames: &[(Role, usize)]) {
+        self.push_to(&["t"], frames);
+    }
+
+    /// Likewise, with that number in each of `tables`.
+    fn push_to(&mut self, tables: &[&str], frames: &[(Role, usize)]) {
         for &(role, rows) in frames {
             let column = Column {
                 name: "n",
@@ -83,8 +90,8 @@ impl Rig {
                 dictionary: None,
             };
             let mut builder = FrameBuilder::new(false, 0);
-            if rows > 0 {
-                builder.push(&Block { table: "t", rows, columns: vec![column] });
+            for table in tables.iter().filter(|_| rows > 0) {
+                builder.push(&Block { table, rows, columns: vec![column.clone()] });
             }
             let mut frame = builder.finish(&Epoch::default(), 0);
             frame.role = role;
@@ -108,6 +115,13 @@ impl Rig {
         let error = Error::new(ErrorKind::Connection, "no");
         let refusal = Refusal { cause: Cause::Server(status), error, unit: Some(unit), row: None };
         self.session.handle_failure(Failure::Refused(refusal), self.now);
+    }
+
+    /// Refuses the oldest unit in flight for a cause that may pass, and connects again.
+    fn fail(&mut self) {
+        self.refuse(Status::INTERNAL_ERROR, 0);
+        self.now = self.session.poll_deadline(self.now).unwrap();
+        self.connect();
     }
 
     fn break_connection(&mut self) {
@@ -138,6 +152,63 @@ fn a_request_that_is_refused_as_a_whole_costs_no_row_until_that_has_failed_alone
     assert_eq!((rig.send(), rig.accounts()), (vec![1], [0; 4]));
     rig.refuse(Status::INTERNAL_ERROR, 0);
     assert_eq!(rig.accounts(), [1, 0, 1, 0]);
+}
+
+#[test]
+fn a_canary_clears_the_server_only_for_the_connection_that_it_passed_on() {
+    let mut rig = Rig::new(STALLS_AT_ONCE);
+    rig.connect();
+    rig.push(&[(Loose, 1), (Loose, 1)]);
+    rig.send();
+    rig.fail();
+    assert_eq!(rig.send(), [1]);
+    rig.session.handle_confirmed(1, rig.now);
+    rig.break_connection();
+    rig.connect();
+    assert_eq!(rig.send(), [1]);
+    rig.fail();
+    rig.send();
+    assert_eq!((rig.state(), rig.accounts()), (State::Stalled, [0, 1, 0, 0]));
+}
+
+#[test]
+fn a_canary_comes_from_another_table_than_the_stalled_rows() {
+    let mut rig = Rig::new(STALLS_AT_ONCE);
+    rig.connect();
+    rig.push(&[(Loose, 1)]);
+    rig.push_to(&["other", "t"], &[(Loose, 2)]);
+    rig.send();
+    rig.fail();
+    let canary = rig.session.poll_frame(rig.now).unwrap();
+    assert_eq!(Vec::from_iter(canary.tables()), [("other", 1)]);
+}
+
+#[test]
+fn a_stall_ends_when_the_server_blames_its_rows() {
+    let mut rig = Rig::new(STALLS_AT_ONCE);
+    rig.connect();
+    rig.push(&[(Loose, 2)]);
+    rig.send();
+    rig.fail();
+    rig.send();
+    rig.fail();
+    assert_eq!((rig.send(), rig.state()), (vec![1], State::Stalled));
+    rig.refuse(Status::SCHEMA_MISMATCH, 0);
+    rig.connect();
+    assert_eq!(rig.state(), State::Connected);
+}
+
+#[test]
+fn an_open_transaction_does_not_overtake_rows_in_the_search() {
+    let mut rig = Rig::new(TRANSACTIONS);
+    rig.connect();
+    rig.push(&[(Loose, 2)]);
+    rig.send();
+    rig.refuse(Status::SCHEMA_MISMATCH, 0);
+    rig.connect();
+    // Its later frames may have rows of their table.
+    rig.push_to(&["other"], &[(First, 1)]);
+    assert!(rig.send().is_empty());
 }
 
 #[test]

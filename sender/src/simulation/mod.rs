@@ -43,7 +43,9 @@ fn a_failure_that_names_no_row_sets_none_aside_that_shared_its_request() {
 
 #[test]
 fn a_good_sample_ends_the_run_that_it_lies_in() {
-    World::new(Plan::draw(Theme::ManyBadRows, 293)).run();
+    for seed in [293, 44569] {
+        World::new(Plan::draw(Theme::ManyBadRows, seed)).run();
+    }
 }
 
 #[test]

@@ -105,6 +105,18 @@ fn a_table_that_refuses_every_row_takes_a_few_refusals_for_each_frame() {
 }
 
 #[test]
+fn two_tables_that_refuse_every_row_are_sampled_apart() {
+    let server = Receiver::builder(Scheme::Http).start().unwrap();
+    server.always(When::row(|_| true), refuse(Status::SCHEMA_MISMATCH));
+    let builder = Builder::from_conf(&server.conf()).unwrap();
+    let (mut sender, _letters) =
+        with_letters(builder.auto_flush_rows(1000).auto_flush_interval(None));
+    (0..10_000).for_each(|n| write(&mut sender, ["a", "b"][n as usize % 2], n..n + 1));
+    assert_eq!(settle(&mut sender).unwrap_err().rows(), Some(10_000));
+    assert!(sender.stats().failures.data <= 20 * 20, "{:?}", sender.stats());
+}
+
+#[test]
 fn the_search_does_not_send_a_large_dictionary_again_for_each_bad_row() {
     let mut feed = Feed::new(Scheme::Ws, |n| n % 900 == 450);
     for n in 0..50_000 {

@@ -141,3 +141,30 @@ impl History {
 fn signature(error: &Error) -> String {
     error.message().replace(|it: char| !it.is_alphabetic(), "")
 }
+
+#[cfg(test)]
+mod tests {
+    use qwp_protocol::Block;
+
+    use super::*;
+    use crate::frame::{Epoch, FrameBuilder};
+
+    fn row_of(table: &str) -> Frame {
+        let mut builder = FrameBuilder::new(false, 0);
+        builder.push(&Block { table, rows: 1, columns: Vec::new() });
+        builder.finish(&Epoch::default(), 0)
+    }
+
+    #[test]
+    fn it_is_bounded_in_tables_and_in_time() {
+        let (mut history, now) = (History::default(), Instant::now());
+        for table in 0..MAX_TABLES + 10 {
+            history.note_refused(&row_of(&format!("t{table}")), None, now);
+        }
+        assert!(history.tables.len() <= MAX_TABLES);
+        history.note_good(&row_of("t"), now + MEMORY / 2);
+        assert!(!history.is_empty());
+        history.note_good(&row_of("t"), now + MEMORY);
+        assert!(history.is_empty());
+    }
+}

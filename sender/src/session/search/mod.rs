@@ -141,7 +141,7 @@ impl Search {
         }
 
         let is_behind = window.parked.front().is_some_and(|first| first.key < unit.key);
-        let is_unchecked = unit.suspicion.check == Check::Unchecked && unit.loose().is_some();
+        let is_unchecked = unit.suspicion.check != Check::Passed && unit.loose().is_some();
         let must_park = |table: &str| {
             is_suspect
                 || (is_unchecked && self.history.is_watched(table, now))
