@@ -187,12 +187,12 @@ fn a_canary_comes_from_another_table_than_the_stalled_rows() {
 fn a_stall_ends_when_the_server_blames_its_rows() {
     let mut rig = Rig::new(STALLS_AT_ONCE);
     rig.connect();
-    rig.push(&[(Loose, 2)]);
+    rig.push(&[(Loose, 3)]);
     rig.send();
     rig.fail();
     rig.send();
     rig.fail();
-    assert_eq!((rig.send(), rig.state()), (vec![1], State::Stalled));
+    assert_eq!((rig.send(), rig.state()), (vec![2], State::Stalled));
     rig.refuse(Status::SCHEMA_MISMATCH, 0);
     rig.connect();
     assert_eq!(rig.state(), State::Connected);

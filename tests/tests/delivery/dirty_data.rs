@@ -111,7 +111,7 @@ fn two_tables_that_refuse_every_row_are_sampled_apart() {
     let builder = Builder::from_conf(&server.conf()).unwrap();
     let (mut sender, _letters) =
         with_letters(builder.auto_flush_rows(1000).auto_flush_interval(None));
-    (0..10_000).for_each(|n| write(&mut sender, ["a", "b"][n as usize % 2], n..n + 1));
+    (0..10_000).for_each(|n| write(&mut sender, ["a", "b", "b"][n as usize % 3], n..n + 1));
     assert_eq!(settle(&mut sender).unwrap_err().rows(), Some(10_000));
     assert!(sender.stats().failures.data <= 20 * 20, "{:?}", sender.stats());
 }
