@@ -4,13 +4,14 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use mio::Interest;
 use mio::net::{TcpListener, TcpStream, UdpSocket};
 use socket2::{Domain, Socket, Type};
 
 use crate::link::Link;
-use crate::poller::Poller;
+use crate::poller::{Poller, Signals};
 use crate::settings::Scheme;
 use crate::shared::Shared;
 use crate::sync::lock;
@@ -51,25 +52,24 @@ pub(crate) fn spawn(shared: Arc<Shared>, socket: Socket) -> io::Result<JoinHandl
 
 /// The next thing that `attempt` yields, or `None` at the signal to stop.
 fn next<T>(
-    shared: &Shared,
+    signals: &Signals,
     poller: &mut Poller,
     mut attempt: impl FnMut() -> io::Result<T>,
 ) -> Option<T> {
     loop {
-        poller.check(&shared.signals).ok()?;
+        poller.check(signals).ok()?;
         match attempt().map_err(|error| error.kind()) {
             Ok(item) => return Some(item),
-            Err(
-                ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset | ErrorKind::Interrupted,
-            ) => {}
-            Err(_) => poller.wait(&shared.signals).ok()?,
+            Err(ErrorKind::WouldBlock) => poller.wait(signals).ok()?,
+            // No event is owed after any other error. The pause is for one that lasts.
+            Err(_) => thread::sleep(Duration::from_millis(1)),
         }
     }
 }
 
 fn accept_connections(shared: &Shared, listener: TcpListener, mut poller: Poller) {
     thread::scope(|scope| {
-        while let Some((tcp, _)) = next(shared, &mut poller, || listener.accept()) {
+        while let Some((tcp, _)) = next(&shared.signals, &mut poller, || listener.accept()) {
             let entry = Entry::new(shared);
             scope.spawn(move || entry.serve(tcp));
         }
@@ -122,9 +122,27 @@ fn receive_datagrams(shared: &Shared, socket: &UdpSocket, mut poller: Poller) {
     thread::scope(|scope| {
         scope.spawn(|| datagrams.into_iter().for_each(|bytes| ingest::datagram(shared, &bytes)));
         let mut buffer = vec![0; 1 << 16];
-        while let Some(len) = next(shared, &mut poller, || socket.recv(&mut buffer)) {
+        while let Some(len) = next(&shared.signals, &mut poller, || socket.recv(&mut buffer)) {
             _ = queue.send(buffer[..len].to_vec());
         }
         drop(queue);
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_accept_is_tried_again_without_an_event() {
+        let (done, outcome) = mpsc::channel();
+        thread::spawn(move || {
+            let signals = Signals::default();
+            let mut idle = TcpListener::bind(([127, 0, 0, 1], 0).into()).unwrap();
+            let mut poller = Poller::new(&signals, &mut idle, Interest::READABLE, 0).unwrap();
+            let mut results = [Err(ErrorKind::NotConnected.into()), Ok(7)].into_iter();
+            done.send(next(&signals, &mut poller, || results.next().unwrap()))
+        });
+        assert_eq!(outcome.recv_timeout(Duration::from_secs(30)), Ok(Some(7)));
+    }
 }
