@@ -141,9 +141,11 @@ impl Queue {
         }
         let has_turn =
             push.is_overdue || state.line.first().is_none_or(|it| it.producer == push.producer);
-        // The last rows of a closing sender take no more memory here than where they are.
+        // The last rows of a closing sender take no more memory here than where they are. A spool
+        // takes them past its cap only as a transaction, of which it must not get just a part.
+        let is_commit = self.settings.transaction && push.intent != Intent::Auto;
         let is_exempt = transaction.is_ended_by(push.intent)
-            || (!self.is_on_disk && state.lifecycle.phase() == Phase::Closing);
+            || (state.lifecycle.phase() == Phase::Closing && (!self.is_on_disk || is_commit));
         if !(is_exempt || (has_turn && self.has_room(&state, push.bytes()))) {
             return Err(self.full(&state));
         }

@@ -98,3 +98,27 @@ fn two_thousand_segments_drain_with_64_descriptors_and_64_mib() {
     run_child(&site, "ulimit -n 64");
     assert_eq!((site.receiver.row_count(), segments(&site.slot_path()).len()), (2 * SEGMENTS, 0));
 }
+
+#[test]
+fn close_commits_the_rows_of_all_threads_to_a_spool_that_has_room_only_for_some() {
+    for sizes in [[1000, 1], [1, 1000]] {
+        let site = Site::new();
+        let builder = site.builder().transaction(true).sf_max_total_bytes(4096).auto_flush(false);
+        let sender = builder.connect_shared().unwrap();
+        let write = |numbers: Range<i64>| {
+            for number in numbers {
+                let row = sender.table("numbers").symbol("s", symbol_for(number));
+                row.column("n", number).at_now().unwrap();
+            }
+        };
+        write(0..1);
+        sender.flush().unwrap();
+        write(1..1 + sizes[0]);
+        std::thread::scope(|scope| _ = scope.spawn(|| write(1 + sizes[0]..1002)));
+        let error = sender.close().unwrap_err();
+        assert!(error.to_string().contains("1002 stay in the spool"), "{error}");
+
+        site.drain().1.unwrap();
+        assert_eq!(sorted(site.received()), Vec::from_iter(0..1002));
+    }
+}
