@@ -13,10 +13,11 @@ const SAMPLES: usize = 12;
 pub fn check(plan: &Plan, history: &History) {
     let letters = if plan.has_spool { &history.spooled_letters } else { &history.handled };
     let bad = history.writes.iter().enumerate().filter(|(id, it)| it.shape.is_bad(*id));
+    let unsent = history.lives.iter().flat_map(|life| &life.unsent).map(id_of);
     let model = Model {
         history,
         arrived: history.arrived.iter().map(id_of).collect(),
-        set_aside: letters.iter().flat_map(ids_in).collect(),
+        set_aside: letters.iter().flat_map(ids_in).chain(unsent).collect(),
         refused: bad.map(|(id, write)| write.group.unwrap_or(id)).collect(),
     };
     for letter in letters {
@@ -42,6 +43,7 @@ fn ids_in(letter: &Letter) -> BTreeSet<usize> {
 struct Model<'a> {
     history: &'a History,
     arrived: BTreeSet<usize>,
+    /// Or handed back, since a `close` may come between the letters of one run.
     set_aside: BTreeSet<usize>,
     /// The bad rows outside groups, and the groups that have one.
     refused: BTreeSet<usize>,
