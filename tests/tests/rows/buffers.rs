@@ -28,7 +28,7 @@ fn clearing_a_buffer_takes_a_leaked_row_or_group_too() -> Outcome {
             group.table("orders").column("id", 2_i64).at_now()?;
             std::mem::forget(group);
         } else {
-            std::mem::forget(buffer.table("orders").column("id", 2_i64));
+            _ = buffer.table("orders").column("id", 2_i64);
         }
         buffer.clear();
         buffer.table("orders").column("id", 3_i64).at_now()?;
