@@ -17,9 +17,8 @@ use crate::queue::Progress;
 use crate::session::{Answer, ConnectFailure, Session};
 use crate::status::State;
 
-/// Reaching it means that a recovery does not end. The longest take about 80 steps for each of
-/// 2,000 bad rows, where no probe is possible and each row causes a stall.
-const MAX_STEPS: usize = 500_000;
+/// Far more than any plan needs, so reaching it means that a recovery does not end.
+const MAX_STEPS: usize = 100_000;
 
 pub struct World {
     model: Rc<RefCell<Model>>,
