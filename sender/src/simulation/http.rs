@@ -6,11 +6,9 @@ use std::io::{self, Read, Write};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use qwp_protocol::Status;
-
 use super::model::{Account, Model};
 use super::plan::{Reaction, TABLES, Theme, pick};
-use super::server::{SimulatedLink, reaction_of_chance, reaction_to};
+use super::server::{SimulatedLink, http_code, reaction_of_chance, reaction_to};
 use crate::link::{HttpClient, HttpLink, Link, Pipe};
 use crate::session::{Connection, Failure, Session};
 
@@ -92,10 +90,11 @@ impl Http {
         };
         Some(match reaction {
             Reaction::Refuse(status) => {
-                let (code, is_named) = match status {
-                    Status::SCHEMA_MISMATCH | Status::PARSE_ERROR => (400, !model.plan.mishap(4)),
-                    Status::SECURITY_ERROR => (403, false),
-                    _ => (500, model.plan.random.u8(..4) > 0),
+                let code = http_code(status);
+                let is_named = match code {
+                    400 => !model.plan.mishap(4),
+                    403 => false,
+                    _ => model.plan.random.u8(..4) > 0,
                 };
                 let line = if is_named { format!(r#","line":{}"#, at + 1) } else { String::new() };
                 let body = format!(r#"{{"code":"invalid","message":"no","errorId":"1"{line}}}"#);

@@ -27,6 +27,14 @@ pub fn fault() -> Error {
     Error::new(ErrorKind::Connection, "a simulated fault")
 }
 
+pub fn http_code(status: Status) -> u16 {
+    match status {
+        Status::SCHEMA_MISMATCH | Status::PARSE_ERROR => 400,
+        Status::SECURITY_ERROR => 403,
+        _ => 500,
+    }
+}
+
 pub fn reaction_of_chance(Model { plan, is_calm, .. }: &mut Model) -> Option<Reaction> {
     (!*is_calm && plan.one_in(plan.fault_odds)).then(|| {
         let status = Status(pick(&mut plan.random, [0x03, 0x06, 0x08, 0x09, 0x0C, 0x0D, 0x7F]));
@@ -70,11 +78,8 @@ pub fn answer(probe: &Probe, model: &mut Model, now: Duration) -> Answer {
             Some(Reaction::Refuse(status)) => {
                 model.note_refusal(&ids);
                 // In the words of the first connection, since the search compares them.
-                let words = match (model.plan.settings.transport, status) {
-                    (Transport::Http, Status::SCHEMA_MISMATCH | Status::PARSE_ERROR) => {
-                        "HTTP 400: no".to_owned()
-                    }
-                    (Transport::Http, _) => "HTTP 500: no".to_owned(),
+                let words = match model.plan.settings.transport {
+                    Transport::Http => format!("HTTP {}: no", http_code(status)),
                     _ => format!("{status}: no"),
                 };
                 let error = Error::new(ErrorKind::Connection, words);
