@@ -141,7 +141,7 @@ impl Search {
         }
 
         let is_behind = window.parked.front().is_some_and(|first| first.key < unit.key);
-        let is_unchecked = unit.suspicion.check != Check::Passed && unit.loose().is_some();
+        let is_unchecked = is_unchecked(unit);
         let must_park = |table: &str| {
             is_suspect
                 || (is_unchecked && self.history.is_watched(table, now))
@@ -272,13 +272,8 @@ impl Search {
     }
 
     fn is_in_doubt(&self, unit: &Unit, now: Instant) -> bool {
-        match unit.suspicion.check {
-            Check::Unchecked | Check::Sampled => {
-                unit.loose().is_some() && unit.tables().any(|it| self.history.is_watched(it, now))
-            }
-            Check::Refused => true,
-            Check::Passed => false,
-        }
+        unit.suspicion.check == Check::Refused
+            || (is_unchecked(unit) && unit.tables().any(|it| self.history.is_watched(it, now)))
     }
 
     /// The rows and groups that are in doubt, from the parked unit at `index` on.
@@ -367,6 +362,11 @@ impl Search {
             self.pause(window, self.pause_after_failures, now);
         }
     }
+}
+
+/// Whether a probe could check its rows, and none has passed them in their turn.
+fn is_unchecked(unit: &Unit) -> bool {
+    unit.suspicion.check != Check::Passed && unit.loose().is_some()
 }
 
 fn first_suspect(window: &Window) -> Option<usize> {
