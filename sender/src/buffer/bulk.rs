@@ -210,8 +210,13 @@ impl BufferSet {
             self.preserve_current();
         }
         self.tables.current.edit(|arena, columns| {
-            let moved = |run: Run| Run { row: run.row + columns.rows as u32, ..run };
-            columns.runs.extend(Run::within(runs, piece.clone()).map(moved));
+            for run in Run::within(runs, piece.clone()) {
+                match columns.runs.last_mut() {
+                    // A group has one run in a block, however many pieces it is copied in.
+                    Some(last) if last.group == run.group => last.rows += run.rows,
+                    _ => columns.runs.push(Run { row: run.row + columns.rows as u32, ..run }),
+                }
+            }
             for (series, position, kind, indexes) in parts(placed, piece) {
                 columns.admit(&mut self.draft, position, kind);
                 let (column, base) = (&mut columns.list[position], columns.rows);

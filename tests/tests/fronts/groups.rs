@@ -2,7 +2,8 @@
 
 use std::pin::pin;
 
-use qwp_sender::{AsyncSender, Buffer, Error, SharedSender};
+use qwp_sender::{AsyncSender, Buffer, Error, RowSink, SharedSender};
+use qwp_testkit::Scheme;
 
 use crate::*;
 
@@ -78,4 +79,42 @@ fn a_group_that_is_open_at_close_is_refused() -> Result<(), Error> {
     assert_eq!(group.commit().unwrap_err().kind(), qwp_sender::ErrorKind::Closed);
     assert_eq!(server.row_count(), 0);
     Ok(())
+}
+
+/// A row with four symbol columns, of which an append copies 4,096 at a time.
+fn write_tagged(sink: &mut impl RowSink, step: i64) -> Result<(), Error> {
+    let row =
+        sink.table("jobs").symbol("a", "x").symbol("b", "x").symbol("c", "x").symbol("d", "x");
+    row.column("writer", 0_i64).column("step", step).at_now()
+}
+
+#[test]
+fn a_group_that_is_copied_in_pieces_arrives_whole() {
+    in_memory_and_on_disk(|keys| {
+        let server = Receiver::builder(Scheme::Ws).max_message_len(100_000).start().unwrap();
+        let sender = SharedSender::connect(server.conf() + keys).unwrap();
+        let mut group = sender.group();
+        (0..12_000).try_for_each(|step| write_tagged(&mut group, step)).unwrap();
+        group.commit().unwrap();
+        (12_000..13_000).try_for_each(|step| write_tagged(&mut &sender, step)).unwrap();
+        sender.close().unwrap();
+        assert_eq!(steps(&server), Vec::from_iter(0..13_000));
+    });
+}
+
+#[test]
+fn a_small_group_across_two_pieces_of_a_buffer_arrives_whole() {
+    in_memory_and_on_disk(|keys| {
+        let mut buffer = Buffer::new();
+        (0..4095).try_for_each(|step| write_tagged(&mut buffer, step)).unwrap();
+        let mut group = buffer.group();
+        (4095..4098).try_for_each(|step| write_tagged(&mut group, step)).unwrap();
+        group.commit().unwrap();
+
+        let server = Receiver::ws();
+        let sender = SharedSender::connect(server.conf() + keys).unwrap();
+        sender.append(&buffer).unwrap();
+        sender.close().unwrap();
+        assert_eq!(steps(&server), Vec::from_iter(0..4098));
+    });
 }
