@@ -1,17 +1,26 @@
-//! An axum service that records each request, and loses none of them when it shuts down.
+//! An axum service that says `201 Created` only once QuestDB has the order, and logs each request.
 //!
-//! `cargo run --example web_service`, fetch the address that it prints, and press Ctrl-C.
+//! `cargo run --example web_service`, post to the address that it prints, and press Ctrl-C.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::extract::{MatchedPath, Path, Request, State};
+use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use axum::{Router, routing::get};
+use axum::{Router, routing::post};
 use qwp_examples::Target;
-use qwp_sender::{AsyncSender, Record, Stats, Timestamp};
+use qwp_sender::{AsyncSender, Builder, ErrorKind, Record, Timestamp};
 use qwp_testkit::Scheme;
 use tokio::net::TcpListener;
+
+#[derive(Record)]
+#[qwp(table = "orders")]
+struct Order {
+    size: i64,
+    #[qwp(at)]
+    time: Timestamp,
+}
 
 #[derive(Record)]
 #[qwp(table = "requests")]
@@ -29,26 +38,42 @@ struct Served<'a> {
 async fn main() -> anyhow::Result<()> {
     let target = Target::from_env_or(Scheme::Ws)?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    println!("try http://{}/hello/world, then press Ctrl-C", listener.local_addr()?);
-    let stats = serve(listener, &target.conf, async { _ = tokio::signal::ctrl_c().await }).await?;
-    println!("{} requests recorded", stats.rows_acked);
-    Ok(())
+    println!("try `curl -X POST http://{}/orders/5`, then press Ctrl-C", listener.local_addr()?);
+    serve(listener, &target.conf, async { _ = tokio::signal::ctrl_c().await }).await
 }
 
 async fn serve(
     listener: TcpListener,
     conf: &str,
     shutdown: impl Future<Output = ()> + Send + 'static,
-) -> anyhow::Result<Stats> {
-    let sender = AsyncSender::connect(conf).await?;
+) -> anyhow::Result<()> {
+    let sender = Builder::from_conf(conf)?
+        .on_dead_letter(|letter| eprintln!("refused: {}", letter.reason()))
+        .connect_async()
+        .await?;
     let app = Router::new()
-        .route("/hello/{name}", get(async |Path(name): Path<String>| format!("hello, {name}\n")))
-        .layer(middleware::from_fn_with_state(sender.clone(), record));
+        .route("/orders/{size}", post(order))
+        .layer(middleware::from_fn_with_state(sender.clone(), record))
+        .with_state(sender.clone());
     axum::serve(listener, app).with_graceful_shutdown(shutdown).await?;
 
     // The last request has been answered, so this delivers the last row.
-    sender.clone().close().await?;
-    Ok(sender.stats())
+    match sender.close().await {
+        Err(error) if error.kind() == ErrorKind::SetAside => Ok(()), // their clients were told
+        closed => Ok(closed?),
+    }
+}
+
+/// `store` answers for this order alone, whatever the other requests have written.
+async fn order(State(sender): State<AsyncSender>, Path(size): Path<i64>) -> StatusCode {
+    let order = Order { size, time: Timestamp::now() };
+    match sender.store(&order, Duration::from_secs(5)).await {
+        Ok(()) => StatusCode::CREATED,
+        Err(error) if error.kind() == ErrorKind::SetAside => StatusCode::UNPROCESSABLE_ENTITY,
+        // The sender goes on delivering it, so the client must not post it again.
+        Err(error) if error.kept().is_some() => StatusCode::ACCEPTED,
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE,
+    }
 }
 
 async fn record(State(sender): State<AsyncSender>, request: Request, next: Next) -> Response {
@@ -69,23 +94,24 @@ async fn record(State(sender): State<AsyncSender>, request: Request, next: Next)
 }
 
 #[tokio::test]
-async fn the_shutdown_delivers_every_request() {
-    use qwp_testkit::{Receiver, Value};
+async fn only_a_refused_order_fails_and_the_shutdown_delivers_every_request() {
+    use qwp_testkit::{ColumnType, Kind, Receiver, Value};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     let (server, listener) = (Receiver::ws(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    server.create_column("orders", "size", Kind::of(ColumnType::Short));
     let addr = listener.local_addr().unwrap();
     let visits = async move {
-        for path in ["/hello/world", "/missing"] {
+        for path in ["/orders/5", "/orders/99999", "/orders/6", "/missing"] {
             let mut stream = tokio::net::TcpStream::connect(addr).await.unwrap();
-            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+            stream.write_all(format!("POST {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
             stream.read_to_end(&mut Vec::new()).await.unwrap();
         }
     };
     serve(listener, &(server.conf() + "auto_flush=off;"), visits).await.unwrap();
 
     let rows = server.rows();
-    let seen: Vec<_> = rows.iter().map(|row| (row.get("route"), row.get("status"))).collect();
-    let route = Value::Symbol("/hello/{name}".into());
-    assert_eq!(seen, [(Some(&route), Some(&Value::I32(200))), (None, Some(&Value::I32(404)))]);
+    let column = |name| Vec::from_iter(rows.iter().filter_map(|row| row.get(name).cloned()));
+    assert_eq!(column("size"), [5, 6].map(Value::I64));
+    assert_eq!(column("status"), [201, 422, 201, 404].map(Value::I32));
 }

@@ -24,3 +24,5 @@ pub const MAX_RANK: usize = 32;
 pub const MAX_GEOHASH_BITS: u8 = 60;
 /// The longest text in an error response.
 pub const MAX_ERROR_TEXT_LEN: usize = 1024;
+/// The uncommitted rows at which a server that does not say otherwise commits a table by itself.
+pub const ASSUMED_UNCOMMITTED_ROWS: u64 = 1_000_000;

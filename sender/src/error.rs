@@ -10,8 +10,7 @@ use qwp_protocol::Status;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The connect string or a builder setting is wrong, or the call cannot work as it was made,
-    /// such as a wait for another sender's receipt. Fix it.
+    /// The connect string or a builder setting is wrong. Fix it.
     Config,
     /// The row or batch is not valid and was not kept. Earlier rows still are.
     InvalidRow,
@@ -39,10 +38,16 @@ pub enum ErrorKind {
     Timeout,
     /// The sender is closed.
     Closed,
-    /// The group was dropped by `clear`, `rollback` or `discard`.
+    /// Rows were dropped by `clear`, `rollback` or `discard`.
     Discarded,
-    /// The sender no longer knows whether the rows arrived, since thousands of losses came later.
+    /// The sender no longer knows whether the rows arrived, since a million losses came later.
     Forgotten,
+    /// The call cannot work as it was made, such as a wait for another sender's receipt. Fix the
+    /// program.
+    Misuse,
+    /// The rows were not kept, since their group or transaction would then be more than the server
+    /// commits as one. Write smaller ones.
+    CommitTooLarge,
 }
 
 /// Any failure of this crate. Its `Display` alone tells the whole story.
@@ -84,7 +89,7 @@ impl Error {
     }
 
     /// How many rows are unconfirmed or, for [`ErrorKind::SetAside`], were set aside. For a
-    /// group, that includes any other rows of its dead letter.
+    /// group, that may include other groups of its dead letter.
     pub fn rows(&self) -> Option<u64> {
         self.0.rows
     }
@@ -96,7 +101,8 @@ impl Error {
     }
 
     /// If it comes from `write_all`, how many records were kept. That is the index of the one that
-    /// was not.
+    /// was not. From `store` it is `Some(1)` if the row or the group was kept before the error came,
+    /// and otherwise `None`.
     pub fn kept(&self) -> Option<usize> {
         self.0.kept
     }
@@ -141,6 +147,10 @@ impl Error {
 
     pub(crate) fn closed() -> Self {
         Self::new(ErrorKind::Closed, "the sender is closed")
+    }
+
+    pub(crate) fn misuse(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Misuse, message)
     }
 
     pub(crate) fn in_table(self, table: &str) -> Self {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -19,12 +19,32 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Like [`lock`], but `None` if another holds it.
+#[inline(always)]
 pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    #[cfg(test)]
+    if model::is_running() {
+        shuttle::thread::sleep(Duration::ZERO);
+    }
     match mutex.try_lock() {
         Ok(guard) => Some(guard),
         Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
         Err(TryLockError::WouldBlock) => None,
     }
+}
+
+/// Like [`try_lock`], but it gives way to other threads a few times before it gives up.
+///
+/// Writers that queue for a busy lock pass it, and the buffers behind it, from core to core for each
+/// row. One that stands back lets the holder write a run of rows, which is three times as fast.
+pub(crate) fn lock_soon<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    const TRIES: usize = 4;
+    for _ in 0..TRIES {
+        thread::yield_now();
+        if let Some(guard) = try_lock(mutex) {
+            return Some(guard);
+        }
+    }
+    None
 }
 
 /// The time `timeout` from now. One too long for the clock becomes some decades.
@@ -100,27 +120,104 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
-/// What this thread is doing for a sender, each by the id of that sender's queue or else 0. Users'
-/// code that runs meanwhile must not wait for that sender, which is waiting for it.
+/// A thread or a tokio task that uses a shared sender. Later ones have higher numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Caller {
+    Thread(u64),
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "there are no tasks"))]
+    Task(u64),
+}
+
+impl Caller {
+    /// The task if there is one, since a task moves between threads.
+    #[inline(always)]
+    pub fn current() -> Self {
+        #[cfg(feature = "tokio")]
+        if let Some(task) = tokio::task::try_id() {
+            return Self::Task(number_of(task));
+        }
+        Self::Thread(thread_number())
+    }
+}
+
+/// A task's id shows its number only to a hasher.
+#[cfg(feature = "tokio")]
+#[inline(always)]
+fn number_of(task: tokio::task::Id) -> u64 {
+    use std::hash::{Hash, Hasher};
+
+    struct Number(u64);
+
+    impl Hasher for Number {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 = bytes.iter().rfold(self.0, |number, &byte| number << 8 | u64::from(byte));
+        }
+
+        #[inline(always)]
+        fn write_u64(&mut self, number: u64) {
+            self.0 = number;
+        }
+
+        #[inline(always)]
+        fn finish(&self) -> u64 {
+            self.0
+        }
+    }
+
+    let mut number = Number(0);
+    task.hash(&mut number);
+    number.finish()
+}
+
+/// Unique in the process, and never 0.
+#[inline(always)]
+pub(crate) fn thread_number() -> u64 {
+    static THREADS: AtomicU64 = AtomicU64::new(1);
+    this_thread(|thread| {
+        if thread.number.get() == 0 {
+            thread.number.set(THREADS.fetch_add(1, Ordering::Relaxed));
+        }
+        thread.number.get()
+    })
+}
+
 #[derive(Default)]
-pub(crate) struct ThreadRoles {
-    /// It delivers rows, or runs a callback that delivery waits for.
+pub(crate) struct ThisThread {
+    number: Cell<u64>,
+    /// The id of the queue whose delivery waits for whatever runs here, or else 0.
     pub delivers: Cell<u64>,
-    /// It holds a shared producer.
-    pub writes: Cell<u64>,
 }
 
 #[inline(always)]
-pub(crate) fn thread_roles<T>(look: impl FnOnce(&ThreadRoles) -> T) -> T {
+pub(crate) fn this_thread<T>(look: impl FnOnce(&ThisThread) -> T) -> T {
     thread_local! {
-        static ROLES: ThreadRoles =
-            const { ThreadRoles { delivers: Cell::new(0), writes: Cell::new(0) } };
+        static THIS: ThisThread = const { ThisThread { number: Cell::new(0), delivers: Cell::new(0) } };
     }
     #[cfg(test)]
     if model::is_running() {
-        return model::ROLES.with(look);
+        return model::THIS.with(look);
     }
-    ROLES.with(look)
+    THIS.with(look)
+}
+
+/// Keeps a value that some thread writes often off the cache lines of its neighbours.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub(crate) struct Padded<T>(T);
+
+impl<T> From<T> for Padded<T> {
+    fn from(value: T) -> Self {
+        Self(value)
+    }
+}
+
+impl<T> std::ops::Deref for Padded<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
 }
 
 /// Under [`model::check`], shuttle chooses which thread runs at each lock and each wait. No wait
@@ -135,7 +232,7 @@ pub(crate) mod model {
     }
 
     shuttle::thread_local! {
-        pub(super) static ROLES: ThreadRoles = ThreadRoles::default();
+        pub(super) static THIS: ThisThread = ThisThread::default();
     }
 
     /// Runs `test` under many schedules, drawn from a fixed seed.
@@ -155,7 +252,6 @@ pub(crate) mod model {
     }
 
     pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        shuttle::thread::sleep(Duration::ZERO);
         loop {
             match try_lock(mutex) {
                 Some(guard) => return guard,

@@ -59,6 +59,7 @@ impl Builder {
         let settings = Settings {
             scheme,
             max_message_len,
+            max_uncommitted_rows: None,
             authorization: None,
             durable_acks: &[],
             ilp_versions: vec![1, 2, 3],
@@ -77,6 +78,13 @@ impl Builder {
     /// 65,536 and 1 GiB; on WebSocket the cap is never above 16 MiB.
     pub fn max_message_len(mut self, len: usize) -> Self {
         self.settings.set_max_message_len(len);
+        self
+    }
+
+    /// On WebSocket, commits a table on the spot once it has this many uncommitted rows, and says
+    /// so in the upgrade. By default it does that at 1,000,000 and says nothing, as QuestDB 10.0.
+    pub fn max_uncommitted_rows(mut self, rows: usize) -> Self {
+        self.settings.max_uncommitted_rows = Some(rows);
         self
     }
 

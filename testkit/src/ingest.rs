@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::mem;
 
-use qwp_protocol::limits::MAX_TABLES;
+use qwp_protocol::limits::{ASSUMED_UNCOMMITTED_ROWS, MAX_TABLES};
 use qwp_protocol::{Block, DecodeError, Message, Position, Row, Status, Value, names};
 
 use crate::acks::Txns;
@@ -11,9 +11,6 @@ use crate::convert;
 use crate::shared::Shared;
 use crate::sync::lock;
 use crate::tables::{Refusal, Tables, is_designated};
-
-/// A table with this many rows in an open group is committed on the spot.
-const MAX_UNCOMMITTED_ROWS: usize = 1_000_000;
 
 /// A connection's dictionary and its open group, which is rolled back by never being committed.
 pub(crate) struct Ingest<'a> {
@@ -71,8 +68,9 @@ impl<'a> Ingest<'a> {
     pub fn append(
         &mut self,
         message: &Message<'_>,
-        mut rows: Vec<Row>,
+        rows: Vec<Row>,
     ) -> Result<Option<Txns>, Refusal> {
+        let mut rows = rows.into_iter();
         for block in &message.blocks {
             let table = names::fold(block.table).into_owned();
             self.tables_seen.insert(table.clone());
@@ -81,12 +79,12 @@ impl<'a> Ingest<'a> {
                 return Err(Refusal::violation(Status::WRITE_ERROR, text));
             }
             check(&mut lock(&self.shared.tables), block, &self.dictionary)?;
-            *self.pending_counts.entry(table).or_default() += block.rows;
+            *self.pending_counts.entry(table.clone()).or_default() += block.rows;
+            self.pending.extend(rows.by_ref().take(block.rows));
+            self.commit_if_full(table);
         }
-        self.pending.append(&mut rows);
         self.in_group = message.flags.defer_commit;
         if self.in_group {
-            self.commit_full_tables();
             return Ok(None);
         }
         let (tables, rows) = (mem::take(&mut self.pending_counts), mem::take(&mut self.pending));
@@ -94,13 +92,15 @@ impl<'a> Ingest<'a> {
         Ok(Some(mem::take(&mut self.committed)))
     }
 
-    fn commit_full_tables(&mut self) {
-        let full: HashMap<_, _> =
-            self.pending_counts.extract_if(|_, rows| *rows >= MAX_UNCOMMITTED_ROWS).collect();
-        if !full.is_empty() {
-            let is_full = |row: &mut Row| full.contains_key(&*names::fold(&row.table));
-            let rows = self.pending.extract_if(.., is_full).collect();
-            self.commit(full, rows);
+    /// The server commits a table on the spot once it reaches the row cap.
+    fn commit_if_full(&mut self, table: String) {
+        let cap = lock(&self.shared.settings).max_uncommitted_rows;
+        let count = self.pending_counts[&table];
+        if count >= cap.unwrap_or(ASSUMED_UNCOMMITTED_ROWS as usize) {
+            self.pending_counts.remove(&table);
+            let rows =
+                self.pending.extract_if(.., |row| names::fold(&row.table) == table).collect();
+            self.commit(HashMap::from([(table, count)]), rows);
         }
     }
 

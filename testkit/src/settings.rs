@@ -20,6 +20,8 @@ pub enum Scheme {
 pub(crate) struct Settings {
     pub scheme: Scheme,
     pub max_message_len: usize,
+    /// `None` is the default cap, which is then not advertised.
+    pub max_uncommitted_rows: Option<usize>,
     /// The `Authorization` header to demand.
     pub authorization: Option<String>,
     /// The tiers of durable acks that it offers.

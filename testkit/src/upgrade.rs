@@ -43,12 +43,13 @@ pub(crate) fn accept(link: &mut Link<'_>, settings: &Settings) -> io::Result<Upg
     }
     let key = check(&request).or_else(|(status, why)| http::reject(link, status, why))?;
 
-    let Settings { max_message_len, .. } = *settings;
+    let Settings { max_message_len, max_uncommitted_rows: row_cap, .. } = *settings;
     let (durable_acks, grant) = grant(&request, settings.durable_acks).unzip();
     let headers = format!(
         "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {}\r\n\
-         X-QWP-Version: {VERSION}\r\nX-QWP-Max-Batch-Size: {max_message_len}\r\n{}",
+         X-QWP-Version: {VERSION}\r\nX-QWP-Max-Batch-Size: {max_message_len}\r\n{}{}",
         derive_accept_key(key.as_bytes()),
+        row_cap.map(|rows| format!("X-QWP-Max-Uncommitted-Rows: {rows}\r\n")).unwrap_or_default(),
         grant.map(|word| format!("X-QWP-Durable-Ack: {word}\r\n")).unwrap_or_default(),
     );
     Ok(Upgrade {

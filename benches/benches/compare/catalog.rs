@@ -79,11 +79,15 @@ fn typical() -> Vec<Entry> {
         case("tasks/8", || shared(ours::tasks, 8)).base("fluent/trades").caption("Trades, 8 tokio tasks"),
         case("tasks/64", || shared(ours::tasks, 64)).base("fluent/trades"),
         case("tasks/640", || shared(ours::tasks, 640)).base("fluent/trades"),
+        case("store/200-tasks", stores).target(5.0).caption("One row to its ack, 200 tasks"),
         case("calls/trades", || calls(trades(POOL), 500)),
         case("calls/spool", || calls(trades(POOL), 500).over(Link::Spool)),
         case("calls/new-symbols", || calls(new_symbols(1000 * FLUSH), 1000)),
+        case("calls/beside-1MB-batches", || calls_beside(30_000)),
+        case("calls/beside-32MB-batches", || calls_beside(1_000_000)),
         case("group/none", || grouped(&[Ending::Ungrouped], FLUSH)),
         case("group/4-rows", || grouped(&[Ending::Committed], FLUSH)).target(4.0).base("group/none"),
+        case("group/shared", shared_groups).base("group/4-rows"),
         case("group/rollback", || grouped(&[Ending::Committed, Ending::RolledBack], FLUSH)),
         case("group/rollback-20x-pending", || grouped(&[Ending::Committed, Ending::RolledBack], 20 * FLUSH)).base("group/rollback"),
         case("append/trades", || appended(trades(POOL), 5000)).base("fluent/trades"),
@@ -199,6 +203,28 @@ fn calls(pool: &'static [Trade], flushes: usize) -> Case {
     let batches = batches(pool, flushes);
     let case = Case::new(batches.len(), FLUSH, ours::calls(batches), theirs::calls(batches));
     Case { pace: Pace::Steady, ..case }
+}
+
+/// The slowest call shows how long a batch of `rows` rows holds a shared sender's lock.
+fn calls_beside(rows: usize) -> Case {
+    let (batches, large) = (batches(trades(POOL), 500), Columns::of_trades(trades(rows)));
+    Case { ours: ours::calls_beside(batches, large), ..calls(trades(POOL), 500) }
+}
+
+/// Each caller waits for its row before it writes the next. questdb-rs has 8 threads, with a
+/// connection each.
+fn stores() -> Case {
+    const ROWS: usize = 40_000;
+    let each = |callers| Batches { pool: trades(POOL), size: 1, count: ROWS / callers };
+    let case = Case::new(ROWS, 1, ours::stores(each(200), 200), theirs::threads(each(8), 8));
+    Case { pace: Pace::RoundTrip, ..case }
+}
+
+fn shared_groups() -> Case {
+    let size = FLUSH / Event::ROWS;
+    let batches = Batches { pool: events(&[Ending::Committed]), size, count: 1000 };
+    let ours = ours::threads_of_groups(batches, 1);
+    Case::new(batches.len() * Event::ROWS, FLUSH, ours, theirs::rows(batches))
 }
 
 fn columns<R>(

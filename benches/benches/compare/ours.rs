@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use qwp_benches::workload::{self, Coded, Columns, Fluent, Trade};
+use qwp_benches::workload::{self, Coded, Columns, Event, Fluent, Trade};
 use qwp_benches::{PATIENCE, Stopwatch, Timing, deliver};
 use qwp_sender::{
-    AsyncSender, Batch, Buffer, Dictionary, Error, Record, Sender, SharedSender, Values,
+    AsyncSender, Batch, Buffer, Dictionary, Error, Fields, Record, RowSink, Sender, SharedSender,
+    Values,
 };
 
 use crate::case::{Batches, Client, Pace, steadily, together};
@@ -40,6 +41,27 @@ pub fn calls(batches: Batches<Trade>) -> Client {
         let mut sender = Sender::connect(conf)?;
         let timing = steadily(batches, |_, trade| trade.write(&mut sender))?;
         deliver(&mut sender)?;
+        Ok(timing)
+    })
+}
+
+/// Times each call on a shared sender, while another thread writes `large` five times a second.
+pub fn calls_beside(batches: Batches<Trade>, large: Columns) -> Client {
+    Box::new(move |conf, _| {
+        let sender = SharedSender::connect(conf)?;
+        let symbols = large.symbols.iter().map(|(_, coded)| coded);
+        let made =
+            Vec::from_iter(symbols.clone().map(|coded| Dictionary::from_iter(&coded.dictionary)));
+        let coded = || made.iter().zip(symbols.clone().map(|coded| &coded.codes[..]));
+        let timing = std::thread::scope(|scope| {
+            let timed = scope.spawn(|| steadily(batches, |_, trade| sender.write(trade)));
+            while !timed.is_finished() {
+                write_columns(&large, coded(), &mut &sender)?;
+                std::thread::sleep(Duration::from_millis(200));
+            }
+            timed.join().expect("the writer panicked")
+        })?;
+        sender.close()?;
         Ok(timing)
     })
 }
@@ -84,7 +106,7 @@ pub fn new_dictionaries(batches: Batches<Columns>) -> Client {
 fn write_columns<'a>(
     columns: &'a Columns,
     coded: impl Iterator<Item = (&'a Dictionary, &'a [i32])>,
-    sender: &mut Sender,
+    sender: &mut impl RowSink,
 ) -> Result<(), Error> {
     let mut batch = Batch::new(columns.table);
     for ((name, _), (dictionary, codes)) in columns.symbols.iter().zip(coded) {
@@ -121,17 +143,26 @@ pub fn threads_of_records(batches: Batches<Trade>, threads: usize) -> Client {
     on_threads(batches, threads, |sender, trade| sender.write(trade))
 }
 
-fn on_threads(
-    batches: Batches<Trade>,
+pub fn threads_of_groups(batches: Batches<Event>, threads: usize) -> Client {
+    on_threads(batches, threads, |sender, event| {
+        let mut group = sender.group();
+        group.write(&event.order.in_table("orders"))?;
+        event.fills.iter().try_for_each(|fill| group.write(&fill.in_table("fills")))?;
+        group.commit().map(drop)
+    })
+}
+
+fn on_threads<R: Sync>(
+    batches: Batches<R>,
     threads: usize,
-    write: impl Fn(&SharedSender, &Trade) -> Result<(), Error> + Sync + 'static,
+    write: impl Fn(&SharedSender, &R) -> Result<(), Error> + Sync + 'static,
 ) -> Client {
     Box::new(move |conf, pace| {
         let sender = SharedSender::connect(conf)?;
         let job = || {
             let mut watch = Stopwatch::start();
             for batch in batches.iter() {
-                batch.iter().try_for_each(|trade| write(&sender, trade))?;
+                batch.iter().try_for_each(|row| write(&sender, row))?;
                 if pace != Pace::Auto {
                     watch.flush(|| sender.flush())?;
                 }
@@ -156,6 +187,23 @@ pub fn tasks(batches: Batches<Trade>, tasks: usize) -> Client {
         }
         sender.wait(sender.flush().await?, PATIENCE).await
     };
+    on_tasks(tasks, task)
+}
+
+/// Each of `tasks` tasks stores the rows of `batches`, one at a time.
+pub fn stores(batches: Batches<Trade>, tasks: usize) -> Client {
+    on_tasks(tasks, move |sender, _| async move {
+        for batch in batches.iter() {
+            sender.store(&batch[0], PATIENCE).await?;
+        }
+        Ok(())
+    })
+}
+
+fn on_tasks<F: Future<Output = Result<(), Error>> + Send + 'static>(
+    tasks: usize,
+    task: impl Fn(AsyncSender, Pace) -> F + 'static,
+) -> Client {
     Box::new(move |conf, pace| {
         tokio::runtime::Runtime::new()?.block_on(async {
             let sender = AsyncSender::connect(conf).await?;

@@ -4,16 +4,21 @@
 //! appended, so the rows are kept whole or not at all.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
-use qwp_protocol::{Block, ColumnType, Dictionary, Kind, Row, Symbols, names, varint};
+use qwp_protocol::limits::MAX_TABLES;
+use qwp_protocol::{Block, Dictionary, Kind, Row, names};
 
-use super::batch::{Batch, EpochTexts, Series, symbol_size};
-use super::bulk::{SYMBOLS_PER_PIECE, most_symbols};
+use super::batch::{Batch, EpochTexts, Series};
+use super::bulk::most_symbols;
 use super::column::Column;
 use super::columns::{Columns, TIME};
+use super::quota::{check_rows, check_tables};
+use super::savepoint::MAX_NEW_SYMBOLS;
 use super::set::BufferSet;
 use super::table::Table;
 use super::votes::is_one_type;
+use super::writer::Name;
 use crate::error::Error;
 use crate::frame::{Epoch, Frame, GroupId, Run};
 use crate::status::Pending;
@@ -35,7 +40,10 @@ impl BufferSet {
         let batches = parts.iter().zip(&dictionaries).map(|(part, texts)| part.batches(texts));
         let batches = Vec::from_iter(batches);
 
-        self.check_room_for("buffer", source.pending().bytes)?;
+        self.check_size_of(source)?;
+        if let Some(most) = self.limits.commit_rows() {
+            parts.iter().try_for_each(|part| part.check_groups(most))?;
+        }
         for batch in batches.iter().flatten() {
             self.begin(batch.table);
             let checked = self
@@ -47,24 +55,99 @@ impl BufferSet {
             checked.map_err(|error| error.in_table(batch.table))?;
         }
 
-        parts.iter().zip(&batches).for_each(|(part, batches)| self.append_part(part, batches));
-        for table in source.ledger.waiting_tables().map(|id| &source.tables[id]) {
+        for (part, batches) in parts.iter().zip(&batches) {
+            self.append_part(part, batches);
+            if source.is_handed_back {
+                // Such rows may be more than columns can hold.
+                self.seal_all();
+            }
+        }
+        for table in source.waiting_tables() {
             if let Some(id) = self.find(table.label().as_str()) {
                 let added = Pending { rows: 0, bytes: table.pending().bytes };
                 self.tables[id].count(added, id, &mut self.ledger);
             }
         }
         source.was_appended.set(true);
+        // For a set on the side, which passes the rows on.
+        self.is_handed_back = source.is_handed_back;
         Ok((self.last_group != earlier_group).then_some(self.last_group))
+    }
+
+    /// Keeps all the pending rows of `side` or none, by moving its frames. So unlike an append, it
+    /// takes no longer for more rows. `side` must have [this set's limits](Self::staging).
+    pub fn take_over(&mut self, side: &mut Self) -> Result<Option<GroupId>, Error> {
+        self.roll_back_if_open();
+        self.check_size_of(side)?;
+        if !side.is_handed_back {
+            side.waiting_tables().try_for_each(|table| self.check_types_of(table))?;
+        }
+
+        self.seal_all();
+        for table in side.waiting_tables() {
+            self.count_sealed(table.label().as_str(), table.pending());
+        }
+        let shift = self.last_group.0;
+        self.last_group.0 += side.last_group.0;
+        let (frames, symbol_bytes) = side.seal();
+        for frame in frames.drain(..) {
+            let renumbered = |run: &Run| Run { group: GroupId(run.group.0 + shift), ..*run };
+            let runs = frame.runs().iter().map(renumbered).collect();
+            self.sealer.frames.push(frame.with_runs(runs));
+        }
+        if symbol_bytes > 0 {
+            // These frames replace the connection's dictionary, which later rows would otherwise
+            // have to bring back in full.
+            self.symbols.roll_over();
+            self.symbols.new_bytes += symbol_bytes;
+        }
+        side.release(true);
+        Ok((self.last_group.0 > shift).then_some(self.last_group))
+    }
+
+    fn check_size_of(&self, source: &Self) -> Result<(), Error> {
+        let tables = source.waiting_tables();
+        self.check_transaction(tables.map(|table| (table.label().as_str(), table.pending().rows)))?;
+        // A queue holds more than a buffer may, and the caller has no way to divide its rows.
+        let bytes = if source.is_handed_back { 0 } else { source.pending().bytes };
+        self.check_room_for("buffer", bytes)
+    }
+
+    /// Fails if the pending rows of another set's `table` are outvoted in a column.
+    fn check_types_of(&mut self, table: &Table) -> Result<(), Error> {
+        let (name, theirs) = (table.label().as_str(), table.columns());
+        self.begin(name);
+        self.tables.current.edit(|arena, columns| {
+            for column in theirs.list[TIME + 1..].iter().filter(|column| column.is_used()) {
+                let name = Name { text: column.label.as_str(), cache: None };
+                // A column that cannot be added has no type here to conflict with.
+                let _ = columns.open(arena, &mut self.draft, name, Some(column.kind), TIME + 1);
+            }
+        });
+        let votes = |name: &str, _| {
+            let column = theirs.find(name).map(|position| &theirs.list[position]);
+            column.filter(|column| column.votes.kept() == 0).map_or(0, Column::values_of_kind)
+        };
+        let checked = self.check_types(Ok(()), votes);
+        self.roll_back();
+        checked.map_err(|error| error.in_table(name))
+    }
+
+    fn waiting_tables(&self) -> impl Iterator<Item = &Table> {
+        self.ledger.waiting_tables().map(|id| &self.tables[id])
     }
 
     /// How many values of `batch`, one of `all` its own, stand against its target in a column.
     /// None do if a `Buffer` has kept two types there: one row must not keep out all the others.
+    /// Nor do any that a sender has handed back, since that one had kept them.
     fn votes(&self, all: &[Vec<Batch<'_>>], batch: &Batch<'_>, name: &str, kind: Kind) -> usize {
         let in_table = all.iter().flatten().filter(|it| names::same(it.table, batch.table));
         let mut kinds = in_table.filter_map(|it| it.series_named(name)?.first_kind());
         let is_mixed = self.is_detached && kinds.any(|it| !is_one_type(it, kind));
-        batch.series_named(name).filter(|_| !is_mixed).map_or(0, Series::count)
+        batch
+            .series_named(name)
+            .filter(|_| !is_mixed && !self.is_handed_back)
+            .map_or(0, Series::count)
     }
 
     /// Drops the columns that have had only nulls, which an append does not pass on. Any column that
@@ -94,6 +177,7 @@ impl BufferSet {
     /// A detached set of the rows of `frames`, whose epochs no producer may add to.
     pub fn of_frames(frames: &[Frame]) -> Self {
         let mut set = Self::detached();
+        set.is_handed_back = !frames.is_empty();
         for frame in Frame::rejoin(frames) {
             let mut runs = frame.runs().to_vec();
             for group in runs.chunk_by_mut(|a, b| a.group == b.group) {
@@ -103,17 +187,6 @@ impl BufferSet {
             set.adopt(frame.with_runs(runs.into()));
         }
         set
-    }
-
-    /// Takes `frame` as pending rows that are already sealed. All earlier rows must be too.
-    pub(super) fn adopt(&mut self, frame: Frame) {
-        let dictionary = frame.epoch().read();
-        for block in frame.blocks().flatten().filter(|block| block.rows > 0) {
-            let added = Pending { rows: block.rows, bytes: counted_bytes(&block, &dictionary) };
-            self.count_sealed(block.table, added);
-        }
-        drop(dictionary);
-        self.sealer.frames.extend((frame.rows() > 0).then_some(frame));
     }
 
     fn prepare_to_read(&mut self) {
@@ -128,15 +201,15 @@ impl BufferSet {
 
     /// The pending rows, oldest first.
     fn parts(&self) -> Vec<Part<'_>> {
-        let tables = self.ledger.waiting_tables().map(|id| &self.tables[id]);
-        let blocks = tables.filter(|table| table.columns().rows > 0).map(block_of).collect();
+        let blocks =
+            self.waiting_tables().filter(|table| table.columns().rows > 0).map(block_of).collect();
         let unsealed = Part { epoch: &self.symbols.epoch, blocks };
         self.sealer.frames.iter().map(Part::of_frame).chain([unsealed]).collect()
     }
 
     fn append_part(&mut self, part: &Part<'_>, batches: &[Batch<'_>]) {
         let groups = part.groups();
-        if groups.is_some() && batches.iter().map(most_symbols).sum::<usize>() > SYMBOLS_PER_PIECE {
+        if groups.is_some() && batches.iter().map(most_symbols).sum::<usize>() > MAX_NEW_SYMBOLS {
             // The dictionary cannot roll over between the blocks, so it must have room for all.
             self.seal_all();
             self.symbols.roll_over();
@@ -182,6 +255,25 @@ impl<'a> Part<'a> {
         self.blocks.iter().map(|(block, _)| Batch::of_block(block, &texts)).collect()
     }
 
+    /// Fails if a group has more than `most` rows in one table, or too many tables.
+    fn check_groups(&self, most: usize) -> Result<(), Error> {
+        let rows: usize = self.blocks.iter().map(|(block, _)| block.rows).sum();
+        if rows <= most && self.blocks.len() <= MAX_TABLES {
+            return Ok(());
+        }
+        let mut groups = HashMap::<GroupId, HashMap<_, usize>>::new();
+        for (block, runs) in &self.blocks {
+            for run in runs.iter() {
+                let tables = groups.entry(run.group).or_default();
+                let rows = tables.entry(names::fold(block.table)).or_default();
+                *rows += run.rows as usize;
+                check_rows("group", *rows, most).map_err(|error| error.in_table(block.table))?;
+                check_tables("group", tables.len())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Its first and its last group.
     fn groups(&self) -> Option<(GroupId, GroupId)> {
         let first = self.blocks.iter().filter_map(|(_, runs)| Some(runs.first()?.group)).min();
@@ -200,16 +292,4 @@ fn block_of(table: &Table) -> (Block<'_>, Cow<'_, [Run]>) {
         columns.push(qwp_protocol::Column { nulls, ..list[TIME].source().into() });
     }
     (Block { table: table.label().as_str(), rows: *rows, columns }, runs.into())
-}
-
-/// The [`Pending::bytes`] of a block's rows.
-fn counted_bytes(block: &Block<'_>, symbols: &Dictionary) -> usize {
-    let sizes = block.columns.iter().map(|column| match column.kind.ty {
-        ColumnType::Symbol => {
-            let ids = varint::iter(&column.values).take(column.count);
-            ids.filter_map(|id| symbols.text(id)).map(symbol_size).sum()
-        }
-        _ => column.values.len() + column.ends.len(),
-    });
-    sizes.sum()
 }

@@ -27,8 +27,8 @@ use crate::error::{Error, ErrorKind};
 use crate::frame::Run;
 use crate::status::Pending;
 
-/// Each of a shared sender's buffer sets may define this many in an epoch that is already full.
-pub(super) const SYMBOLS_PER_PIECE: usize = 16 << 10;
+/// A batch may define this many in an epoch that is already full.
+const SYMBOLS_PER_PIECE: usize = 16 << 10;
 
 /// A series that has values, and the position of its column.
 type Placed<'a> = (&'a Series<'a>, usize);
@@ -47,14 +47,18 @@ impl BufferSet {
     }
 
     fn fill_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
-        let bytes = batch.series().map(|series| series.bytes).sum();
+        let bytes = batch.bytes();
         let checked = self.open_batch(batch).and_then(|placed| {
             self.rehearse_if_in_doubt(batch).map_err(|(error, row)| in_row(error, row))?;
             self.check_batch_symbols(batch).map(|()| placed)
         });
         let checked = self
             .check_types(checked, |name, _| batch.series_named(name).map_or(0, Series::count))
-            .and_then(|placed| self.check_room_for("batch", bytes).map(|()| placed));
+            .and_then(|placed| {
+                self.check_quota(batch.rows())?;
+                self.check_room_for("batch", bytes)?;
+                Ok(placed)
+            });
         match checked {
             Ok(placed) if batch.rows() > 0 => {
                 self.append_batch(placed, Pending { rows: batch.rows(), bytes }, None);

@@ -1,45 +1,24 @@
 //! Turns a symbol into its id, with no lock and no copy once the symbol is known.
 
 use std::hash::BuildHasher;
-use std::sync::{Arc, Mutex};
 
 use foldhash::fast::RandomState;
-use qwp_protocol::Symbols;
 use qwp_protocol::varint::Short;
 
 use super::remap::Remaps;
 use super::symbol_cache::{ShortEntry, SymbolCache};
 use super::symbol_index::SymbolIndex;
 use crate::frame::Epoch;
-use crate::sync::lock;
-
-/// The epoch that all the buffer sets of a queue define their symbols in, so that their frames can
-/// alternate on a connection without replacing its dictionary.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct CurrentEpoch {
-    state: Arc<Mutex<Current>>,
-    is_shared: bool,
-}
-
-#[derive(Debug, Default)]
-struct Current {
-    epoch: Epoch,
-    /// If several sets share the epoch, its ids. So a text has one id, however many meet it.
-    ids: SymbolIndex,
-    hasher: RandomState,
-}
 
 /// The symbols that one buffer set has met.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Interner {
     cache: SymbolCache,
     /// Where each lies in `known`.
     index: SymbolIndex,
     /// Each as its id, its length and its text, in the order that it met them.
     known: Vec<u8>,
-    known_count: usize,
     hasher: RandomState,
-    current: CurrentEpoch,
     pub epoch: Epoch,
     /// All its ids are below this.
     pub count: u32,
@@ -63,50 +42,7 @@ pub(super) struct SymbolMark {
 /// The bytes of `known` before each text.
 const HEADER: usize = 8;
 
-impl CurrentEpoch {
-    /// For a queue with several sets.
-    pub fn shared() -> Self {
-        Self { is_shared: true, ..Self::default() }
-    }
-}
-
-impl Current {
-    /// Like [`Epoch::define`], unless another set has defined `text`. Also says whether it is new.
-    fn find_or_define(&mut self, text: &str) -> ((u32, bool), bool) {
-        let hash = self.hasher.hash_one(text);
-        if let Some(id) = self.ids.find(hash, |id| self.epoch.read().text(id) == Some(text)) {
-            return ((id, false), false);
-        }
-        let defined = self.epoch.define(text);
-        self.ids.insert(hash, defined.0);
-        (defined, true)
-    }
-
-    fn replace(&mut self) {
-        self.epoch = Epoch::default();
-        self.ids.clear();
-    }
-}
-
 impl Interner {
-    pub fn new(current: CurrentEpoch) -> Self {
-        let epoch = lock(&current.state).epoch.clone();
-        let (cache, index, known, hasher) = Default::default();
-        Self {
-            cache,
-            index,
-            known,
-            known_count: 0,
-            hasher,
-            current,
-            epoch,
-            count: 0,
-            is_full: false,
-            new_bytes: 0,
-            remaps: Remaps::default(),
-        }
-    }
-
     #[inline]
     pub fn find(&self, text: &str) -> Option<Short> {
         ShortEntry::of(text.as_bytes())
@@ -135,30 +71,21 @@ impl Interner {
 
     /// The id of `text`, which it has not met.
     pub fn learn(&mut self, text: &str) -> Short {
-        let id = self.define(text);
+        let (id, is_full) = self.epoch.define(text);
+        self.count = id + 1;
+        self.is_full |= is_full;
+        self.new_bytes += (text.len() + size_of::<usize>()) as u64;
         self.index.insert(self.hasher.hash_one(text.as_bytes()), self.known.len() as u32);
         self.known.extend_from_slice(&(u64::from(id) | (text.len() as u64) << 32).to_le_bytes());
         self.known.extend_from_slice(text.as_bytes());
-        self.known_count += 1;
-        if let Some(bytes) = Epoch::room_to_reserve(self.known_count, self.known.len()) {
+        if let Some(bytes) = Epoch::room_to_reserve(self.count as usize, self.known.len()) {
             self.known.reserve_exact(bytes);
         }
-        if self.cache.make_room_for(self.known_count) {
+        if self.cache.make_room_for(self.count as usize) {
             symbols_from(&self.known, 0).for_each(|(_, id, text)| self.cache.offer(text, id));
         }
         self.cache.offer(text.as_bytes(), Short::new(id));
         Short::new(id)
-    }
-
-    fn define(&mut self, text: &str) -> u32 {
-        let current = self.current.is_shared.then(|| lock(&self.current.state));
-        let ((id, is_full), is_new) = match current.filter(|it| it.epoch.is(&self.epoch)) {
-            Some(mut current) => current.find_or_define(text),
-            None => (self.epoch.define(text), true),
-        };
-        (self.count, self.is_full) = (self.count.max(id + 1), self.is_full | is_full);
-        self.new_bytes += if is_new { (text.len() + size_of::<usize>()) as u64 } else { 0 };
-        id
     }
 
     #[inline(always)]
@@ -167,7 +94,7 @@ impl Interner {
         SymbolMark { count, known_len: self.known.len(), is_full, new_bytes }
     }
 
-    /// Forgets the symbols that came after `mark`. No other set may share its epoch.
+    /// Forgets the symbols that came after `mark`.
     pub fn roll_back_to(&mut self, mark: SymbolMark) {
         if self.count == mark.count {
             return;
@@ -175,7 +102,6 @@ impl Interner {
         for (at, _, text) in symbols_from(&self.known, mark.known_len) {
             self.index.remove(self.hasher.hash_one(text), at as u32);
             self.cache.remove(text);
-            self.known_count -= 1;
         }
         self.known.truncate(mark.known_len);
         self.epoch.truncate(mark.count);
@@ -184,40 +110,16 @@ impl Interner {
     }
 
     /// Starts over in an empty epoch. No unsealed row may hold one of its ids.
-    pub fn roll_over(&mut self) {
-        let mut current = lock(&self.current.state);
-        current.replace();
-        let epoch = current.epoch.clone();
-        drop(current);
-        self.restart_in(epoch);
-    }
-
-    /// Starts over if its epoch is full or another set has replaced it. No unsealed row may hold
-    /// one of its ids.
-    #[inline]
-    pub fn roll_over_if_due(&mut self) {
-        if !self.is_full && !self.current.is_shared {
-            return;
-        }
-        let mut current = lock(&self.current.state);
-        if self.is_full && current.epoch.is(&self.epoch) {
-            current.replace();
-        }
-        if !current.epoch.is(&self.epoch) {
-            let epoch = current.epoch.clone();
-            drop(current);
-            self.restart_in(epoch);
-        }
-    }
-
     #[cold]
-    fn restart_in(&mut self, epoch: Epoch) {
+    pub fn roll_over(&mut self) {
         self.cache.clear();
         self.index.clear();
         self.known.shrink_to(4 * self.known.len());
         self.known.clear();
-        (self.epoch, self.remaps) = (epoch, Remaps::default());
-        (self.known_count, self.count, self.is_full) = (0, 0, false);
+        self.epoch = Epoch::default();
+        self.remaps = Remaps::default();
+        self.count = 0;
+        self.is_full = false;
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the way to the server asks of a row.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use qwp_protocol::ColumnType;
 
@@ -38,11 +38,17 @@ pub(crate) struct RowLimits {
     packed: AtomicU64,
     /// 0 where rows travel as QWP.
     line_version: AtomicU64,
+    /// 0 where the server commits any number of rows as one.
+    commit_rows: AtomicUsize,
 }
 
 impl RowLimits {
     pub fn new(row_limit: usize, line_version: Option<u8>) -> Self {
-        let limits = Self { packed: AtomicU64::new(0), line_version: AtomicU64::new(0) };
+        let limits = Self {
+            packed: AtomicU64::new(0),
+            line_version: AtomicU64::new(0),
+            commit_rows: AtomicUsize::new(0),
+        };
         limits.set(row_limit, line_version);
         limits
     }
@@ -60,6 +66,16 @@ impl RowLimits {
     pub fn get(&self) -> (usize, ColumnFlags) {
         let packed = self.packed.load(Ordering::Relaxed);
         (packed as u32 as usize, ColumnFlags((packed >> 32) as u32))
+    }
+
+    pub fn set_commit_rows(&self, rows: u64) {
+        self.commit_rows.store(usize::try_from(rows).unwrap_or(usize::MAX), Ordering::Relaxed);
+    }
+
+    /// The most rows that a group or a transaction may have in one table, if there is a limit.
+    #[inline(always)]
+    pub(super) fn commit_rows(&self) -> Option<usize> {
+        Some(self.commit_rows.load(Ordering::Relaxed)).filter(|&rows| rows > 0)
     }
 
     pub(super) fn line_version(&self) -> Option<u8> {

@@ -13,7 +13,7 @@ use crate::frame::{GroupId, Run};
 use crate::status::Pending;
 
 /// A group's symbols must share one dictionary, which may be all but full when the group opens.
-const MAX_NEW_SYMBOLS: usize = 500_000;
+pub(super) const MAX_NEW_SYMBOLS: usize = 500_000;
 
 #[derive(Default)]
 pub(super) struct Savepoint {
@@ -54,7 +54,6 @@ impl Savepoint {
 }
 
 impl BufferSet {
-    /// Opens a group, which needs an epoch that no other set shares.
     #[inline(always)]
     pub fn open_group(&mut self) {
         self.roll_back_if_open();
@@ -65,9 +64,9 @@ impl BufferSet {
         self.sealer.has_groups = true;
         // No flush can make room while it is open, so it gets the room that one would have made.
         if self.auto_flush {
-            let room = self.ledger.pending.bytes.saturating_add(self.max_buf_size);
-            self.max_bytes = room.min(u32::MAX as usize);
+            self.assume_flushed();
         }
+        self.renew_quota();
     }
 
     #[inline(always)]
@@ -149,7 +148,21 @@ impl BufferSet {
         if !savepoint.copies.is_empty() {
             savepoint.copies = Vec::new();
         }
-        self.max_bytes = self.max_buf_size;
+        self.restore_limit();
+        self.renew_quota();
+    }
+
+    /// How many rows the open group has in the current table.
+    pub(super) fn rows_of_group(&self) -> usize {
+        let table = &self.tables.current;
+        let touched = self.savepoint.index_of(table).map(|index| self.savepoint.touched[index]);
+        touched.map_or(0, |touched| table.pending().rows - touched.mark.pending.rows)
+    }
+
+    /// How many tables the open group has rows in.
+    pub(super) fn tables_of_group(&self) -> usize {
+        let has_rows = |table: &&Touched| self.tables[table.id].pending() != table.mark.pending;
+        self.savepoint.touched.iter().filter(has_rows).count()
     }
 
     /// Lets an open group undo a change to the values that the current table has now.

@@ -18,10 +18,11 @@ use super::check::{TIME_LEN, check_columns, check_size, check_time, framing};
 use super::columns::{Columns, TIME};
 use super::conflicts::Conflicts;
 use super::draft::{Draft, invalid};
-use super::interner::{CurrentEpoch, Interner};
+use super::interner::Interner;
 use super::ledger::Ledger;
 use super::limits::{ColumnFlags, RowLimits};
 use super::lines;
+use super::quota::Quota;
 use super::rescale::{self, Mismatch};
 use super::savepoint::Savepoint;
 use super::seal::Sealer;
@@ -30,13 +31,8 @@ use super::votes::TypeHistory;
 use super::writer::{CellWriter, Cursor};
 use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
-use crate::frame::{Frame, GroupId};
+use crate::frame::GroupId;
 use crate::status::Pending;
-
-/// Every this many flushes, memory that they did not need is given back.
-const FLUSHES_PER_SWEEP: u32 = 16;
-/// A set of up to this many tables keeps those that have gone quiet.
-const TABLES_TO_KEEP: usize = 128;
 
 /// The table buffers of one producer. It is `Send`, and does no I/O.
 pub(crate) struct BufferSet {
@@ -49,15 +45,19 @@ pub(crate) struct BufferSet {
     pub(super) conflicts: Conflicts,
     /// Whether it is a `Buffer`'s.
     pub(super) is_detached: bool,
+    /// Whether its rows are those that a sender has handed back.
+    pub(super) is_handed_back: bool,
     /// Whether another set has taken its rows since it was last recycled.
     pub(super) was_appended: Cell<bool>,
+    /// The last ticket that it has given to a group or a flush.
     pub(super) last_group: GroupId,
+    pub(super) quota: Quota,
     pub max_buf_size: usize,
-    /// The same, except while a group is open.
+    /// The same, unless [`Self::assume_flushed`] has raised it.
     pub(super) max_bytes: usize,
     is_for_datagrams: bool,
     pub(super) sealer: Sealer,
-    flushes: u32,
+    pub(super) flushes: u32,
     pub(super) auto_flush: bool,
     /// The counts at which its owner wants to hear of a row's end.
     pub watermark: Pending,
@@ -72,30 +72,25 @@ pub(crate) trait RowObserver: Send {
 
     fn handle_refusal(&mut self, cause: &Error);
 
-    fn handle_refused_group(&mut self, cause: &Error, rows: usize);
-
     /// Flushes, since the next row would pass `max_buf_size`.
     fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error>;
 }
 
 impl BufferSet {
-    /// The set of the queue's producer number `producer`.
+    /// The set that a sender flushes.
     pub fn new(
         settings: &Settings,
         limits: Arc<RowLimits>,
         history: Arc<TypeHistory>,
-        epoch: CurrentEpoch,
         is_late: Arc<AtomicBool>,
-        producer: u8,
     ) -> Self {
         let set = Self::staging(settings, limits, history);
-        // Most of the others are never used.
-        let initial_bytes = if producer == 0 { settings.buffers.initial_bytes } else { 0 };
         Self {
-            symbols: Interner::new(epoch),
             ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
-            last_group: GroupId::before_first(producer),
-            sealer: Sealer::new(initial_bytes, set.is_for_datagrams),
+            quota: Quota::new(
+                settings.queue.transaction && settings.transport == Transport::WebSocket,
+            ),
+            sealer: Sealer::new(settings.buffers.initial_bytes, set.is_for_datagrams),
             auto_flush: settings.buffers.auto_flush,
             watermark: Pending { rows: 1, bytes: usize::MAX },
             is_late,
@@ -109,7 +104,8 @@ impl BufferSet {
         let is_for_datagrams = settings.transport == Transport::Udp;
         let are_left_to_server = !settings.buffers.check_types;
         let conflicts = Conflicts { are_left_to_server, history, in_group: Vec::new() };
-        Self { is_for_datagrams, ..Self::limited(limits, conflicts, max_name_len, max_bytes) }
+        let set = Self::limited(limits, conflicts, max_name_len, max_bytes);
+        Self { is_for_datagrams, sealer: Sealer::new(0, is_for_datagrams), ..set }
     }
 
     /// A set that is never flushed, and takes any row that some sender would.
@@ -128,14 +124,16 @@ impl BufferSet {
         Self {
             tables: Tables::new(),
             draft: Draft::new(max_name_len),
-            symbols: Interner::new(CurrentEpoch::default()),
+            symbols: Interner::default(),
             ledger: Ledger::new(false),
             limits,
             savepoint: Savepoint::default(),
             conflicts,
             is_detached: false,
+            is_handed_back: false,
             was_appended: Cell::new(false),
             last_group: GroupId::default(),
+            quota: Quota::new(false),
             max_buf_size: max_bytes,
             max_bytes,
             is_for_datagrams: false,
@@ -177,6 +175,19 @@ impl BufferSet {
             && self.auto_flush
             && self.pending().rows > 0
             && !self.is_in_group()
+    }
+
+    /// Gives the next rows the room that they would have after a flush, whatever is pending.
+    #[inline(always)]
+    pub fn assume_flushed(&mut self) {
+        let room = self.ledger.pending.bytes.saturating_add(self.max_buf_size);
+        self.max_bytes = room.min(u32::MAX as usize);
+    }
+
+    /// Ends what [`Self::assume_flushed`] began.
+    #[inline(always)]
+    pub fn restore_limit(&mut self) {
+        self.max_bytes = self.max_buf_size;
     }
 
     /// When the oldest pending row was committed, if there is an age trigger.
@@ -238,73 +249,6 @@ impl BufferSet {
         }
     }
 
-    /// Discards the pending rows of one table, and the groups that they are in. Returns those.
-    pub fn clear_table(&mut self, name: &str) -> Vec<GroupId> {
-        self.roll_back_if_open();
-        let Some(id) = self.find(name) else { return Vec::new() };
-        let (table, sealer) = (&self.tables[id], &self.sealer);
-        let has_sealed_rows = table.pending().rows > table.columns().rows;
-        if !table.columns().runs.is_empty() || (has_sealed_rows && sealer.may_hold_groups()) {
-            return self.clear_table_and_groups(name);
-        }
-        table.clear(id, &mut self.ledger);
-        self.remove(id);
-        if has_sealed_rows {
-            self.sealer.finish_frame(&self.symbols);
-            self.sealer.remove_table(name);
-        }
-        Vec::new()
-    }
-
-    /// Columns cannot lose rows from their middle, so this goes by way of frames.
-    fn clear_table_and_groups(&mut self, name: &str) -> Vec<GroupId> {
-        self.seal_all();
-        let (frames, oldest) = (std::mem::take(&mut self.sealer.frames), self.oldest());
-        self.clear();
-        let mut cleared = Vec::new();
-        for frame in Frame::rejoin(&frames) {
-            let in_table = frame.group_tables().filter(|(_, table)| names::same(table, name));
-            cleared.extend(in_table.map(|(group, _)| group));
-            let is_cleared = |group| cleared.binary_search(&group).is_ok();
-            let pieces = frame.split_by_group(is_cleared).unwrap_or_else(|_| vec![frame]);
-            let kept = pieces.iter().filter(|piece| !piece.groups().any(is_cleared));
-            let kept = kept.map(|piece| piece.partition(|table| !names::same(table, name)).0);
-            Frame::join(&Vec::from_iter(kept)).into_iter().for_each(|frame| self.adopt(frame));
-        }
-        self.ledger.backdate(oldest);
-        cleared.dedup();
-        cleared
-    }
-
-    /// Discards all pending rows, and returns their groups.
-    pub fn clear(&mut self) -> Vec<GroupId> {
-        self.roll_back_if_open();
-        if self.sealer.has_groups {
-            self.seal_all();
-        }
-        let mut groups = Vec::from_iter(self.sealer.frames.iter().flat_map(Frame::groups));
-        groups.dedup();
-        while let Some(id) = self.ledger.newest_table() {
-            self.tables[id].clear(id, &mut self.ledger);
-        }
-        self.sealer.clear();
-        self.tables = Tables::new();
-        groups
-    }
-
-    /// Discards all pending rows, but keeps their memory for the next.
-    pub fn recycle(&mut self) {
-        self.roll_back_if_open();
-        for id in self.ledger.waiting_tables() {
-            let table = &mut self.tables[id];
-            table.empty(table.measure(|vec| vec.len()));
-        }
-        self.sealer.clear();
-        // This is the nearest that a `Buffer` comes to a flush.
-        let were_sent = self.was_appended.take() && self.is_detached;
-        self.release(were_sent);
-    }
-
     #[cold]
     pub(super) fn roll_back(&mut self) {
         let id = self.tables.current_id();
@@ -317,7 +261,7 @@ impl BufferSet {
     }
 
     /// Forgets a table that has no rows.
-    fn remove(&mut self, id: usize) {
+    pub(super) fn remove(&mut self, id: usize) {
         self.tables.remove(id);
         if id < self.tables.len() {
             self.ledger.renumber(self.tables.len(), id);
@@ -373,7 +317,8 @@ impl BufferSet {
             && cursor.bytes > 0
             && added.bytes + table.columns().overhead <= limit
             && !table.columns().flags.meets(watched)
-            && self.ledger.pending.bytes + added.bytes <= self.max_bytes;
+            && self.ledger.pending.bytes + added.bytes <= self.max_bytes
+            && self.ledger.pending.rows < self.quota.safe_rows;
 
         let is_written = is_plain
             && time.is_none_or(|time| {
@@ -405,7 +350,7 @@ impl BufferSet {
         time: Option<Timestamp>,
     ) -> Result<(), Error> {
         let checked = self.check_row(bytes, time);
-        let checked = self.check_types(checked, |_, _| 1);
+        let checked = self.check_types(checked, |_, _| 1).and_then(|()| self.check_quota(1));
         if let Err(mut error) = checked.and_then(|()| self.check_room(bytes)) {
             if error.table().is_none() {
                 error = error.in_table(self.tables.current.label().as_str());
@@ -544,101 +489,6 @@ impl BufferSet {
             ),
         };
         Err(Error::new(ErrorKind::BufferFull, cause))
-    }
-}
-
-/// Flushing.
-impl BufferSet {
-    /// All the pending rows as frames, and the memory that their new symbols hold.
-    pub fn seal(&mut self) -> (&mut [Frame], u64) {
-        self.roll_back_if_open();
-        self.seal_all();
-        self.sealer.fit(self.limits.get().0);
-        (&mut self.sealer.frames, self.symbols.new_bytes)
-    }
-
-    /// Lets go of what [`Self::seal`] just returned, which the queue has taken.
-    pub fn flushed(&mut self) {
-        self.release(true);
-    }
-
-    /// Takes the pending rows of `other`, a set of the same queue, behind its own.
-    #[cfg(feature = "tokio")]
-    pub fn take_over(&mut self, other: &mut Self) {
-        self.seal();
-        other.seal();
-        let oldest = self.oldest().into_iter().chain(other.oldest()).min();
-        for table in other.ledger.waiting_tables().map(|id| &other.tables[id]) {
-            self.count_sealed(table.label().as_str(), table.pending());
-        }
-        self.ledger.backdate(oldest);
-        self.sealer.frames.append(&mut other.sealer.frames);
-        self.symbols.new_bytes += other.symbols.new_bytes;
-        other.flushed();
-    }
-
-    /// Counts rows of `table` that come in frames.
-    pub(super) fn count_sealed(&mut self, table: &str, added: Pending) {
-        self.begin(table);
-        self.draft.close();
-        self.tables.current.count(added, self.tables.current_id(), &mut self.ledger);
-    }
-
-    #[inline]
-    fn release(&mut self, were_sent: bool) {
-        if self.ledger.pending.rows == 0 {
-            return;
-        }
-        let history = were_sent.then_some(&*self.conflicts.history);
-        while let Some(id) = self.ledger.newest_table() {
-            self.tables[id].flushed(id, &mut self.ledger, history);
-        }
-        self.sealer.frames.clear();
-        self.symbols.new_bytes = 0;
-        self.symbols.roll_over_if_due();
-        self.flushes = (self.flushes + 1) % FLUSHES_PER_SWEEP;
-        if self.flushes == 0 {
-            self.sweep();
-        }
-    }
-
-    /// Moves to a new dictionary if this one is full and no group is open. No row may be open.
-    #[inline]
-    pub(super) fn roll_over_if_full(&mut self) {
-        if self.symbols.is_full && !self.is_in_group() {
-            self.seal_all();
-            self.symbols.roll_over_if_due();
-        }
-    }
-
-    /// Seals the current table, so that its next row starts a block.
-    pub(super) fn seal_current(&mut self) {
-        self.seal_block();
-        if !self.sealer.has_groups {
-            self.sealer.finish_frame(&self.symbols);
-        }
-    }
-
-    /// Like [`Self::seal_current`], but that block may share the frame.
-    pub(super) fn seal_block(&mut self) {
-        self.end_run();
-        self.sealer.add(&mut self.tables.current, &self.symbols, self.limits.get().0);
-    }
-
-    pub(super) fn seal_all(&mut self) {
-        self.sealer.prepare(self.ledger.pending.rows, self.ledger.waiting_tables().len());
-        for id in self.ledger.waiting_tables() {
-            self.sealer.add(&mut self.tables[id], &self.symbols, self.limits.get().0);
-        }
-        self.sealer.finish_frame(&self.symbols);
-    }
-
-    fn sweep(&mut self) {
-        let is_crowded = self.tables.len() > TABLES_TO_KEEP;
-        self.tables.retain(|table| table.sweep() || !is_crowded);
-        if is_crowded {
-            self.ledger.shrink_to_fit();
-        }
     }
 }
 

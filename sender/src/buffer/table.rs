@@ -51,7 +51,7 @@ struct Home {
 pub(super) struct TableMark {
     pub rows: usize,
     columns: usize,
-    pending: Pending,
+    pub pending: Pending,
 }
 
 impl Table {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::keys::{Given, KEYS};
-use super::{DurableAck, Handler, Scheme, TokenSource, Trust, fault, parse, values};
+use super::{Handler, Scheme, TokenSource, Trust, fault, parse, values};
 use crate::error::Error;
 use crate::status::{DeadLetter, Event};
 
@@ -72,12 +72,6 @@ impl Builder {
             on_event: None,
             on_dead_letter: None,
         }
-    }
-
-    /// Short for [`durable_ack`](Self::durable_ack) with [`DurableAck::Replicated`], or
-    /// [`DurableAck::Off`].
-    pub fn request_durable_ack(self, value: bool) -> Self {
-        self.durable_ack(if value { DurableAck::Replicated } else { DurableAck::Off })
     }
 
     /// Asks `source` for a Bearer token on each connect, so that tokens can rotate.

@@ -44,6 +44,13 @@ pub enum DurableAck {
     LocalAndReplicated,
 }
 
+/// As `on` and `off` in a connect string.
+impl From<bool> for DurableAck {
+    fn from(is_on: bool) -> Self {
+        if is_on { Self::Replicated } else { Self::Off }
+    }
+}
+
 /// When the spool is synced to disk. Rows outlive the process under all three.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

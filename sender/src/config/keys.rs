@@ -111,8 +111,8 @@ keys! {
 
     /// The cap on flushed but unconfirmed bytes. Default: 128 MiB, or 10 GiB with a spool.
     "sf_max_total_bytes" on ALL: pub sf_max_total_bytes(u64) = size, at_least(1);
-    /// How long a flush waits for room under that cap. With zero no write or flush waits for the
-    /// server: a full queue refuses rows at once. Default: 30 s.
+    /// How long a flush waits for room under that cap. With zero no write waits for the server or
+    /// the disk: a full queue refuses rows at once. Default: 30 s.
     "sf_append_deadline_millis" on ALL: pub sf_append_deadline(Duration) = millis;
     /// How long closing waits for the server in all; zero skips the wait. Default: for as long as
     /// rows move, and 5 s more; with a spool, 5 s.
@@ -121,6 +121,9 @@ keys! {
     "sf_max_segment_bytes" | "sf_max_bytes" on ACKED: pub sf_max_segment_bytes(usize) = size, at_least(1024);
     /// Whether auto-flushed rows are committed only by the next explicit flush.
     "transaction" on ACKED: pub transaction(bool) = transaction;
+    /// The server's `qwp.max.uncommitted.rows`, which a group or a transaction must stay below in
+    /// each table. Default: what the server says, or else 1,000,000.
+    "max_uncommitted_rows" on WS: pub max_uncommitted_rows(u64) = number, at_least(2);
     /// Whether writes and flushes fail during a halt, with its cause. Default: they are queued.
     "fail_on_halt" on ACKED: pub fail_on_halt(bool) = switch;
 
@@ -160,7 +163,8 @@ keys! {
     /// work on, it gets four times as long. Default: 15 s.
     "silence_timeout_millis" on WS: pub silence_timeout(Duration) = millis, at_least_millis(1);
     /// Where the server must have rows before they count as confirmed (WebSocket).
-    "request_durable_ack" on WS: pub durable_ack(DurableAck) = durable_ack;
+    /// `true` is [`DurableAck::Replicated`].
+    "request_durable_ack" on WS: pub request_durable_ack(impl Into<DurableAck> => DurableAck) = durable_ack;
     /// The time between pings while durable acks are due; zero sends none. Default: 200 ms.
     "durable_ack_keepalive_interval_millis" on WS:
         pub durable_ack_keepalive_interval(Duration) = signed_millis;

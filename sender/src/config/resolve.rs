@@ -263,7 +263,8 @@ impl Builder {
                 time(given.auth_timeout, 15_000)
             },
             silence_timeout: time(given.silence_timeout, 15_000),
-            durable_ack: given.durable_ack.unwrap_or_default(),
+            durable_ack: given.request_durable_ack.unwrap_or_default(),
+            max_uncommitted_rows: given.max_uncommitted_rows,
             durable_ack_ping: Some(time(given.durable_ack_keepalive_interval, 200))
                 .filter(|it| !it.is_zero()),
         }

@@ -162,6 +162,7 @@ pub(crate) struct LinkSettings {
     /// How long a peer may neither ack nor answer pings.
     pub silence_timeout: Duration,
     pub durable_ack: DurableAck,
+    pub max_uncommitted_rows: Option<u64>,
     pub durable_ack_ping: Option<Duration>,
 }
 

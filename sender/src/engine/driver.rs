@@ -10,9 +10,10 @@ use super::observers::Reporter;
 use crate::config::{Handler, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::link::{CloseReason, Connector, Link, Prober, Reactor};
-use crate::queue::{Command, Extent, Progress, Queue};
+use crate::queue::{Command, Progress, Queue};
 use crate::session::{Failure, Outbox, Session};
 use crate::status::{DeadLetter, Event, EventKind};
+use crate::store::Extent;
 use crate::store::Stored;
 
 pub(super) struct Driver {
@@ -75,7 +76,7 @@ impl Driver {
                     Err(failure) => session.handle_connect_failure(failure, Instant::now()),
                 }
             }
-            if let Some(fault) = queue.store.take_fault() {
+            for fault in queue.store.take_faults() {
                 session.report(EventKind::SpoolFault, Some(fault));
             }
             if let Some(answer) = prober.take_answer() {
@@ -89,7 +90,7 @@ impl Driver {
             meter.follow(&queue);
             if is_stopping {
                 if queue.is_on_disk {
-                    queue.leave_in_spool(session.queued());
+                    queue.store.note_unsettled(session.queued().into_iter().collect());
                 } else {
                     // A flush that was under way may yet move the tail.
                     queue.record_unsettled(session.unsettled(u64::MAX));
@@ -172,8 +173,8 @@ impl Outbox for QueueOutbox {
         self.queue.record_loss(&rows, cause);
     }
 
-    fn discard(&mut self, rows: Extent) {
-        self.queue.record_discard(&rows);
+    fn discard(&mut self, extent: Extent, rows: u64) {
+        self.queue.record_discard(&extent, rows);
     }
 
     fn report(&mut self, event: Event) {

@@ -13,14 +13,13 @@ use std::time::{Duration, Instant};
 
 use driver::Driver;
 use observers::Reporter;
-pub(crate) use timer::{Alarm, Timer};
+pub(crate) use timer::Timer;
 
 use crate::buffer::RowLimits;
 use crate::config::{InitialConnect, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::link::{Connector, Reactor};
-use crate::queue::{Listener, Queue};
-use crate::status::Receipt;
+use crate::queue::Queue;
 use crate::store::{Backlog, Memory, Store};
 use crate::sync::{block_until, deadline_in, lock};
 
@@ -33,7 +32,6 @@ pub(crate) struct Engine {
     pub settings: Settings,
     pub limits: Arc<RowLimits>,
     pub timer: Arc<Timer>,
-    listener: Listener,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -50,8 +48,13 @@ impl Engine {
         let mut engine = Self::around(queue.clone(), settings.clone(), connector.limits());
 
         let (timer, its_queue) = (engine.timer.clone(), queue.clone());
-        let timers =
-            move |now| timer.poll(now).into_iter().chain(its_queue.store.maintain(now)).min();
+        let timers = move |now| {
+            let flush = timer.poll(now, || its_queue.awaits_ack());
+            [flush, its_queue.push_waiting(now), its_queue.store.maintain(now)]
+                .into_iter()
+                .flatten()
+                .min()
+        };
         let thread = Reporter::start(&settings.observers).and_then(|reporter| {
             let driver = Driver {
                 reactor: Reactor::new(poll, queue.clone(), Box::new(timers)),
@@ -70,15 +73,7 @@ impl Engine {
 
     /// One that has no I/O thread yet.
     pub fn around(queue: Arc<Queue>, settings: Settings, limits: Arc<RowLimits>) -> Self {
-        let timer = Arc::new(Timer::new(settings.buffers.flush_interval));
-        Self {
-            queue,
-            settings,
-            limits,
-            timer,
-            listener: Listener::default(),
-            thread: Mutex::new(None),
-        }
+        Self { queue, settings, limits, timer: Arc::default(), thread: Mutex::new(None) }
     }
 
     /// Blocks for the first connection, as `initial_connect_retry` says.
@@ -94,12 +89,6 @@ impl Engine {
             InitialConnect::Retry => self.settings.retry.first_connect_timeout,
             InitialConnect::Once | InitialConnect::Background => Duration::MAX,
         })
-    }
-
-    /// Blocks until all up to `receipt` is settled. It is for an engine that has a single caller.
-    pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        self.queue.check_flushed(receipt)?;
-        self.queue.wait(receipt, timeout, &self.listener)
     }
 
     /// Stops delivery at once. A spool's slot is free when this returns.

@@ -95,6 +95,7 @@ impl FrameBuilder {
             symbol_count,
             role: Role::Loose,
         };
+        debug_assert_eq!(frame.check_runs(), Ok(()), "{:?}", frame.runs());
         self.spans.shrink_to(8 * self.spans.len());
         self.spans.clear();
         self.runs.shrink_to(8 * self.runs.len());

@@ -34,7 +34,7 @@ impl Epoch {
         (id, id >= Self::FULL_AT_IDS || dictionary.text_len() >= Self::FULL_AT_BYTES)
     }
 
-    /// Takes back the ids from `len` on, which no frame uses and no other producer knows.
+    /// Takes back the ids from `len` on, which no frame uses.
     pub fn truncate(&self, len: u32) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).truncate(len);
     }
@@ -44,7 +44,7 @@ impl Epoch {
         Arc::downgrade(&self.0)
     }
 
-    /// Holds up producers that meet a new symbol, so keep it no longer than one frame takes.
+    /// Holds up a writer that meets a new symbol, so keep it no longer than one frame takes.
     pub fn read(&self) -> RwLockReadGuard<'_, Dictionary> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }

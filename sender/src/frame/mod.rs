@@ -3,10 +3,10 @@
 mod body;
 mod builder;
 mod epoch;
+mod runs;
 mod split;
 mod standalone;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use qwp_protocol::limits::{HEADER_LEN, MAX_TABLES};
@@ -14,6 +14,7 @@ use qwp_protocol::{Block, DecodeError, Flags, Row, varint};
 
 pub(crate) use builder::FrameBuilder;
 pub(crate) use epoch::Epoch;
+pub(crate) use runs::{GroupId, Run};
 pub(crate) use standalone::StandaloneEncoder;
 
 /// The table blocks of one message. Whoever sends it adds the header and the dictionary section.
@@ -57,47 +58,6 @@ struct Span {
     start: usize,
     end: usize,
     rows: u32,
-}
-
-/// Names a group among those of its sender: the producer in the top byte, and below it a count
-/// from 1. So a producer's groups rise in the order of their commits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
-pub(crate) struct GroupId(pub u64);
-
-impl GroupId {
-    /// What comes before the first group of `producer`.
-    pub fn before_first(producer: u8) -> Self {
-        Self(u64::from(producer) << 56)
-    }
-
-    pub fn producer(self) -> u8 {
-        (self.0 >> 56) as u8
-    }
-
-    pub fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
-}
-
-/// All the rows that one group has in one block. They are neighbours.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Run {
-    pub group: GroupId,
-    /// The first one's index among the rows of all the frame's blocks.
-    pub row: u32,
-    pub rows: u32,
-}
-
-impl Run {
-    /// What lies in `rows` of one block's `runs`, counted from the start of `rows`.
-    pub fn within(runs: &[Self], rows: Range<usize>) -> impl Iterator<Item = Self> {
-        let (start, end) = (rows.start as u32, rows.end as u32);
-        let later = &runs[runs.partition_point(|run| run.row + run.rows <= start)..];
-        later.iter().take_while(move |run| run.row < end).map(move |run| {
-            let first = run.row.max(start);
-            Self { row: first - start, rows: (run.row + run.rows).min(end) - first, ..*run }
-        })
-    }
 }
 
 /// A frame's part in a transaction.
@@ -189,21 +149,6 @@ impl Frame {
     /// The table and the row count of each block.
     pub fn tables(&self) -> impl Iterator<Item = (&str, u64)> {
         self.spans().iter().map(|span| (self.table_of(span), span.rows.into()))
-    }
-
-    /// The rows of its groups.
-    pub fn runs(&self) -> &[Run] {
-        self.runs.as_deref().unwrap_or_default()
-    }
-
-    /// Its groups, oldest first.
-    pub fn groups(&self) -> impl Iterator<Item = GroupId> {
-        self.runs().chunk_by(|a, b| a.group == b.group).map(|runs| runs[0].group)
-    }
-
-    /// The same rows, grouped as `runs` say.
-    pub fn with_runs(self, runs: Arc<[Run]>) -> Self {
-        Self { runs: (!runs.is_empty()).then_some(runs), ..self }
     }
 
     /// The blocks, with symbol ids that [`Self::epoch`] defines.

@@ -2,19 +2,21 @@
 
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use qwp_protocol::Row as DecodedRow;
 
 use super::group::{Group, Unflushed};
+use super::locked::Source;
 use super::sender::Sender;
 use super::shared::SharedSender;
 #[cfg(feature = "tokio")]
 use super::tasks::AsyncSender;
 use crate::buffer::{Batch, BufferSet, Record, Row, write_each};
 use crate::error::Error;
-use crate::frame::Frame;
+use crate::frame::{Frame, GroupId};
 use crate::status::{DeadLetter, Pending};
-use crate::sync::lock;
+use crate::sync::{Caller, lock};
 
 /// Rows without a connection or a thread. Fill one anywhere, and [`append`](Sender::append) it to
 /// any number of senders.
@@ -108,9 +110,15 @@ impl Buffer {
     fn parts(&mut self) -> (&mut BufferSet, &mut Unflushed<'static>) {
         (self.set.get_mut().unwrap_or_else(PoisonError::into_inner), &mut self.owner)
     }
+}
 
-    fn append_to(&self, buffers: &mut BufferSet) -> Result<(), Error> {
-        buffers.append(&mut lock(&self.set)).map(drop)
+impl Source for &Buffer {
+    fn pending(&self) -> Pending {
+        Buffer::pending(self)
+    }
+
+    fn put(&mut self, buffers: &mut BufferSet) -> Result<Option<GroupId>, Error> {
+        buffers.append(&mut lock(&self.set))
     }
 }
 
@@ -152,16 +160,17 @@ impl Sender {
     /// Keeps all the rows of `buffer` or none, with the outcomes of [`Row::at`], and leaves it as
     /// it was. Its groups stay whole, and its other rows may be delivered apart.
     ///
-    /// The buffer must fit `max_buf_size`, but not one message. Auto-flush looks once, at its end.
-    pub fn append(&mut self, buffer: &Buffer) -> Result<(), Error> {
-        self.write_rows(buffer.pending().rows, |buffers| buffer.append_to(buffers))
+    /// The buffer need not fit one message. It must fit `max_buf_size`, unless it comes from
+    /// [`Error::unsent`] or a dead letter. Auto-flush looks once, at its end.
+    pub fn append(&mut self, mut buffer: &Buffer) -> Result<(), Error> {
+        self.write_rows(buffer.pending().rows, |buffers| buffer.put(buffers).map(drop))
     }
 }
 
 impl SharedSender {
     /// Keeps all the rows of `buffer` or none, and leaves it as it was.
     pub fn append(&self, buffer: &Buffer) -> Result<(), Error> {
-        self.write_rows(buffer.pending().rows, |buffers| buffer.append_to(buffers))
+        self.write_bulk(buffer, Some(Caller::current()), Duration::MAX).map(drop)
     }
 }
 
@@ -172,6 +181,6 @@ impl AsyncSender {
     ///
     /// If it is cancelled, no row was kept.
     pub async fn append(&self, buffer: &Buffer) -> Result<(), Error> {
-        self.write_rows(buffer.pending().rows, |buffers| buffer.append_to(buffers)).await
+        self.write_bulk(buffer, Some(Caller::current()), Duration::MAX).await.map(drop)
     }
 }

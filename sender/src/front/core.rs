@@ -1,14 +1,14 @@
-//! What every sender has besides its producers, and how a sender comes to its end.
+//! What every sender has besides its producer, and how a sender comes to its end.
 
 use std::sync::{Arc, Mutex};
 
-use super::flush::{Access, Deadline};
+use super::flush::{Access, Deadline, Request};
 use super::producer::{Admission, Producer};
-use crate::buffer::{BufferSet, CurrentEpoch, TypeHistory};
+use crate::buffer::{BufferSet, TypeHistory};
 use crate::config::{CloseLimit, Settings};
 use crate::engine::{Engine, cannot_start};
-use crate::error::{Error, ErrorKind, Rows};
-use crate::frame::Frame;
+use crate::error::{Error, Rows};
+use crate::frame::{Frame, GroupId};
 use crate::queue::{Intent, Queue};
 use crate::spool::Drainers;
 use crate::status::Receipt;
@@ -17,8 +17,7 @@ use crate::sync::{block_on, block_until, lock};
 pub(super) struct Core {
     drainers: Mutex<Option<Drainers>>,
     pub engine: Engine,
-    epoch: CurrentEpoch,
-    pub history: Arc<TypeHistory>,
+    history: Arc<TypeHistory>,
     /// For the next staged groups.
     #[expect(clippy::vec_box, reason = "a set is large, and moves in and out with each group")]
     pub spare_buffers: Mutex<Vec<Box<BufferSet>>>,
@@ -34,10 +33,10 @@ pub(super) enum Ending {
 
 /// What became of the rows that were pending at the end.
 struct LastFlush {
-    /// The rows up to here were to arrive.
-    wanted: Receipt,
-    /// Those up to here can. A transaction that is left open never will.
-    awaited: Receipt,
+    /// The rows before this position were to arrive.
+    wanted: u64,
+    /// Those before this one can. A transaction that is left open never will.
+    awaited: u64,
     unflushed: Vec<Frame>,
     error: Option<Error>,
 }
@@ -50,8 +49,8 @@ impl Core {
 
     pub fn around(engine: Engine) -> Result<Arc<Self>, Error> {
         let drainers = Drainers::start(&engine.settings, &engine.queue).map_err(cannot_start)?;
-        let (epoch, (history, spare_buffers)) = (CurrentEpoch::shared(), Default::default());
-        Ok(Arc::new(Self { drainers: drainers.into(), engine, epoch, history, spare_buffers }))
+        let (history, spare_buffers) = Default::default();
+        Ok(Arc::new(Self { drainers: drainers.into(), engine, history, spare_buffers }))
     }
 
     /// Starts, and blocks for the first connection as `initial_connect_retry` says.
@@ -66,25 +65,29 @@ impl Core {
         &self.engine.queue
     }
 
-    /// `id` must differ from that of its other producers.
-    pub fn producer(&self, id: usize) -> Producer {
-        Producer::new(&self.engine, self.history.clone(), self.epoch.clone(), id)
+    pub fn producer(&self) -> Producer {
+        Producer::new(&self.engine, self.history.clone())
     }
 
-    /// Like [`Self::producer`], if it is to have no others.
-    pub fn only_producer(&self) -> Producer {
-        Producer::new(&self.engine, self.history.clone(), CurrentEpoch::default(), 0)
+    /// Buffers on the side, which refuse the rows that the producer's would.
+    pub fn staging(&self) -> Box<BufferSet> {
+        let Engine { settings, limits, .. } = &self.engine;
+        BufferSet::staging(settings, limits.clone(), self.history.clone()).into()
     }
 
-    /// Flushes the producers, waits for the server and stops. Only the first call does so, and
-    /// later ones share its result.
-    pub fn end(
-        self: &Arc<Self>,
-        ending: Ending,
-        producers: &mut [impl Access],
-    ) -> Result<(), Error> {
+    /// Sees to it that a shared sender's `group` leaves without waiting for the timer.
+    pub fn hurry(&self, group: Option<GroupId>) -> Receipt {
+        if group.is_some() && self.engine.timer.hurry() {
+            self.queue().wake_io();
+        }
+        Receipt::of_group(self.queue().id(), group)
+    }
+
+    /// Flushes the producer, waits for the server and stops. Only the first call does so, and later
+    /// ones share its result.
+    pub fn end(self: &Arc<Self>, ending: Ending, producer: &mut impl Access) -> Result<(), Error> {
         let queue = self.queue();
-        drop(queue.enter_producer()?);
+        queue.check_caller()?;
         if !queue.begin_closing() {
             return block_on(queue.closed());
         }
@@ -93,14 +96,12 @@ impl Core {
         let mut deadline = Deadline::after(limit);
         deadline.at();
 
-        for producer in &mut *producers {
-            producer.with(|_, flusher| flusher.admission = Admission::Closed)?;
-        }
+        producer.with(|_, flusher| flusher.admission = Admission::Closed)?;
         let last = match ending {
-            Ending::Drop if queue.settings.transaction => self.abandon(producers),
-            _ => self.flush_last(producers, &mut deadline),
+            Ending::Drop if queue.settings.transaction => self.abandon(producer)?,
+            _ => self.flush_last(producer, &mut deadline)?,
         };
-        if queue.can_wait() {
+        if queue.check_may_wait().is_ok() {
             return self.drain_and_stop(ending, last, deadline);
         }
 
@@ -113,7 +114,7 @@ impl Core {
             queue.finish_closing(Err(cannot_start(cause)));
         }
         let cause = "a callback cannot wait for its own sender, which now closes in the background";
-        Err(Error::new(ErrorKind::Config, cause))
+        Err(Error::misuse(cause))
     }
 
     /// Stops delivery at once, that of abandoned slots too.
@@ -124,39 +125,39 @@ impl Core {
         self.engine.stop();
     }
 
-    fn flush_last(&self, producers: &mut [impl Access], deadline: &mut Deadline) -> LastFlush {
+    fn flush_last(
+        &self,
+        producer: &mut impl Access,
+        deadline: &mut Deadline,
+    ) -> Result<LastFlush, Error> {
         let queue = self.queue();
-        let (mut unflushed, mut error) = (Vec::new(), None);
-        for producer in producers {
-            let Err(cause) = producer.flush(Intent::BeforeCommit, deadline) else { continue };
-            // Taken out, or another call could yet flush rows that are reported as lost.
-            let frames = producer.with(|buffers, flusher| flusher.take_pending(buffers));
-            if let Some(frames) = frames.ok().filter(|frames| !frames.is_empty()) {
-                unflushed.extend(frames);
-                error.get_or_insert(cause);
-            }
-        }
-        // Part of a transaction must not be committed.
-        let error = error.or_else(|| queue.end_transaction(Intent::Commit).err());
-        LastFlush {
-            wanted: queue.tail_receipt(),
-            awaited: queue.committed_receipt(),
-            unflushed,
-            error,
-        }
+        let error = Request::explicit(Intent::Commit, None).run(queue, producer, deadline).err();
+        let unflushed = if error.is_some() { self.take_unflushed(producer)? } else { Vec::new() };
+        Ok(LastFlush { wanted: queue.tail(), awaited: queue.uncommitted().0, unflushed, error })
     }
 
-    fn abandon(&self, producers: &mut [impl Access]) -> LastFlush {
+    /// Takes out the rows that the store does not have, or another call could yet flush rows that
+    /// are reported as lost.
+    fn take_unflushed(&self, producer: &mut impl Access) -> Result<Vec<Frame>, Error> {
+        let mut pusher = self.queue().pusher();
+        producer.with(|buffers, flusher| {
+            flusher.take_back(buffers, pusher.withdraw(), None);
+            flusher.take_pending(buffers)
+        })
+    }
+
+    fn abandon(&self, producer: &mut impl Access) -> Result<LastFlush, Error> {
         let queue = self.queue();
-        let rows =
-            producers.iter_mut().map(discard_pending).sum::<u64>() + queue.uncommitted_rows();
-        let wanted = queue.committed_receipt();
+        let unflushed = self.take_unflushed(producer)?;
+        queue.record_cleared(&Vec::from_iter(unflushed.iter().flat_map(Frame::groups)));
+        let (wanted, queued) = queue.uncommitted();
+        let rows = queued + unflushed.iter().map(Frame::rows).sum::<u64>();
         queue.abandon_transaction();
+        let mut awaited = wanted;
         // A spool is then rid of the rows. If this fails, its next sender sets them aside.
-        let awaited = match queue.is_on_disk {
-            true => queue.end_transaction(Intent::Abort).unwrap_or(wanted),
-            false => wanted,
-        };
+        if queue.is_on_disk && queue.abort().is_ok() {
+            awaited = queue.tail();
+        }
         if rows > 0 {
             tracing::warn!(
                 sender = self.name(),
@@ -164,7 +165,7 @@ impl Core {
                 Rows(rows)
             );
         }
-        LastFlush { wanted, awaited, unflushed: Vec::new(), error: None }
+        Ok(LastFlush { wanted, awaited, unflushed: Vec::new(), error: None })
     }
 
     fn name(&self) -> Option<&str> {
@@ -181,7 +182,8 @@ impl Core {
         let mut until = deadline.at();
         while block_until(until, queue.drained(last.awaited)).is_none()
             && let CloseLimit::WithoutProgress(limit) = queue.settings.close_limit
-            && let Some(later) = queue.moved_at().map(|at| at + limit).filter(|&it| it > until)
+            && let Some(later) =
+                queue.moved_at().map(|at| at + limit).filter(|&later| later > until)
         {
             until = later;
         }
@@ -194,14 +196,4 @@ impl Core {
         }
         verdict
     }
-}
-
-/// Discards a producer's pending rows, and returns their number.
-fn discard_pending(producer: &mut impl Access) -> u64 {
-    let taken = producer.with(|buffers, flusher| {
-        let rows = buffers.pending().rows as u64;
-        flusher.clear(buffers, None);
-        rows
-    });
-    taken.unwrap_or(0)
 }

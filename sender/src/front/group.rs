@@ -1,19 +1,21 @@
 //! Rows that stand or fall together.
 
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use super::core::Core;
-use super::producer::Producer;
+use super::flush::check_may_store;
+use super::producer::{Flusher, Producer};
 use super::sender::Sender;
 use super::shared::SharedSender;
 #[cfg(feature = "tokio")]
 use super::tasks::AsyncSender;
 use crate::buffer::{Batch, BufferSet, Record, Row, RowObserver, write_each};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::frame::GroupId;
 use crate::queue::Queue;
 use crate::status::Receipt;
-use crate::sync::try_lock;
+use crate::sync::{Caller, deadline_in, try_lock};
 
 /// Rows, in any tables, that are kept together or not at all. It comes from [`Sender::group`], or
 /// from [`Buffer::group`](crate::Buffer::group) with `T = ()`.
@@ -38,14 +40,26 @@ use crate::sync::try_lock;
 ///
 /// It travels in one message or request, and if the server refuses one of its rows, the whole
 /// group is set aside. But the server commits table by table, and UDP promises nothing past the
-/// sender. A group must fit `max_buf_size`, and may bring 500,000 new symbols.
+/// sender. A group must fit `max_buf_size`, and may bring 500,000 new symbols. Over WebSocket it
+/// must also stay below the server's cap on uncommitted rows, a million by default, in each table.
 #[must_use = "a group is kept only if it ends with `commit`"]
 pub struct Group<'a, T = Receipt> {
     buffers: &'a mut BufferSet,
-    owner: &'a mut dyn RowObserver,
+    owner: &'a mut dyn GroupOwner,
     /// The id of its sender's queue, and how `commit` makes its result of that and the group's.
     queue: u64,
     receipt: fn(u64, Option<GroupId>) -> T,
+}
+
+pub(super) trait GroupOwner: RowObserver {
+    /// `None` for a `Buffer`.
+    fn flusher(&mut self) -> Option<&mut Flusher>;
+}
+
+impl GroupOwner for Flusher {
+    fn flusher(&mut self) -> Option<&mut Flusher> {
+        Some(self)
+    }
 }
 
 /// The calls that add rows, for a type whose `parts` are its buffers and their owner.
@@ -87,7 +101,7 @@ impl<'a, T> Group<'a, T> {
     #[inline(always)]
     pub(super) fn new(
         buffers: &'a mut BufferSet,
-        owner: &'a mut dyn RowObserver,
+        owner: &'a mut dyn GroupOwner,
         queue: u64,
         receipt: fn(u64, Option<GroupId>) -> T,
     ) -> Self {
@@ -99,13 +113,8 @@ impl<'a, T> Group<'a, T> {
     /// Keeps all its rows, or after an error none. They are then pending like any others, so this
     /// flushes only if they trip an auto-flush.
     #[inline(always)]
-    pub fn commit(self) -> Result<T, Error> {
-        if let Err(error) = self.buffers.check_group() {
-            let rows = self.buffers.pending_with_group().rows - self.buffers.pending().rows;
-            self.owner.handle_refused_group(&error, rows);
-            return Err(error);
-        }
-        let group = self.buffers.commit_group();
+    pub fn commit(mut self) -> Result<T, Error> {
+        let group = self.keep()?;
         if self.buffers.is_at_watermark() {
             self.owner.handle_watermark(self.buffers);
         }
@@ -113,8 +122,48 @@ impl<'a, T> Group<'a, T> {
     }
 
     #[inline(always)]
+    fn keep(&mut self) -> Result<Option<GroupId>, Error> {
+        if let Err(error) = self.buffers.check_group() {
+            let rows = self.buffers.pending_with_group().rows - self.buffers.pending().rows;
+            if let Some(flusher) = self.owner.flusher() {
+                flusher.queue.count_refused_rows(&error, rows);
+            }
+            return Err(error);
+        }
+        Ok(self.buffers.commit_group())
+    }
+
+    #[inline(always)]
     fn parts(&mut self) -> (&mut BufferSet, &mut dyn RowObserver) {
         (self.buffers, self.owner)
+    }
+}
+
+impl Group<'_> {
+    /// Commits the group, flushes, and blocks until the server has its rows. It answers for those
+    /// alone, and cannot be used with `transaction=on`.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::kept`] is `None`: the rows were not kept, as when `commit` fails.
+    /// - `SetAside` or `Discarded`: they will never arrive.
+    /// - Any other, such as `Timeout`: they are kept, and the sender goes on delivering them.
+    pub fn store(mut self, timeout: Duration) -> Result<(), Error> {
+        let deadline = deadline_in(timeout);
+        let no_sender = || Error::misuse("only a sender's group can be stored");
+        check_may_store(&self.owner.flusher().ok_or_else(no_sender)?.queue)?;
+        let Some(group) = self.keep()? else { return Ok(()) };
+        let flusher = self.owner.flusher().ok_or_else(no_sender)?;
+        let receipt = Receipt::of_group(self.queue, Some(group));
+        let waited = match flusher.flush_within(self.buffers, timeout) {
+            Ok(()) => {
+                flusher.queue.wait(receipt, deadline.saturating_duration_since(Instant::now()))
+            }
+            // The kinds of a flush would say that the rows were not kept.
+            Err(error) => Err(error
+                .restated(ErrorKind::Timeout, |cause| format!("the rows stay pending: {cause}"))),
+        };
+        flusher.queue.conclude_store(receipt, waited)
     }
 }
 
@@ -136,9 +185,10 @@ impl Sender {
     #[inline(always)]
     pub fn group(&mut self) -> Group<'_> {
         let Producer { buffers, flusher } = &mut self.producer;
-        match flusher.admits_at_once() {
-            true => buffers.open_group(),
-            false => flusher.readmit_and(buffers, BufferSet::open_group, BufferSet::fail_group),
+        if flusher.admits_at_once() {
+            buffers.open_group();
+        } else {
+            flusher.admit_and(buffers, BufferSet::open_group, BufferSet::fail_group);
         }
         let queue = flusher.queue.id();
         Group::new(buffers, flusher, queue, Receipt::of_group)
@@ -160,12 +210,9 @@ pub struct StagedGroup<'a, S> {
 impl<'a, S> StagedGroup<'a, S> {
     fn open(sender: &'a S, core: &'a Core) -> Self {
         let spare = try_lock(&core.spare_buffers).and_then(|mut spares| spares.pop());
-        let engine = &core.engine;
-        let mut buffers = spare.unwrap_or_else(|| {
-            BufferSet::staging(&engine.settings, engine.limits.clone(), core.history.clone()).into()
-        });
+        let mut buffers = spare.unwrap_or_else(|| core.staging());
         buffers.open_group();
-        Self { sender, buffers, owner: Unflushed(Some(&engine.queue)) }
+        Self { sender, buffers, owner: Unflushed(Some(core.queue())) }
     }
 
     writes!();
@@ -182,9 +229,11 @@ impl<'a, S> StagedGroup<'a, S> {
             self.buffers.pending().bytes <= 64 << 10 && self.buffers.symbol_count() <= 16 << 10;
         self.buffers.drop_null_columns();
         self.buffers.recycle();
-        if let Some(mut spares) = try_lock(&core.spare_buffers).filter(|it| it.len() < MOST_SPARES)
+        if let Some(mut spares) = try_lock(&core.spare_buffers)
+            && is_small
+            && spares.len() < MOST_SPARES
         {
-            spares.extend(is_small.then_some(self.buffers));
+            spares.push(self.buffers);
         }
     }
 }
@@ -204,20 +253,31 @@ impl SharedSender {
 
 impl StagedGroup<'_, SharedSender> {
     /// Keeps all its rows or none, as [`Group::commit`] does.
-    pub fn commit(mut self) -> Result<Receipt, Error> {
-        let (sender, staged, mut id) = (self.sender, &mut *self.buffers, None);
-        staged.commit_group();
-        sender.write_rows(staged.pending().rows, |buffers| {
-            buffers.append(staged).map(|it| id = it)
-        })?;
+    pub fn commit(self) -> Result<Receipt, Error> {
+        let queue = self.sender.core().queue().id();
+        Ok(Receipt::of_group(queue, self.keep(Some(Caller::current()), Duration::MAX)?))
+    }
+
+    /// Commits the group and blocks until the server has its rows, as [`SharedSender::store`] does
+    /// for one row.
+    pub fn store(self, timeout: Duration) -> Result<(), Error> {
+        let (sender, deadline) = (self.sender, deadline_in(timeout));
+        check_may_store(sender.core().queue())?;
+        sender.await_stored(self.keep(None, timeout)?, deadline)
+    }
+
+    fn keep(mut self, writer: Option<Caller>, timeout: Duration) -> Result<Option<GroupId>, Error> {
+        let sender = self.sender;
+        self.buffers.commit_group();
+        let group = sender.write_bulk(&mut *self.buffers, writer, timeout)?;
         self.recycle(sender.core());
-        Ok(Receipt::of_group(sender.core().queue().id(), id))
+        Ok(group)
     }
 }
 
 #[cfg(feature = "tokio")]
 impl AsyncSender {
-    /// Opens a group: rows that are kept together or not at all. Only its `commit` is awaited.
+    /// Opens a group: rows that are kept together or not at all. Only its end is awaited.
     pub fn group(&self) -> StagedGroup<'_, Self> {
         StagedGroup::open(self, self.core())
     }
@@ -229,14 +289,29 @@ impl StagedGroup<'_, AsyncSender> {
     /// [`AsyncSender::write`] does.
     ///
     /// If it is cancelled, no row was kept.
-    pub async fn commit(mut self) -> Result<Receipt, Error> {
-        let (sender, staged, mut id) = (self.sender, &mut *self.buffers, None);
-        staged.commit_group();
-        sender
-            .write_rows(staged.pending().rows, |buffers| buffers.append(staged).map(|it| id = it))
-            .await?;
+    pub async fn commit(self) -> Result<Receipt, Error> {
+        let queue = self.sender.core().queue().id();
+        Ok(Receipt::of_group(queue, self.keep(Some(Caller::current()), Duration::MAX).await?))
+    }
+
+    /// Commits the group and waits until the server has its rows, as [`AsyncSender::store`] does
+    /// for one row.
+    pub async fn store(self, timeout: Duration) -> Result<(), Error> {
+        let (sender, deadline) = (self.sender, deadline_in(timeout));
+        check_may_store(sender.core().queue())?;
+        sender.await_stored(self.keep(None, timeout).await?, deadline).await
+    }
+
+    async fn keep(
+        mut self,
+        writer: Option<Caller>,
+        timeout: Duration,
+    ) -> Result<Option<GroupId>, Error> {
+        let sender = self.sender;
+        self.buffers.commit_group();
+        let group = sender.write_bulk(&mut *self.buffers, writer, timeout).await?;
         self.recycle(sender.core());
-        Ok(Receipt::of_group(sender.core().queue().id(), id))
+        Ok(group)
     }
 }
 
@@ -247,12 +322,18 @@ impl RowObserver for Unflushed<'_> {
     fn handle_watermark(&mut self, _: &mut BufferSet) {}
 
     fn handle_refusal(&mut self, cause: &Error) {
-        self.0.into_iter().for_each(|queue| queue.count_refused_row(cause));
+        if let Some(queue) = self.0 {
+            queue.count_refused_row(cause);
+        }
     }
-
-    fn handle_refused_group(&mut self, _: &Error, _: usize) {}
 
     fn make_room(&mut self, _: &mut BufferSet) -> Result<(), Error> {
         Ok(())
+    }
+}
+
+impl GroupOwner for Unflushed<'_> {
+    fn flusher(&mut self) -> Option<&mut Flusher> {
+        None
     }
 }

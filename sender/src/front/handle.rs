@@ -5,14 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Error;
-use crate::queue::{Command, Listener, Queue};
+use crate::queue::{Command, Queue};
 use crate::status::{Outcome, Pending, Receipt, Stats};
 
 /// Watches and steers a sender's delivery from any thread. It cannot write or flush.
 ///
-/// It does not keep the sender open, and still answers once that is closed. Each handle, and each
-/// clone of one, hears of each loss for itself, as a clone of a [`SharedSender`](crate::SharedSender)
-/// does.
+/// It does not keep the sender open, and still answers once that is closed.
 ///
 /// ```
 /// use std::time::Duration;
@@ -27,25 +25,16 @@ use crate::status::{Outcome, Pending, Receipt, Stats};
 /// assert_eq!(sender.outcome(receipt), Outcome::Stored);
 /// # Ok::<(), qwp_sender::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Handle {
-    queue: Arc<Queue>,
-    listener: Listener,
-    pending: Arc<dyn Fn() -> Pending + Send + Sync>,
+    pub(super) queue: Arc<Queue>,
 }
 
 impl Handle {
-    /// `pending` must not keep the sender open.
-    pub(super) fn new(
-        queue: &Arc<Queue>,
-        pending: impl Fn() -> Pending + Send + Sync + 'static,
-    ) -> Self {
-        Self { queue: queue.clone(), listener: queue.listener(), pending: Arc::new(pending) }
-    }
-
     /// Blocks as [`SharedSender::wait`](crate::SharedSender::wait) does, so a group that is not
     /// yet flushed is waited for.
     pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        self.queue.wait(receipt, timeout, &self.listener)
+        self.queue.wait(receipt, timeout)
     }
 
     /// What has become of the receipt's rows so far. It does not block.
@@ -56,9 +45,9 @@ impl Handle {
     /// The state of delivery and its counters.
     ///
     /// A [`Sender`](crate::Sender) keeps its pending rows to itself, so that a row costs no atomic
-    /// write: for its handle, `rows_pending` and `bytes_pending` are always 0.
+    /// write: its handle does not count them in `rows_pending` and `bytes_pending`.
     pub fn stats(&self) -> Stats {
-        self.queue.stats((self.pending)())
+        self.queue.stats(Pending::default())
     }
 
     /// Ends a halt, and tries the same rows again.
@@ -69,13 +58,6 @@ impl Handle {
     /// Ends a halt, and drops the frame that the server refused, with all of its transaction.
     pub fn discard(&self) {
         self.queue.command(Command::Discard);
-    }
-}
-
-impl Clone for Handle {
-    fn clone(&self) -> Self {
-        let (queue, pending) = (self.queue.clone(), self.pending.clone());
-        Self { listener: queue.listener(), queue, pending }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The senders that applications hold. They differ only in how a call reaches a producer, and in
+//! The senders that applications hold. They differ only in how a call reaches the producer, and in
 //! how it waits.
 
 mod buffer;
@@ -6,16 +6,18 @@ mod core;
 mod flush;
 mod group;
 mod handle;
+mod locked;
 #[cfg(test)]
 mod model;
 mod producer;
+#[cfg(feature = "tokio")]
+mod runtime;
 mod sender;
-mod shard;
 mod shared;
 mod sink;
 #[cfg(feature = "tokio")]
 mod tasks;
-mod threads;
+mod write;
 
 pub use buffer::Buffer;
 pub use group::{Group, StagedGroup};

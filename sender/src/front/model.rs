@@ -1,4 +1,4 @@
-//! A model check of the queue, its lifecycle and the shared producers, under shuttle. A plain
+//! A model check of the queue, its lifecycle and a shared producer, under shuttle. A plain
 //! stand-in takes the I/O thread's place.
 
 use std::collections::BTreeSet;
@@ -11,23 +11,25 @@ use shuttle::rand::{Rng, thread_rng};
 use shuttle::thread::{self, JoinHandle, Thread};
 
 use super::core::{Core, Ending};
-use super::flush::Access;
-use super::shard::{Shard, flush_all, rollback_all};
-use crate::buffer::{Fields, RowLimits, RowWriter};
+use super::flush::{flush, rollback};
+use super::locked::Locked;
+use super::write::finish_write;
+use crate::buffer::{BufferSet, Fields, RowLimits, RowWriter};
 use crate::config::Builder;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, Role};
-use crate::queue::{Command, Extent, Progress, Queue};
-use crate::status::{Pending, State};
+use crate::queue::{Command, Progress, Queue};
+use crate::status::{Pending, Receipt, State};
+use crate::store::Extent;
 use crate::store::{Backlog, Memory, Stored};
-use crate::sync::{lock, model};
+use crate::sync::{Caller, lock, model};
 
 const SCHEDULES: usize = 400;
 
 struct World {
     core: Arc<Core>,
-    shards: [Arc<Shard>; 2],
+    producer: Arc<Locked>,
     /// The rows whose write returned `Ok`.
     kept: Mutex<BTreeSet<i64>>,
     acked: Mutex<Vec<i64>>,
@@ -65,9 +67,9 @@ impl World {
         let queue = Queue::new(&settings, store, &Backlog::default(), io.clone().into());
         let engine = Engine::around(queue, settings, Arc::new(RowLimits::new(4096, None)));
         let core = Core::around(engine).unwrap();
-        let shards = [0, 1].map(|id| Shard::new(core.producer(id)));
+        let producer = Locked::new(&core, false);
         let (kept, acked, dropped) = Default::default();
-        let world = Arc::new(Self { core, shards, kept, acked, dropped });
+        let world = Arc::new(Self { core, producer, kept, acked, dropped });
         let thread = world.spawn(move |world| world.deliver(has_faults));
         io.0.set(thread.thread().clone()).unwrap();
         (world, thread)
@@ -81,23 +83,35 @@ impl World {
         thread::spawn(move || work(&world))
     }
 
-    fn write(&self, shard: usize, n: i64) -> bool {
-        let row = Numbered(n);
-        let written = (&*self.shards[shard]).write(|buffers| buffers.put(&row.in_table("t")));
+    fn write(&self, n: i64) -> bool {
+        let (row, writer) = (Numbered(n), Some(Caller::current()));
+        let mut put = |buffers: &mut BufferSet| buffers.put(&row.in_table("t"));
+        let written = self.producer.try_write(&mut put, writer).map_or(Ok(()), |next| {
+            finish_write(next, self.core.queue(), &mut &*self.producer, put, writer, Duration::MAX)
+        });
         written.is_ok() && lock(&self.kept).insert(n)
     }
 
-    /// Checks that `Ok` from the wait means what it says.
-    fn flush_and_wait(&self) -> Result<(), Error> {
+    fn flush(&self) -> Result<Receipt, Error> {
+        flush(self.core.queue(), &mut &*self.producer, Some(Caller::current()))
+    }
+
+    fn rollback(&self) -> Result<(), Error> {
+        let queue = self.core.queue();
+        rollback(queue, Some(Caller::current()))?.attempt(queue, &mut &*self.producer).map(drop)
+    }
+
+    /// Checks that `Ok` from the wait means what it says, for a caller who has written `own`.
+    fn flush_and_wait(&self, own: &[i64]) -> Result<(), Error> {
         let kept = lock(&self.kept).clone();
-        let receipt = flush_all(self.core.queue(), &self.shards)?;
-        self.core.engine.wait(receipt, Duration::MAX)?;
+        self.core.queue().wait(self.flush()?, Duration::MAX)?;
+        assert!(own.iter().all(|n| lock(&self.acked).contains(n)), "a wait hid a loss");
         assert!(self.settled().is_superset(&kept), "a wait ended early");
         Ok(())
     }
 
     fn end(&self, ending: Ending) -> Result<(), Error> {
-        let verdict = self.core.end(ending, &mut self.shards.each_ref().map(|shard| &**shard));
+        let verdict = self.core.end(ending, &mut &*self.producer);
         assert_eq!(self.core.queue().stats(Pending::default()).state, State::Closed);
         verdict
     }
@@ -118,7 +132,10 @@ impl World {
                 assert_eq!(progress.stats.state, State::Halted, "a command outside a halt");
                 (progress.stats.state, progress.cause) = (State::Connected, None);
                 if command == Command::Discard {
-                    progress.stats.rows_discarded += self.settle(&mut progress.mark, next, false);
+                    let frames = Extent::Frames(progress.mark..next);
+                    let rows = self.settle(&mut progress.mark, next, false);
+                    queue.record_discard(&frames, rows);
+                    progress.stats.rows_discarded += rows;
                 }
                 next = progress.mark;
                 progress.clone()
@@ -136,9 +153,11 @@ impl World {
                 queue.publish(progress.clone());
                 continue;
             }
-            // The real timer comes back for as long as it holds a place in the line.
-            if has_faults {
-                self.shards.iter().for_each(|shard| shard.flush_if_free());
+            let is_busy = has_faults && !self.producer.flush_if_free();
+            // The real thread would come back in a moment.
+            if queue.push_waiting(Instant::now()).is_some() || is_busy {
+                thread::yield_now();
+                continue;
             }
             if queue.fall_asleep(tail, Instant::now()).is_none() && !queue.is_stopping() {
                 thread::park();
@@ -157,10 +176,11 @@ impl World {
             progress.alarms += 1;
         } else {
             // A dead-letter handler that uses its own sender.
-            self.write(0, 1000 + next as i64);
-            let _ = self.flush_and_wait();
+            self.write(1000 + next as i64);
+            let _ = self.flush_and_wait(&[]);
+            let frames = Extent::Frames(progress.mark..next);
             let rows = self.settle(&mut progress.mark, next, false);
-            self.core.queue().record_loss(&Extent::Frames(next - 1..next), refusal.counting(rows));
+            self.core.queue().record_loss(&frames, refusal.counting(rows));
             progress.stats.rows_set_aside += rows;
         }
     }
@@ -183,12 +203,12 @@ fn frame_at(queue: &Queue, position: u64) -> Frame {
     frame
 }
 
-/// Three writers on two shards, each of which writes its rows and then flushes and waits.
+/// Three writers, each of which writes its rows and then flushes and waits.
 fn writers(world: &Arc<World>) -> [JoinHandle<Result<(), Error>>; 3] {
     [0, 1, 2].map(|writer| {
         world.spawn(move |world| {
-            (0..3).for_each(|step| _ = world.write(writer as usize % 2, 10 * writer + step));
-            world.flush_and_wait()
+            let own = Vec::from_iter((10 * writer..10 * writer + 3).filter(|&n| world.write(n)));
+            world.flush_and_wait(&own)
         })
     })
 }
@@ -229,7 +249,9 @@ fn closing_amid_writes_commands_and_callbacks_ends_and_accounts_for_every_row() 
         assert_eq!(format!("{first:?}"), format!("{second:?}"));
 
         let (kept, settled) = (lock(&world.kept).clone(), world.settled());
-        let unconfirmed = first.err().filter(|error| error.kind() != ErrorKind::SetAside);
+        let unconfirmed = first
+            .err()
+            .filter(|error| !matches!(error.kind(), ErrorKind::SetAside | ErrorKind::Discarded));
         let unconfirmed = unconfirmed.and_then(|error| error.rows()).unwrap_or(0) as usize;
         assert!(settled.is_subset(&kept));
         assert_eq!(settled.len(), lock(&world.acked).len() + lock(&world.dropped).len());
@@ -240,12 +262,12 @@ fn closing_amid_writes_commands_and_callbacks_ends_and_accounts_for_every_row() 
 #[test]
 fn a_flush_or_a_close_that_races_a_rollback_commits_all_or_nothing() {
     model::check(SCHEDULES, || {
-        let (world, io) = World::start("auto_flush_rows=2;transaction=on;", false);
-        // Two rows are queued, and each shard has one pending.
-        [0, 0, 0, 1].into_iter().zip(0..).for_each(|(shard, n)| assert!(world.write(shard, n)));
-        let rollback = world.spawn(|world| rollback_all(world.core.queue(), &world.shards));
+        let (world, io) = World::start("auto_flush_rows=3;transaction=on;", false);
+        // Three rows are queued, and one is pending.
+        (0..4).for_each(|n| assert!(world.write(n)));
+        let rollback = world.spawn(World::rollback);
         if one_in(2) {
-            flush_all(world.core.queue(), &world.shards).unwrap();
+            _ = world.flush_and_wait(&[0, 1, 2, 3]);
         }
         world.end(Ending::Close).unwrap();
         let is_rolled_back = rollback.join().unwrap().is_ok();
@@ -261,10 +283,10 @@ fn a_drop_delivers_what_was_committed_and_nothing_else() {
     model::check(SCHEDULES, || {
         let (world, io) = World::start("auto_flush_rows=1;transaction=on;", false);
         writers(&world).into_iter().for_each(|writer| writer.join().unwrap().unwrap());
-        assert!(world.write(0, 100));
-        flush_all(world.core.queue(), &world.shards).unwrap();
+        assert!(world.write(100));
+        world.flush().unwrap();
         let committed = lock(&world.kept).clone();
-        (101..104).for_each(|n| _ = world.write(n as usize % 2, n));
+        (101..104).for_each(|n| _ = world.write(n));
         world.end(Ending::Drop).unwrap();
         io.join().unwrap();
         assert_eq!(world.settled(), committed);

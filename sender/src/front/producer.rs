@@ -1,16 +1,17 @@
-//! A set of buffers tied to a queue: when its rows are due, and one try at flushing them. Nothing
-//! here waits.
+//! A sender's buffers, tied to its queue: when their rows are due, and how the queue gets them.
+//! Nothing here waits, logs or touches a disk, so a shared sender does all of it under its lock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crate::buffer::{BufferSet, CurrentEpoch, TypeHistory};
-use crate::engine::{Alarm, Engine, Timer};
-use crate::error::{Error, ErrorKind};
+use crate::buffer::{BufferSet, Tally, TypeHistory};
+use crate::engine::{Engine, Timer};
+use crate::error::Error;
 use crate::frame::Frame;
-use crate::queue::{Intent, Place, Push, Queue};
-use crate::status::{Pending, Receipt};
+use crate::queue::{Flush, Intent, Parcel, Pusher, Queue, Shortage};
+use crate::status::Pending;
+use crate::sync::Caller;
 
 pub(super) struct Producer {
     pub buffers: BufferSet,
@@ -20,96 +21,64 @@ pub(super) struct Producer {
 /// Decides when a producer's rows leave.
 pub(super) struct Flusher {
     pub queue: Arc<Queue>,
-    /// Tells it from the queue's other producers.
-    id: usize,
     pub admission: Admission,
-    /// How many of its flushes have succeeded.
-    flushes: u64,
+    /// Whether the I/O thread writes automatic flushes to the spool, so that no write waits for it.
+    pub pushes_in_background: bool,
+    /// The threads and tasks that wrote the pending rows of a shared sender. Some may come twice.
+    writers: Vec<Caller>,
+    /// The queue has accepted the tickets up to this one.
+    accepted: u64,
     triggers: Pending,
     interval: Option<Duration>,
     timer: Arc<Timer>,
-    alarm: Arc<Alarm>,
-    /// The place in the line for room that the timer's flush holds between its tries.
-    timer_place: Option<Place>,
 }
 
 /// Whether a producer takes rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
     Open,
-    /// What `fail_on_halt` makes of `Open`.
-    UnlessHalted,
-    /// Not before an auto-flush that is due has succeeded.
+    /// Not before an automatic flush that has failed is made up for.
     AfterFlush,
     Closed,
 }
 
-/// A flush of the rows that were pending after `flushes` earlier ones.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Request {
-    pub intent: Intent,
-    pub flushes: u64,
-}
-
-/// What came of one try at a [`Request`].
-pub(super) enum Attempt {
-    Done(Result<Receipt, Error>),
-    InLine(Place),
-}
-
-impl Admission {
-    fn usual(queue: &Queue) -> Self {
-        if queue.settings.fail_on_halt { Self::UnlessHalted } else { Self::Open }
-    }
-
-    fn is_usual(self) -> bool {
-        matches!(self, Self::Open | Self::UnlessHalted)
-    }
+/// What came of offering the pending rows to the queue.
+pub(super) enum Offer {
+    /// With the counts of the transaction that this ends, in case the push fails.
+    Accepted(Option<Tally>),
+    NoRoom(Shortage),
 }
 
 impl Producer {
-    pub fn new(engine: &Engine, history: Arc<TypeHistory>, epoch: CurrentEpoch, id: usize) -> Self {
-        let settings = engine.settings.buffers;
+    pub fn new(engine: &Engine, history: Arc<TypeHistory>) -> Self {
+        let (settings, queue) = (engine.settings.buffers, &engine.queue);
         let interval = settings.flush_interval;
         let rows = if interval == Some(Duration::ZERO) { Some(1) } else { settings.flush_rows };
+        let mut bytes = settings.flush_bytes.unwrap_or(usize::MAX);
+        if settings.auto_flush {
+            // A group, or rows that have waited for a flush, can take the buffers past their limit.
+            bytes = bytes.min(settings.max_bytes.saturating_add(1));
+        }
         let flusher = Flusher {
-            queue: engine.queue.clone(),
-            id,
-            admission: Admission::usual(&engine.queue),
-            flushes: 0,
-            triggers: Pending {
-                rows: rows.unwrap_or(usize::MAX),
-                // Only a group can take the buffers past their limit.
-                bytes: settings.flush_bytes.unwrap_or(usize::MAX).min(match settings.auto_flush {
-                    true => settings.max_bytes.saturating_add(1),
-                    false => usize::MAX,
-                }),
-            },
+            queue: queue.clone(),
+            admission: Admission::Open,
+            pushes_in_background: queue.is_on_disk && queue.settings.append_deadline.is_zero(),
+            writers: Vec::new(),
+            accepted: 0,
+            triggers: Pending { rows: rows.unwrap_or(usize::MAX), bytes },
             interval,
             timer: engine.timer.clone(),
-            alarm: engine.timer.new_alarm(),
-            timer_place: None,
         };
-        let has_rung = flusher.alarm.has_rung.clone();
-        let limits = engine.limits.clone();
-        let buffers = BufferSet::new(&engine.settings, limits, history, epoch, has_rung, id as u8);
+        let has_rung = engine.timer.has_rung.clone();
+        let buffers = BufferSet::new(&engine.settings, engine.limits.clone(), history, has_rung);
         Self { buffers, flusher }
-    }
-
-    /// The counts at which it is due for a flush, or refuses rows.
-    #[cfg(feature = "tokio")]
-    pub fn full_at(&self) -> Pending {
-        let Pending { rows, bytes } = self.flusher.triggers;
-        Pending { rows, bytes: bytes.min(self.buffers.max_buf_size) }
     }
 }
 
 impl Flusher {
-    /// Has the I/O thread call `action` to flush old rows, early enough that they also arrive
-    /// within the interval.
-    pub fn flush_by_timer(&mut self, action: impl Fn() + Send + Sync + 'static) {
+    /// Has the timer ring early enough that old rows also arrive within the interval.
+    pub fn allow_for_delivery(&mut self) {
         self.interval = self.interval.map(|interval| interval - interval / 8);
-        self.alarm.set_action(action);
     }
 
     /// When the oldest pending row comes of age.
@@ -118,129 +87,92 @@ impl Flusher {
     }
 
     #[inline(always)]
-    pub fn flushes(&self) -> u64 {
-        self.flushes
-    }
-
-    /// Says why no row can be taken now, if none can. It makes a flush that is owed.
-    #[inline(always)]
-    pub fn admit(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {
-        if self.admits_at_once() { Ok(()) } else { self.readmit(buffers) }
-    }
-
-    #[inline(always)]
     pub fn admits_at_once(&self) -> bool {
-        self.admission == Admission::Open && !self.queue.is_forked()
-    }
-
-    /// Lets `open` open a row or a group, and `fail` doom it unless it is admitted.
-    #[cold]
-    #[inline(never)]
-    pub fn readmit_and(
-        &mut self,
-        buffers: &mut BufferSet,
-        open: impl FnOnce(&mut BufferSet),
-        fail: fn(&mut BufferSet, Error),
-    ) {
-        let admitted = self.readmit(buffers);
-        open(buffers);
-        admitted.unwrap_or_else(|error| fail(buffers, error));
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn readmit(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {
-        self.check_open()?;
-        match self.admission {
-            Admission::AfterFlush => self.try_flush(buffers, Intent::Auto).map(drop),
-            _ => self.queue.check_process(),
-        }
+        self.admission == Admission::Open && !self.queue.may_refuse_rows()
     }
 
     /// Says why no flush would let it take a row, if none would.
-    #[inline]
     pub fn check_open(&self) -> Result<(), Error> {
-        match self.admission {
-            Admission::Open => Ok(()),
-            Admission::Closed => Err(Error::closed()),
-            Admission::UnlessHalted | Admission::AfterFlush => self.queue.check_halt(),
+        self.queue.check_process()?;
+        if self.admission == Admission::Closed {
+            return Err(Error::closed());
+        }
+        self.queue.check_halt()
+    }
+
+    #[inline(always)]
+    pub fn note_writer(&mut self, writer: Caller) {
+        if self.writers.last() != Some(&writer) {
+            self.writers.push(writer);
         }
     }
 
     /// Whether a trigger has tripped, given that the buffers have reached their watermark.
     pub fn is_due(&mut self, buffers: &mut BufferSet) -> bool {
-        if !self.admission.is_usual() || self.queue.is_forked() {
+        if self.admission != Admission::Open || self.queue.is_forked() {
             return false;
         }
         let pending = buffers.pending();
         let is_due = pending.rows >= self.triggers.rows
             || pending.bytes >= self.triggers.bytes
-            || self.alarm.has_rung.load(Ordering::Relaxed);
+            || self.timer.has_rung.load(Ordering::Relaxed);
         if !is_due {
             self.follow(buffers);
         }
         is_due
     }
 
-    /// Takes no more rows until a flush has succeeded.
+    /// Whether the queue has accepted the rows that were pending when `ticket` was the next.
+    pub fn has_flushed(&self, ticket: u64) -> bool {
+        self.accepted >= ticket
+    }
+
+    /// Takes no more rows until a flush has succeeded, which the timer now tries for too.
     pub fn owe_flush(&mut self) {
-        if self.admission.is_usual() {
+        if self.admission == Admission::Open {
             self.admission = Admission::AfterFlush;
+            self.set_timer(Some(Instant::now()));
         }
     }
 
-    /// Tries to flush, and takes a place in the line if only room is lacking.
-    pub fn attempt(&mut self, buffers: &mut BufferSet, request: Request) -> Attempt {
-        // Another flush has taken the rows. Only a commit may still be wanted.
-        if self.flushes != request.flushes {
-            return Attempt::Done(self.queue.end_transaction(request.intent));
+    /// Has the queue accept all the pending rows, or none. See [`Queue::accept`].
+    pub fn offer(
+        &mut self,
+        buffers: &mut BufferSet,
+        intent: Intent,
+        pusher: Option<&mut Pusher<'_>>,
+    ) -> Result<Offer, Error> {
+        buffers.roll_back_if_open();
+        let (pending, ticket) = (buffers.pending(), buffers.next_ticket());
+        let (frames, symbol_bytes) = buffers.seal();
+        let writers = &mut self.writers;
+        let flush = Flush { frames, writers, pending, symbol_bytes, ticket, intent };
+        if let Some(shortage) = self.queue.accept(flush, pusher)? {
+            return Ok(Offer::NoRoom(shortage));
         }
-        match self.try_flush(buffers, request.intent) {
-            Err(error) if error.kind() == ErrorKind::QueueFull => {
-                let place = self.queue.join_line(&self.push(buffers, request.intent));
-                place.map_or(Attempt::Done(Err(error)), Attempt::InLine)
-            }
-            done => Attempt::Done(done),
+
+        if intent == Intent::Abort {
+            buffers.abandoned()
+        } else {
+            buffers.flushed()
         }
-    }
-
-    /// The timer's flush. After a miss the timer comes back.
-    pub fn attempt_by_timer(&mut self, buffers: &mut BufferSet) {
-        if self.timer_place.as_ref().is_none_or(Place::is_due) {
-            let request = Request { intent: Intent::Auto, flushes: self.flushes };
-            self.timer_place = match self.attempt(buffers, request) {
-                Attempt::InLine(place) => Some(place),
-                Attempt::Done(_) => None,
-            };
-        }
-    }
-
-    /// Hands the pending rows over if there is room. After an error they are all still pending.
-    pub fn try_flush(&mut self, buffers: &mut BufferSet, intent: Intent) -> Result<Receipt, Error> {
-        self.queue.check_process()?;
-        let pushed = self.queue.push(&mut self.push(buffers, intent));
-        if pushed.is_ok() {
-            buffers.flushed();
-            self.count_flush();
-        }
-        self.follow(buffers);
-        pushed
-    }
-
-    /// Takes the pending rows of `other` behind its own. For `other`, that is a flush.
-    #[cfg(feature = "tokio")]
-    pub fn take_over(&mut self, buffers: &mut BufferSet, other: &mut Producer) {
-        buffers.take_over(&mut other.buffers);
-        self.follow(buffers);
-        other.flusher.count_flush();
-        other.flusher.follow(&mut other.buffers);
-    }
-
-    fn count_flush(&mut self) {
-        self.flushes += 1;
+        self.accepted = buffers.next_ticket() - 1;
         if self.admission == Admission::AfterFlush {
-            self.admission = Admission::usual(&self.queue);
+            self.admission = Admission::Open;
         }
+        self.follow(buffers);
+        Ok(Offer::Accepted(if intent == Intent::Auto { None } else { buffers.end_transaction() }))
+    }
+
+    /// Makes the rows of a push that has failed pending again.
+    pub fn take_back(&mut self, buffers: &mut BufferSet, parcel: Parcel, ended: Option<Tally>) {
+        if let Some(transaction) = ended {
+            buffers.reopen_transaction(transaction);
+        }
+        buffers.take_back(parcel.frames, parcel.symbol_bytes);
+        self.writers.extend(parcel.writers);
+        self.accepted = 0;
+        self.follow(buffers);
     }
 
     /// Discards the pending rows of `table`, or of all tables.
@@ -250,66 +182,35 @@ impl Flusher {
             None => buffers.clear(),
         };
         if !self.queue.is_forked() {
-            self.queue.discard_groups(&groups);
+            self.queue.record_cleared(&groups);
             self.follow(buffers);
         }
     }
 
     /// Takes the pending rows out, for the caller to hand back.
     pub fn take_pending(&mut self, buffers: &mut BufferSet) -> Vec<Frame> {
-        let frames = buffers.seal().0.to_vec();
+        let frames = buffers.seal().0.clone();
         buffers.clear();
         self.follow(buffers);
         frames
     }
 
-    fn push<'a>(&self, buffers: &'a mut BufferSet, intent: Intent) -> Push<'a> {
-        let (frames, symbol_bytes) = buffers.seal();
-        let is_overdue = self.admission == Admission::AfterFlush;
-        Push { frames, symbol_bytes, intent, producer: self.id, is_overdue }
-    }
-
-    /// Sets the watermark and the alarm for the rows that are pending now.
+    /// Sets the watermark and the timer for the rows that are pending now.
     fn follow(&mut self, buffers: &mut BufferSet) {
         buffers.watermark = self.triggers;
         if buffers.pending().rows == 0 {
-            // The first row sets the alarm.
+            // The first row sets the timer.
             buffers.watermark.rows = 1;
-            self.timer_place = None;
+            self.timer.handle_flushed();
         }
-        if self.timer.set(&self.alarm, self.deadline(buffers)) {
+        if self.admission != Admission::AfterFlush {
+            self.set_timer(self.deadline(buffers));
+        }
+    }
+
+    fn set_timer(&self, deadline: Option<Instant>) {
+        if self.timer.set(deadline) {
             self.queue.wake_io();
         }
-    }
-}
-
-/// A shared producer's counts, readable while another thread holds it.
-#[derive(Debug, Default)]
-pub(super) struct Counts {
-    rows: AtomicUsize,
-    bytes: AtomicUsize,
-    flushes: AtomicU64,
-}
-
-impl Counts {
-    #[inline(always)]
-    pub fn follow(&self, producer: &Producer) {
-        let Pending { rows, bytes } = producer.buffers.pending_with_group();
-        self.rows.store(rows, Ordering::Release);
-        self.bytes.store(bytes, Ordering::Release);
-        self.flushes.store(producer.flusher.flushes, Ordering::Release);
-    }
-
-    #[inline(always)]
-    pub fn pending(&self) -> Pending {
-        Pending {
-            rows: self.rows.load(Ordering::Acquire),
-            bytes: self.bytes.load(Ordering::Acquire),
-        }
-    }
-
-    #[inline(always)]
-    pub fn flushes(&self) -> u64 {
-        self.flushes.load(Ordering::Acquire)
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::core::{Core, Ending};
-use super::flush::{Access, Deadline, Exclusive, rollback};
+use super::flush::{check_may_store, flush, rollback};
 use super::handle::Handle;
 use super::producer::Producer;
+use super::write::{Exclusive, Put, finish_write, try_write};
 use crate::buffer::{Batch, BufferSet, Record, Row, write_each};
 use crate::config::Builder;
 use crate::error::Error;
-use crate::queue::{Command, Intent};
+use crate::queue::{Command, Queue};
 use crate::status::{Outcome, Pending, Receipt, Stats};
 
 /// Streams rows into QuestDB. This is the fastest of the three senders: most rows take no
@@ -38,14 +39,14 @@ use crate::status::{Outcome, Pending, Receipt, Stats};
 /// In a child process after `fork`, the parent's sender touches nothing and returns errors.
 pub struct Sender {
     pub(super) producer: Producer,
-    core: Arc<Core>,
+    pub(super) core: Arc<Core>,
 }
 
 impl Builder {
     /// Connects a [`Sender`].
     pub fn connect(&self) -> Result<Sender, Error> {
         let core = Core::connect(self.settings()?)?;
-        Ok(Sender { producer: core.only_producer(), core })
+        Ok(Sender { producer: core.producer(), core })
     }
 }
 
@@ -67,9 +68,10 @@ impl Sender {
     #[inline(always)]
     pub fn table(&mut self, name: &str) -> Row<'_> {
         let Producer { buffers, flusher } = &mut self.producer;
-        match flusher.admits_at_once() {
-            true => buffers.begin(name),
-            false => flusher.readmit_and(buffers, move |it| it.begin(name), BufferSet::fail),
+        if flusher.admits_at_once() {
+            buffers.begin(name);
+        } else {
+            flusher.admit_and(buffers, move |buffers| buffers.begin(name), BufferSet::fail);
         }
         Row::new(buffers, flusher)
     }
@@ -77,11 +79,25 @@ impl Sender {
     /// Writes a record as one row, with the outcomes of [`Row::at`].
     #[inline]
     pub fn write(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        let kept = self.access().write(
+        let kept = self.put(
             #[inline(always)]
             |buffers| buffers.put(record),
         );
         kept.inspect_err(|error| self.core.queue().count_refused_row(error))
+    }
+
+    /// Writes a record, flushes, and blocks until the server has that row.
+    ///
+    /// It answers for this row alone, as a [group](crate::Group::store) of one row does.
+    pub fn store(
+        &mut self,
+        record: &(impl Record + ?Sized),
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        check_may_store(self.core.queue())?;
+        let mut group = self.group();
+        group.write(record)?;
+        group.store(timeout)
     }
 
     /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
@@ -103,8 +119,6 @@ impl Sender {
     }
 
     /// Discards all pending rows.
-    ///
-    /// Their symbols stay in the dictionary, so that text may still reach the server or the spool.
     pub fn clear(&mut self) {
         self.producer.flusher.clear(&mut self.producer.buffers, None);
     }
@@ -127,9 +141,8 @@ impl Sender {
     /// It does not wait for the network. If the queue is full it blocks, for up to
     /// `sf_append_deadline_millis`. After an error the rows are all still pending.
     pub fn flush(&mut self) -> Result<Receipt, Error> {
-        self.core.queue().check_halt()?;
-        let mut deadline = Deadline::for_room(self.core.queue());
-        self.access().flush(Intent::Commit, &mut deadline)
+        let (queue, mut producer) = self.parts();
+        flush(queue, &mut producer, None)
     }
 
     /// Abandons the open transaction: its pending rows, its queued rows, and what the server holds
@@ -139,30 +152,29 @@ impl Sender {
     /// The rows count as discarded; the queued ones once the background thread has dropped them.
     /// After an error the transaction is as it was.
     pub fn rollback(&mut self) -> Result<(), Error> {
-        let Producer { buffers, flusher } = &mut self.producer;
-        rollback(self.core.queue(), &mut [Exclusive(buffers, flusher)])
+        let (queue, mut producer) = self.parts();
+        rollback(queue, None)?.attempt(queue, &mut producer).map(drop)
     }
 
-    /// Blocks until the server has the receipt's group, or every row up to its flush. UDP has no
-    /// acks: there it only means that the kernel took the datagrams.
+    /// Blocks until the server has the [receipt's](Receipt) rows. UDP has no acks: there it only
+    /// means that the kernel took the datagrams.
     ///
-    /// Fails at the timeout, or when delivery halts or stalls; the rows are then still queued.
-    /// A group that was set aside or discarded fails every wait for it, and one that still needs a
-    /// [`flush`](Self::flush) fails at once. Among the waits for flushes, rows that were set aside
-    /// fail the first that covers them.
+    /// Fails if any of them were set aside or discarded, and then does so each time. It also fails
+    /// at the timeout, or when delivery halts or stalls; the rows are then still queued. A wait for
+    /// a group that still needs a [`flush`](Self::flush) fails at once.
     pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        self.core.engine.wait(receipt, timeout)
+        self.core.queue().check_flushed(receipt)?;
+        self.core.queue().wait(receipt, timeout)
     }
 
-    /// What has become of the receipt's group so far, or of the rows between its flush and the
-    /// explicit flush before. A flush without rows has the outcome of that one. It does not block.
+    /// What has become of the receipt's rows so far. It does not block.
     pub fn outcome(&self, receipt: Receipt) -> Outcome {
         self.core.queue().outcome(receipt)
     }
 
     /// A handle, with which other threads can wait for rows, read the stats and end a halt.
     pub fn handle(&self) -> Handle {
-        Handle::new(&self.core.engine.queue, Pending::default)
+        Handle { queue: self.core.engine.queue.clone() }
     }
 
     /// The state of delivery and its counters.
@@ -187,29 +199,34 @@ impl Sender {
     /// it waits 5 s in all, and with `close_flush_timeout_millis` that long in all. A halt or a
     /// stall ends the wait at once.
     ///
-    /// Fails, with their count, if any rows are unconfirmed or were ever set aside.
+    /// Fails, with their count, if any rows are unconfirmed, or were ever set aside or dropped by
+    /// [`discard`](Self::discard).
     pub fn close(mut self) -> Result<(), Error> {
         self.end(Ending::Close)
     }
 
     fn end(&mut self, ending: Ending) -> Result<(), Error> {
         let Producer { buffers, flusher } = &mut self.producer;
-        self.core.end(ending, &mut [Exclusive(buffers, flusher)])
+        self.core.end(ending, &mut Exclusive(buffers, flusher))
     }
 
     /// Lets `put` add its `rows` rows, or none.
-    pub(super) fn write_rows(
-        &mut self,
-        rows: usize,
-        put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let kept = self.access().write(put);
-        kept.inspect_err(|error| self.core.queue().count_refused_rows(error, rows))
+    pub(super) fn write_rows(&mut self, rows: usize, put: impl Put) -> Result<(), Error> {
+        self.put(put).inspect_err(|error| self.core.queue().count_refused_rows(error, rows))
+    }
+
+    /// There is no loop here: the compiler would hoist a record's fields out of it, onto the stack.
+    #[inline(always)]
+    fn put(&mut self, mut put: impl Put) -> Result<(), Error> {
+        let Producer { buffers, flusher } = &mut self.producer;
+        let Some(next) = try_write(buffers, flusher, &mut put, None) else { return Ok(()) };
+        let (queue, mut producer) = self.parts();
+        finish_write(next, queue, &mut producer, put, None, Duration::MAX)
     }
 
     #[inline(always)]
-    fn access(&mut self) -> Exclusive<'_> {
-        Exclusive(&mut self.producer.buffers, &mut self.producer.flusher)
+    fn parts(&mut self) -> (&Queue, Exclusive<'_>) {
+        (self.core.queue(), Exclusive(&mut self.producer.buffers, &mut self.producer.flusher))
     }
 }
 

@@ -1,27 +1,29 @@
 //! The sender for many threads.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use qwp_protocol::Timestamp;
 
 use super::core::{Core, Ending};
-use super::flush::Access;
+use super::flush::{check_may_store, flush, rollback};
 use super::handle::Handle;
-use super::shard::{Shard, flush_all, rollback_all};
-use super::threads::{THREADS, thread_number};
-use crate::buffer::{Batch, BufferSet, Record, RowTime, Stage, StagedRow, write_each};
+use super::locked::{Bulk, Locked, Source, put_alone};
+use super::write::{Put, finish_write};
+use crate::buffer::{Batch, Record, RowTime, Stage, StagedRow, write_each};
 use crate::config::Builder;
 use crate::error::Error;
-use crate::queue::{Command, Listener};
+use crate::frame::GroupId;
+use crate::queue::{Command, Queue};
 use crate::status::{Outcome, Pending, Receipt, Stats};
+use crate::sync::{Caller, deadline_in};
 
 /// A sender that many threads share, over one connection. Clones are the same sender.
 ///
-/// Each thread's rows stay in order. Up to 64 threads each have a set of buffers of their own, and
-/// more share those. The auto-flush triggers and `max_buf_size` apply to each set, and
-/// `auto_flush_interval` is a real timer. A panic costs only the row that its thread had open.
+/// All threads write to one set of buffers. So if one write returns before another begins, on any
+/// threads, its row comes first in their table. `auto_flush_interval` is a real timer. A panic
+/// costs only the row that its thread had open.
 ///
 /// ```
 /// # let server = qwp_testkit::Receiver::ws();
@@ -39,10 +41,11 @@ use crate::status::{Outcome, Pending, Receipt, Stats};
 ///
 /// Its methods behave as those of [`Sender`](crate::Sender) do, but it cannot clear pending rows.
 /// Dropping the last clone is like dropping a `Sender`.
-pub struct SharedSender(Arc<Inner>, Listener);
+#[derive(Clone)]
+pub struct SharedSender(Arc<Inner>);
 
 struct Inner {
-    shards: [Arc<Shard>; THREADS],
+    producer: Arc<Locked>,
     core: Arc<Core>,
 }
 
@@ -50,9 +53,7 @@ impl Builder {
     /// Connects a [`SharedSender`].
     pub fn connect_shared(&self) -> Result<SharedSender, Error> {
         let core = Core::connect(self.settings()?)?;
-        let shards = std::array::from_fn(|id| Shard::new(core.producer(id)));
-        let listener = core.queue().listener();
-        Ok(SharedSender(Arc::new(Inner { shards, core }), listener))
+        Ok(SharedSender(Arc::new(Inner { producer: Locked::new(&core, false), core })))
     }
 }
 
@@ -76,11 +77,36 @@ impl SharedSender {
     /// Writes a record as one row. If the record's own code uses this sender, that call fails.
     #[inline]
     pub fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        let kept = self.shard().write(
+        let kept = self.put(
             #[inline(always)]
             |buffers| buffers.put(record),
+            Some(Caller::current()),
+            Duration::MAX,
         );
-        kept.inspect_err(|error| self.core().queue().count_refused_row(error))
+        kept.inspect_err(|error| self.queue().count_refused_row(error))
+    }
+
+    /// Writes a record, and blocks until the server has that row. Other threads' rows cannot fail
+    /// it, so this is the call for a request that must know what became of its own.
+    ///
+    /// The row leaves at once or, while a message is in flight, in the next one, which all who call
+    /// meanwhile share. Its errors are those of [`Group::store`](crate::Group::store).
+    pub fn store(&self, record: &(impl Record + ?Sized), timeout: Duration) -> Result<(), Error> {
+        check_may_store(self.queue())?;
+        let (deadline, mut group) = (deadline_in(timeout), None);
+        let kept = self.put(|buffers| put_alone(buffers, record, &mut group), None, timeout);
+        kept.inspect_err(|error| self.queue().count_refused_row(error))?;
+        self.await_stored(group, deadline)
+    }
+
+    pub(super) fn await_stored(
+        &self,
+        group: Option<GroupId>,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let receipt = self.core().hurry(group);
+        let waited = self.wait(receipt, deadline.saturating_duration_since(Instant::now()));
+        self.queue().conclude_store(receipt, waited)
     }
 
     /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.
@@ -90,17 +116,31 @@ impl SharedSender {
 
     /// Writes all the rows of a batch, or none.
     pub fn write_batch(&self, batch: &Batch<'_>) -> Result<(), Error> {
-        self.write_rows(batch.rows(), |buffers| buffers.put_batch(batch))
+        self.write_bulk(batch, Some(Caller::current()), Duration::MAX).map(drop)
     }
 
-    /// Lets `put` add its `rows` rows, or none.
-    pub(super) fn write_rows(
+    /// Keeps all the rows of `source` or none, and returns the last group among them.
+    pub(super) fn write_bulk(
         &self,
-        rows: usize,
-        put: impl FnMut(&mut BufferSet) -> Result<(), Error>,
+        source: impl Source,
+        writer: Option<Caller>,
+        timeout: Duration,
+    ) -> Result<Option<GroupId>, Error> {
+        let mut bulk = Bulk::prepare(self.core(), source)?;
+        let kept = self.put(|buffers| bulk.put(buffers), writer, timeout);
+        bulk.finish(kept, self.queue())
+    }
+
+    #[inline(always)]
+    fn put(
+        &self,
+        mut put: impl Put,
+        writer: Option<Caller>,
+        timeout: Duration,
     ) -> Result<(), Error> {
-        let kept = self.shard().write(put);
-        kept.inspect_err(|error| self.core().queue().count_refused_rows(error, rows))
+        let mut producer = &*self.0.producer;
+        let Some(next) = producer.try_write(&mut put, writer) else { return Ok(()) };
+        finish_write(next, self.queue(), &mut producer, put, writer, timeout)
     }
 
     fn write_stage(&self, stage: Box<Stage>) -> Result<(), Error> {
@@ -114,71 +154,60 @@ impl SharedSender {
         &self.0.core
     }
 
-    /// This thread's buffers.
-    #[inline(always)]
-    fn shard(&self) -> &Shard {
-        &self.0.shards[thread_number()]
+    fn queue(&self) -> &Queue {
+        self.0.core.queue()
     }
 
     /// The rows of all threads that are committed and not yet flushed.
     pub fn pending(&self) -> Pending {
-        let mut sum = Pending::default();
-        self.0.shards.iter().for_each(|shard| sum += shard.counts.pending());
-        sum
+        self.queue().pending()
     }
 
     /// Hands the pending rows of all threads to the queue, and commits the open transaction, which
-    /// all threads share. After an error, the rows of some threads may be queued and the rest
-    /// pending.
-    pub fn flush(&self) -> Result<Receipt, Error> {
-        flush_all(self.0.core.queue(), &self.0.shards).map(|receipt| self.1.adopt(receipt))
-    }
-
-    /// Abandons the open transaction, with the rows of all threads. A flush at the same time
-    /// commits all of it or none.
-    pub fn rollback(&self) -> Result<(), Error> {
-        rollback_all(self.0.core.queue(), &self.0.shards)
-    }
-
-    /// Blocks until the server has the receipt's group, or every row up to its flush. A group that
-    /// is not yet flushed is waited for: the timer or another thread may flush it.
+    /// all threads share. After an error they are all still pending.
     ///
-    /// Each clone hears of each loss for itself: rows that were set aside fail its first wait that
-    /// covers them. They also fail every wait for their own flush. Threads that share a clone share
-    /// the first of those, so give each its own, or write groups.
-    pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
-        self.0.core.queue().wait(receipt, timeout, &self.1)
+    /// Its receipt covers the rows that this thread has written, whoever flushed them, and other
+    /// threads' rows with them. To learn of your own alone, use [`store`](Self::store).
+    pub fn flush(&self) -> Result<Receipt, Error> {
+        flush(self.queue(), &mut &*self.0.producer, Some(Caller::current()))
     }
 
-    /// What has become of the receipt's group so far, or of the rows between its flush and the
-    /// explicit flush before, which may be another thread's. It does not block.
+    /// Abandons the open transaction, with the rows of all threads. The others that had rows in it
+    /// learn so when they wait for their next flush. A flush at the same time commits all or none.
+    pub fn rollback(&self) -> Result<(), Error> {
+        let mut request = rollback(self.queue(), Some(Caller::current()))?;
+        request.attempt(self.queue(), &mut &*self.0.producer).map(drop)
+    }
+
+    /// Blocks as [`Sender::wait`](crate::Sender::wait) does. But a group that is not yet flushed is
+    /// waited for, since the timer or another thread may flush it.
+    pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
+        self.queue().wait(receipt, timeout)
+    }
+
+    /// What has become of the receipt's rows so far. It does not block.
     pub fn outcome(&self, receipt: Receipt) -> Outcome {
-        self.0.core.queue().outcome(receipt)
+        self.queue().outcome(receipt)
     }
 
     /// A handle, which unlike a clone does not keep the sender open.
     pub fn handle(&self) -> Handle {
-        let shards = self.0.shards.each_ref().map(Arc::downgrade);
-        Handle::new(&self.0.core.engine.queue, move || {
-            let mut sum = Pending::default();
-            shards.iter().filter_map(Weak::upgrade).for_each(|it| sum += it.counts.pending());
-            sum
-        })
+        Handle { queue: self.0.core.engine.queue.clone() }
     }
 
     /// The state of delivery and its counters.
     pub fn stats(&self) -> Stats {
-        self.0.core.queue().stats(self.pending())
+        self.queue().stats(Pending::default())
     }
 
     /// Ends a halt, and tries the same rows again.
     pub fn resume(&self) {
-        self.0.core.queue().command(Command::Resume);
+        self.queue().command(Command::Resume);
     }
 
     /// Ends a halt, and drops the frame that the server refused, with all of its transaction.
     pub fn discard(&self) {
-        self.0.core.queue().command(Command::Discard);
+        self.queue().command(Command::Discard);
     }
 
     /// Closes the sender for all clones, which refuse rows from then on.
@@ -202,15 +231,9 @@ impl StagedRow<'_, SharedSender> {
     }
 }
 
-impl Clone for SharedSender {
-    fn clone(&self) -> Self {
-        Self(self.0.clone(), self.0.core.queue().listener())
-    }
-}
-
 impl Inner {
     fn end(&self, ending: Ending) -> Result<(), Error> {
-        self.core.end(ending, &mut self.shards.each_ref().map(|shard| &**shard))
+        self.core.end(ending, &mut &*self.producer)
     }
 }
 

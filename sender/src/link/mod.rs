@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use qwp_protocol::ilp;
-use qwp_protocol::limits::ASSUMED_MESSAGE_LEN;
+use qwp_protocol::limits::{ASSUMED_MESSAGE_LEN, ASSUMED_UNCOMMITTED_ROWS};
 
 use crate::buffer::RowLimits;
 use crate::config::{Settings, Transport};
@@ -89,6 +89,10 @@ impl Connector {
         let line_version = (settings.transport == Transport::Http)
             .then(|| settings.http.protocol_version.unwrap_or(ilp::MAX_VERSION));
         let limits = Arc::new(RowLimits::new(row_limit, line_version));
+        if settings.transport == Transport::WebSocket {
+            let cap = settings.link.max_uncommitted_rows.unwrap_or(ASSUMED_UNCOMMITTED_ROWS);
+            limits.set_commit_rows(cap - 1);
+        }
         let memories = settings.hosts.iter().map(|_| Arc::default()).collect();
         Ok(Self {
             settings: settings.clone(),
@@ -113,7 +117,9 @@ impl Connector {
         match self.settings.transport {
             Transport::WebSocket => {
                 let link = websocket::WebSocketLink::connect(&mut dialer)?;
-                self.limits.set(link.connection().cap.min(self.settings.queue.segment_bytes), None);
+                let Connection { cap, commit_rows, .. } = link.connection();
+                self.limits.set(cap.min(self.settings.queue.segment_bytes), None);
+                self.limits.set_commit_rows(commit_rows);
                 Ok(Box::new(link))
             }
             Transport::Udp => Ok(Box::new(udp::UdpLink::connect(&mut dialer)?)),

@@ -23,32 +23,20 @@ pub(super) enum Phase {
 
 #[derive(Debug, Default)]
 pub(super) struct Lifecycle {
-    phase: Phase,
+    pub phase: Phase,
     /// It stands until the I/O thread has carried it out.
     command: Option<Command>,
     /// Why the I/O thread or the store did not end well.
-    failure: Option<Error>,
+    pub failure: Option<Error>,
     /// Whether a caller has taken on the closing. The I/O thread may have failed before any did.
     has_closer: bool,
     /// What that caller came to, for all the others.
-    verdict: Option<Result<(), Error>>,
+    pub verdict: Option<Result<(), Error>>,
 }
 
 impl Lifecycle {
-    pub fn phase(&self) -> Phase {
-        self.phase
-    }
-
     pub fn command(&self) -> Option<Command> {
         self.command.filter(|_| self.phase < Phase::Stopping)
-    }
-
-    pub fn failure(&self) -> Option<&Error> {
-        self.failure.as_ref()
-    }
-
-    pub fn verdict(&self) -> Option<Result<(), Error>> {
-        self.verdict.clone()
     }
 
     pub fn give_command(&mut self, command: Command) {

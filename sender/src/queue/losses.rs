@@ -1,83 +1,154 @@
-//! The positions at which rows were lost, for the receipts of flushes.
+//! The tickets whose rows will never arrive. All other settled tickets are stored.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::error::{Error, ErrorKind, Rows};
 
-/// Past this many, the oldest are merged into one.
-pub(super) const MAX_REMEMBERED: usize = 4096;
+/// They take 24 MiB. Receipts from before them are `Forgotten`.
+const MAX_LOSSES: usize = 1 << 20;
+/// A cause takes some hundred bytes, so older losses keep only their fate and their count.
+const MAX_CAUSES: usize = 1 << 14;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    SetAside,
+    /// Dropped by `discard`.
+    Discarded,
+    /// Taken back by `clear` or `rollback`.
+    RolledBack,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Losses {
-    /// In the order of their positions.
-    recent: VecDeque<Loss>,
-    /// The sum of the older ones. Which of its positions had a loss is no longer known.
-    merged: Option<Loss>,
+    /// In the order of their tickets. They do not overlap.
+    list: VecDeque<Loss>,
+    causes: VecDeque<Error>,
+    /// The number of the first in `causes`.
+    first_cause: u32,
+    /// Losses below this ticket may have left the list.
+    forgotten: u64,
+    /// Each loss below this ticket has been reported to somebody.
+    reported: u64,
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Loss {
-    positions: Range<u64>,
-    rows: u64,
-    /// The first one's cause.
-    cause: Error,
-}
-
-impl Losses {
-    /// `cause` counts the rows.
-    pub fn record(&mut self, positions: Range<u64>, cause: Error) {
-        let mut loss = Loss { positions, rows: cause.rows().unwrap_or(0), cause };
-        let index = self.recent.partition_point(|it| it.positions.end <= loss.positions.start);
-        while self.recent.get(index).is_some_and(|it| it.overlaps(&loss.positions))
-            && let Some(earlier) = self.recent.remove(index)
-        {
-            loss = earlier.merge(loss);
-        }
-        self.recent.insert(index, loss);
-        if self.recent.len() > MAX_REMEMBERED {
-            let oldest = self.recent.pop_front();
-            self.merged = self.merged.take().into_iter().chain(oldest).reduce(Loss::merge);
-        }
-    }
-
-    /// The sum of the losses that are known to lie at `positions`.
-    pub fn within(&self, positions: &Range<u64>) -> Option<Loss> {
-        let covers =
-            |it: &&Loss| positions.start <= it.positions.start && it.positions.end <= positions.end;
-        let first = self.recent.partition_point(|it| it.positions.end <= positions.start);
-        let recent = self.recent.range(first..).take_while(|it| it.overlaps(positions));
-        self.merged.iter().filter(covers).chain(recent).cloned().reduce(Loss::merge)
-    }
-
-    /// Whether there may have been losses at `positions` that it no longer knows of.
-    pub fn has_forgotten(&self, positions: &Range<u64>) -> bool {
-        self.merged.as_ref().is_some_and(|it| it.overlaps(positions))
-    }
-
-    pub fn total(&self) -> Option<Error> {
-        self.within(&(0..u64::MAX)).map(Loss::into_error)
-    }
+#[derive(Debug)]
+struct Loss {
+    first: u64,
+    tickets: u32,
+    rows: u32,
+    cause: u32,
+    fate: Fate,
+    is_reported: bool,
 }
 
 impl Loss {
-    pub fn into_error(self) -> Error {
-        set_aside(self.rows, self.cause)
-    }
-
-    fn overlaps(&self, other: &Range<u64>) -> bool {
-        self.positions.start.max(other.start) < self.positions.end.min(other.end)
-    }
-
-    fn merge(self, other: Self) -> Self {
-        let (ours, theirs) = (self.positions, other.positions);
-        let positions = ours.start.min(theirs.start)..ours.end.max(theirs.end);
-        Self { positions, rows: self.rows.saturating_add(other.rows), cause: self.cause }
+    fn end(&self) -> u64 {
+        self.first + u64::from(self.tickets)
     }
 }
 
-/// The error for `rows` rows, of which `cause` counts the first.
+impl Losses {
+    /// Gives the reason for the rows that are set aside next.
+    pub fn set_cause(&mut self, cause: Error) {
+        if self.causes.back() == Some(&cause) {
+            return;
+        } else if self.causes.len() == MAX_CAUSES {
+            self.causes.pop_front();
+            self.first_cause = self.first_cause.wrapping_add(1);
+        }
+        self.causes.push_back(cause);
+    }
+
+    /// A ticket that is lost already keeps its fate, so that its answer stays the same. The tickets
+    /// below `settled` can lose no more rows, and may be forgotten.
+    pub fn record(&mut self, tickets: Range<u64>, mut rows: u64, fate: Fate, settled: u64) {
+        let cause = self.first_cause.wrapping_add(self.causes.len() as u32).wrapping_sub(1);
+        let mut next = tickets.start;
+        while next < tickets.end {
+            self.make_room(settled);
+            let index = self.list.partition_point(|loss| loss.end() <= next);
+            let rows = u32::try_from(std::mem::take(&mut rows)).unwrap_or(u32::MAX);
+            if let Some(loss) = self.list.get_mut(index).filter(|loss| loss.first <= next) {
+                loss.rows = loss.rows.saturating_add(rows);
+                next = loss.end();
+                continue;
+            }
+            let end = self.list.get(index).map_or(tickets.end, |loss| loss.first.min(tickets.end));
+            let count = u32::try_from(end - next).unwrap_or(u32::MAX);
+            let is_reported = fate == Fate::RolledBack;
+            let loss = Loss { first: next, tickets: count, rows, cause, fate, is_reported };
+            next = loss.end();
+            self.list.insert(index, loss);
+        }
+    }
+
+    fn make_room(&mut self, settled: u64) {
+        while self.list.len() >= MAX_LOSSES && self.list[0].end() <= settled {
+            self.oldest_unreported(settled);
+            self.forgotten = self.list[0].end();
+            self.list.pop_front();
+        }
+    }
+
+    /// The first ticket of a loss that nobody has been told of, or else `settled`.
+    pub fn oldest_unreported(&mut self, settled: u64) -> u64 {
+        if self.reported >= self.forgotten {
+            let unreported = self.within(self.reported..settled).find(|loss| !loss.is_reported);
+            self.reported = unreported.map_or(settled, |loss| loss.first.max(self.reported));
+        }
+        self.reported
+    }
+
+    /// Notes that somebody has been told of all the losses below `end`.
+    pub fn report_until(&mut self, end: u64) {
+        self.reported = self.reported.max(end);
+    }
+
+    /// Notes that somebody has been told what became of the group with `ticket`.
+    pub fn report_group(&mut self, ticket: u64) {
+        let index = self.list.partition_point(|loss| loss.end() <= ticket);
+        if let Some(loss) = self.list.get_mut(index) {
+            loss.is_reported |= loss.first == ticket && loss.tickets == 1;
+        }
+    }
+
+    /// The first of `tickets` that is lost, or may be.
+    pub fn first_in(&self, tickets: Range<u64>) -> Option<u64> {
+        if tickets.start < self.forgotten.min(tickets.end) {
+            return Some(tickets.start);
+        }
+        self.within(tickets.clone()).next().map(|loss| loss.first.max(tickets.start))
+    }
+
+    /// What a wait for `tickets` says once they are settled.
+    pub fn answer(&self, tickets: Range<u64>, counts_rollbacks: bool) -> Result<(), Error> {
+        let with = |fate| self.within(tickets.clone()).filter(move |loss| loss.fate == fate);
+        if let Some(first) = with(Fate::SetAside).next() {
+            let cause = self.causes.get(first.cause.wrapping_sub(self.first_cause) as usize);
+            let rows = with(Fate::SetAside).map(|loss| u64::from(loss.rows)).sum();
+            Err(set_aside(rows, cause.cloned().unwrap_or_else(unknown_cause)))
+        } else if with(Fate::Discarded).next().is_some() {
+            Err(Error::new(ErrorKind::Discarded, "rows were dropped by `discard`"))
+        } else if counts_rollbacks && with(Fate::RolledBack).next().is_some() {
+            Err(Error::new(ErrorKind::Discarded, "rows were dropped by `clear` or `rollback`"))
+        } else if tickets.start < self.forgotten.min(tickets.end) {
+            let cause = "a million losses have come since, so the sender has forgotten these rows";
+            Err(Error::new(ErrorKind::Forgotten, cause))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn within(&self, tickets: Range<u64>) -> impl Iterator<Item = &Loss> {
+        let first = self.list.partition_point(|loss| loss.end() <= tickets.start);
+        self.list.range(first..).take_while(move |loss| loss.first.max(tickets.start) < tickets.end)
+    }
+}
+
+/// The error for `rows` rows, of which `cause` counts the first. With 0, that count is all there is.
 pub(super) fn set_aside(rows: u64, cause: Error) -> Error {
+    let rows = if rows == 0 { cause.rows().unwrap_or(0) } else { rows };
     let share = match cause.rows() {
         Some(first) if first < rows => format!(", the first {first} for this cause"),
         _ => String::new(),
@@ -86,14 +157,8 @@ pub(super) fn set_aside(rows: u64, cause: Error) -> Error {
     cause.restated(ErrorKind::SetAside, wrap).counting(rows)
 }
 
-pub(super) fn discarded() -> Error {
-    Error::new(ErrorKind::Discarded, "the rows were dropped by `clear`, `rollback` or `discard`")
-}
-
-pub(super) fn forgotten() -> Error {
-    let cause =
-        "so many rows have been lost since that the sender has forgotten whether these were";
-    Error::new(ErrorKind::Forgotten, cause)
+fn unknown_cause() -> Error {
+    Error::new(ErrorKind::SetAside, "so many have followed that only their dead letter says why")
 }
 
 #[cfg(test)]
@@ -101,19 +166,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn old_losses_are_merged_but_never_denied() {
-        let (mut losses, count) = (Losses::default(), 3 * MAX_REMEMBERED as u64);
-        // Every other position, a little out of order, and twice each.
-        for position in (0..count).flat_map(|it| [2 * (it ^ 1); 2]) {
-            losses.record(position..position + 1, Error::closed().counting(1));
+    fn a_million_losses_are_remembered_and_no_older_one_is_denied() {
+        let (mut losses, count) = (Losses::default(), MAX_LOSSES as u64 + 1000);
+        losses.set_cause(Error::closed());
+        for ticket in (0..count).map(|loss| 2 * loss) {
+            losses.record(ticket..ticket + 1, 3, Fate::SetAside, ticket);
         }
-        assert_eq!(losses.recent.len(), MAX_REMEMBERED);
-        assert_eq!(losses.total().unwrap().rows(), Some(2 * count));
-        for position in 0..2 * count {
-            let (one, is_recent) = (position..position + 1, position >= 4 * count / 3 - 1);
-            let rows = losses.within(&one).map(|loss| loss.rows);
-            assert_eq!(rows, (is_recent && position % 2 == 0).then_some(2), "{position}");
-            assert_eq!(losses.has_forgotten(&one), !is_recent, "{position}");
-        }
+        assert_eq!(losses.list.capacity() * size_of::<Loss>(), 24 << 20);
+        let kind = |ticket| losses.answer(ticket..ticket + 1, true).map_err(|error| error.kind());
+        assert_eq!([0, 1997, 1998].map(kind), [Err(ErrorKind::Forgotten); 3]);
+        assert_eq!([1999, 2000].map(kind), [Ok(()), Err(ErrorKind::SetAside)]);
+        assert_eq!(losses.oldest_unreported(2 * count), 0);
     }
 }

@@ -1,42 +1,38 @@
 //! The queue between the producers and the I/O thread, and all that they tell each other.
 
 mod ages;
+mod callers;
+mod closing;
 mod coalescer;
-mod extent;
-mod groups;
 mod lifecycle;
-mod line;
-mod listener;
 mod losses;
+mod push;
 mod receipts;
 mod state;
+mod tickets;
 mod transaction;
-mod unsent;
 mod waiters;
 mod waits;
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Instant;
 
-pub(crate) use extent::Extent;
 pub(crate) use lifecycle::Command;
 use lifecycle::Phase;
-pub(crate) use listener::Listener;
+pub(crate) use push::{Flush, Parcel, Pusher, Shortage};
 pub(crate) use state::Progress;
 use state::QueueState;
 pub(crate) use transaction::Intent;
 use waiters::Topic;
-pub(crate) use waits::Place;
 
 use crate::config::{Host, QueueSettings, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::status::{Pending, Receipt, State, Stats};
+use crate::status::{Pending, State, Stats};
 use crate::store::{Backlog, Store};
-use crate::sync::{lock, thread_roles};
+use crate::sync::{Padded, lock, this_thread, thread_number};
 
 pub(crate) struct Queue {
     /// Unique in the process, and never 0.
@@ -46,45 +42,49 @@ pub(crate) struct Queue {
     hosts: Vec<Host>,
     pub store: Box<dyn Store>,
     pub is_on_disk: bool,
-    /// Held for the whole of an append, which may write to a disk. `state` never is.
-    appending: Mutex<()>,
-    state: Mutex<QueueState>,
+    /// Held for the whole of a push, which may write to a disk. `state` never is.
+    pushing: Padded<Mutex<Parcel>>,
+    state: Padded<Mutex<QueueState>>,
+    pub shared: Padded<SharedBuffers>,
     io_waker: Waker,
-    /// The frames before this position come from an earlier sender.
-    first_own: u64,
-    /// Some wait has covered the positions before this.
-    reported: AtomicU64,
-    /// Whether the I/O thread last reported a halt, for those who ask too often to take the lock.
-    may_be_halted: AtomicBool,
+    /// Whether a halt fails writes now. Each write reads it, so it is apart from `state`.
+    fails_writes: AtomicBool,
     /// Whether the last wait for an ack that blocked was so short that spinning would have paid.
     was_ack_quick: AtomicBool,
     rows_refused: AtomicU64,
     rows_dropped: AtomicU64,
 }
 
-/// Frames for the queue, and on what terms.
-pub(crate) struct Push<'a> {
-    pub frames: &'a mut [Frame],
-    /// The memory that their new symbols hold.
-    pub symbol_bytes: u64,
-    pub intent: Intent,
-    /// Whose turn in the line for room they take.
-    pub producer: usize,
-    /// Whether they have waited out a turn already, and so need only room.
-    pub is_overdue: bool,
+/// What can be known of a shared sender's buffers without their lock.
+#[derive(Default)]
+pub(crate) struct SharedBuffers {
+    /// The number of the thread that holds them, or else 0.
+    holder: AtomicU64,
+    rows: AtomicUsize,
+    bytes: AtomicUsize,
 }
 
-impl<'a> Push<'a> {
-    const NO_PRODUCER: usize = usize::MAX;
+impl SharedBuffers {
+    /// Notes that this thread holds the buffers, until the result is dropped.
+    #[inline(always)]
+    pub fn hold(&self) -> impl Drop {
+        struct Holding<'a>(&'a AtomicU64);
 
-    /// For frames that come from no producer.
-    pub fn of(frames: &'a mut [Frame], intent: Intent) -> Self {
-        Self { frames, symbol_bytes: 0, intent, producer: Self::NO_PRODUCER, is_overdue: false }
+        impl Drop for Holding<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.store(0, Ordering::Relaxed);
+            }
+        }
+
+        self.holder.store(thread_number(), Ordering::Relaxed);
+        Holding(&self.holder)
     }
 
-    /// What it counts against the cap.
-    pub fn bytes(&self) -> u64 {
-        self.frames.iter().map(Frame::footprint).sum::<u64>() + self.symbol_bytes
+    #[inline(always)]
+    pub fn publish(&self, pending: Pending) {
+        self.rows.store(pending.rows, Ordering::Relaxed);
+        self.bytes.store(pending.bytes, Ordering::Relaxed);
     }
 }
 
@@ -104,109 +104,26 @@ impl Queue {
             hosts: settings.hosts.clone(),
             store,
             is_on_disk: settings.spool.is_some(),
-            appending: Mutex::new(()),
-            state: Mutex::new(QueueState::new(backlog, settings.queue.transaction)),
+            pushing: Padded::default(),
+            state: Mutex::new(QueueState::new(backlog, settings.queue.transaction)).into(),
+            shared: Padded::default(),
             io_waker,
-            first_own: backlog.tail,
-            reported: AtomicU64::new(0),
-            may_be_halted: AtomicBool::new(false),
+            fails_writes: AtomicBool::new(false),
             was_ack_quick: AtomicBool::new(false),
             rows_refused: AtomicU64::new(0),
             rows_dropped: AtomicU64::new(0),
         };
         // A frame outside the transaction ends it. If this one fails, the next flush brings one.
-        if backlog.open_transaction
-            && let Err(error) = queue.append(&Push::of(&mut [Frame::default()], Intent::Auto))
-        {
-            tracing::warn!(%error, "a transaction that a crash cut short stays queued for now");
+        if backlog.open_transaction {
+            let outside = [Frame::default()];
+            match queue.store.append(&outside, 0) {
+                Ok(()) => _ = lock(&queue.state).handle_appended(&outside, 0, Instant::now()),
+                Err(error) => {
+                    tracing::warn!(%error, "a transaction that a crash cut short stays queued for now");
+                }
+            }
         }
         Arc::new(queue)
-    }
-
-    /// Takes all of the frames or none, without waiting for room.
-    pub fn push(&self, push: &mut Push<'_>) -> Result<Receipt, Error> {
-        self.check_process()?;
-        let _appending = lock(&self.appending);
-        let mut state = lock(&self.state);
-        if state.lifecycle.phase() >= Phase::Stopping {
-            return Err(Error::closed());
-        }
-        let transaction = state.transaction;
-        if push.frames.is_empty() {
-            let Some(frame) = transaction.closing_frame(push.intent) else {
-                return Ok(self.receipt_for(push.intent, &mut state));
-            };
-            drop(state);
-            return self.append(&Push::of(&mut [frame], push.intent));
-        }
-        let has_turn =
-            push.is_overdue || state.line.first().is_none_or(|it| it.producer == push.producer);
-        // The last rows of a closing sender take no more memory here than where they are. A spool
-        // takes them past its cap only as a transaction, of which it must not get just a part.
-        let is_commit = self.settings.transaction && push.intent != Intent::Auto;
-        let is_exempt = transaction.is_ended_by(push.intent)
-            || (state.lifecycle.phase() == Phase::Closing && (!self.is_on_disk || is_commit));
-        if !(is_exempt || (has_turn && self.has_room(&state, push.bytes()))) {
-            return Err(self.full(&state));
-        }
-        drop(state);
-        transaction.assign_roles(push.frames, push.intent);
-        self.append(push)
-    }
-
-    /// Commits or aborts the open transaction, if there is one. The receipt covers all that is queued.
-    pub fn end_transaction(&self, intent: Intent) -> Result<Receipt, Error> {
-        self.push(&mut Push::of(&mut [], intent))
-    }
-
-    fn append(&self, push: &Push<'_>) -> Result<Receipt, Error> {
-        match &*push.frames {
-            // The roles do not tell the rows before a commit from those of an auto-flush.
-            [first, ..] if first.role.continues() && push.intent == Intent::BeforeCommit => {
-                self.store.append_before_commit(push.frames, push.symbol_bytes)?;
-            }
-            _ => self.store.append(push.frames, push.symbol_bytes)?,
-        }
-        let bytes = push.frames.iter().map(|frame| frame.body().len()).sum();
-        let now = Instant::now();
-        let (receipt, must_wake) = self.update(|state| {
-            if push.intent == Intent::Abort {
-                state.handle_abort();
-            }
-            // Any groups in other frames are another sender's.
-            if push.producer != Push::NO_PRODUCER {
-                state.groups.handle_appended(state.tail, push.frames);
-            }
-            state.ages.handle_appended(state.tail, now);
-            state.transaction.handle_appended(state.tail, push.frames);
-            state.tail += push.frames.len() as u64;
-            state.rows_flushed += push.frames.iter().map(Frame::rows).sum::<u64>();
-            if let Some(ticket) = state.line.serve(push.producer) {
-                state.waiters.notify(Topic::Room(ticket)..=Topic::Room(ticket));
-            }
-            (self.receipt_for(push.intent, state), state.coalescer.must_wake_for_frame(bytes, now))
-        });
-        if must_wake {
-            self.wake_io();
-        }
-        Ok(receipt)
-    }
-
-    /// Covers all that is queued.
-    pub fn tail_receipt(&self) -> Receipt {
-        self.receipt(0..self.tail())
-    }
-
-    /// Covers all that is queued before the open transaction.
-    pub fn committed_receipt(&self) -> Receipt {
-        let state = lock(&self.state);
-        self.receipt(0..state.transaction.start().unwrap_or(state.tail))
-    }
-
-    /// For a flush whose rows another has queued and, if it is to commit, committed.
-    #[cfg(feature = "tokio")]
-    pub fn receipt_of_done(&self, intent: Intent) -> Receipt {
-        self.receipt_for(intent, &mut lock(&self.state))
     }
 
     #[inline]
@@ -228,33 +145,44 @@ impl Queue {
         }
     }
 
-    /// Counts the pending rows that a rollback has cleared.
-    pub fn count_rolled_back(&self, rows: u64) {
-        lock(&self.state).rows_rolled_back += rows;
+    /// Whether a write has to look more closely before it is admitted.
+    #[inline(always)]
+    pub fn may_refuse_rows(&self) -> bool {
+        self.fails_writes.load(Ordering::Relaxed) | self.is_forked()
     }
 
     /// With `fail_on_halt`, fails during a halt with its cause.
     pub fn check_halt(&self) -> Result<(), Error> {
-        if !self.settings.fail_on_halt || !self.may_be_halted.load(Ordering::Relaxed) {
+        if !self.may_refuse_rows() {
             return Ok(());
         }
         self.check_process()?;
         self.halt_to_report(&lock(&self.state)).map_or(Ok(()), Err)
     }
 
-    /// The queued rows of the open transaction.
-    pub fn uncommitted_rows(&self) -> u64 {
-        lock(&self.state).transaction.rows()
+    /// The rows of a shared sender's buffers, and those on their way to the store.
+    pub fn pending(&self) -> Pending {
+        if self.is_forked() { Pending::default() } else { self.pending_in(&lock(&self.state)) }
     }
 
-    pub fn stats(&self, pending: Pending) -> Stats {
+    fn pending_in(&self, state: &QueueState) -> Pending {
+        let SharedBuffers { rows, bytes, .. } = &*self.shared;
+        let mut pending =
+            Pending { rows: rows.load(Ordering::Relaxed), bytes: bytes.load(Ordering::Relaxed) };
+        pending += state.transit.pending;
+        pending
+    }
+
+    /// `pending` counts the buffers of a sender that is not shared.
+    pub fn stats(&self, mut pending: Pending) -> Stats {
         if self.is_forked() {
             return Stats { state: State::Closed, ..Stats::default() };
         }
         let state = lock(&self.state);
-        let host = state.progress.host.filter(|_| state.lifecycle.phase() < Phase::Stopped);
-        let (session, rows_queued) = (&state.progress.stats, state.unconfirmed());
-        let is_waiting = rows_queued > 0 && state.lifecycle.phase() < Phase::Stopped;
+        pending += self.pending_in(&state);
+        let host = state.progress.host.filter(|_| state.lifecycle.phase < Phase::Stopped);
+        let (session, rows_queued) = (&state.progress.stats, state.rows_queued());
+        let is_waiting = rows_queued > 0 && state.lifecycle.phase < Phase::Stopped;
         Stats {
             state: state.delivery(),
             host: host.map(|host| self.hosts[host].to_string()),
@@ -284,78 +212,23 @@ impl Queue {
         self.wake_io();
     }
 
-    /// Says whether this caller is the first, and so the one to do the closing.
-    pub fn begin_closing(&self) -> bool {
-        self.announce(|state| {
-            state.moved_at.get_or_insert_with(Instant::now);
-            state.lifecycle.begin_closing()
-        })
-    }
-
-    /// Has the I/O thread end.
-    pub fn begin_stopping(&self) {
-        self.announce(|state| state.lifecycle.begin_stopping());
-        self.wake_io();
-    }
-
-    /// Closes the store, once no append is under way. Only the first call counts.
-    pub fn finish_stopping(&self, outcome: Result<(), Error>) {
-        let _appending = lock(&self.appending);
-        let closed = self.store.close();
-        self.announce(|state| state.lifecycle.finish_stopping(outcome.and(closed).err()));
-    }
-
-    pub fn finish_closing(&self, verdict: Result<(), Error>) {
-        self.announce(|state| state.lifecycle.finish_closing(verdict));
-    }
-
-    /// When rows last moved, or else when the closing began.
-    pub fn moved_at(&self) -> Option<Instant> {
-        lock(&self.state).moved_at
-    }
-
     pub fn wake_io(&self) {
         self.io_waker.wake_by_ref();
-    }
-
-    fn receipt(&self, positions: Range<u64>) -> Receipt {
-        Receipt { queue: self.id, position: positions.end, start: positions.start, group: None }
-    }
-
-    /// The receipt for a flush whose frames are queued.
-    fn receipt_for(&self, intent: Intent, state: &mut QueueState) -> Receipt {
-        self.receipt(match intent {
-            Intent::Auto | Intent::BeforeCommit => 0..state.tail,
-            Intent::Commit | Intent::Abort => {
-                state.end_flush(state.transaction.start().unwrap_or(state.tail))
-            }
-        })
     }
 
     fn halt_to_report(&self, state: &QueueState) -> Option<Error> {
         (self.settings.fail_on_halt && state.delivery() == State::Halted).then(|| state.cause())?
     }
 
-    /// An empty queue takes a push of any size, or one larger than the cap could never leave.
-    fn has_room(&self, state: &QueueState, bytes: u64) -> bool {
-        state.progress.mark == state.tail
-            || self.store.bytes().saturating_add(bytes) <= self.settings.max_bytes
-    }
-
-    /// The ticket of the first claim in the line, if its wait is over: there is room for it, or
-    /// none will come.
-    fn due_claim(&self, state: &QueueState) -> Option<u64> {
-        let claim = state.line.first()?;
-        (self.has_room(state, claim.bytes) || state.holds_only_open_transaction())
-            .then_some(claim.ticket)
-    }
-
     /// Changes the state, and then wakes the waiters that are due.
     fn update<T>(&self, change: impl FnOnce(&mut QueueState) -> T) -> T {
         let mut state = lock(&self.state);
         let output = change(&mut state);
-        if let Some(ticket) = self.due_claim(&state) {
-            state.waiters.notify(Topic::Room(ticket)..=Topic::Room(ticket));
+        if state.waiters.has(Topic::Room(0)..=Topic::Room(u64::MAX)) {
+            // If it holds only the open transaction no room will come, which they must hear.
+            let room =
+                if state.holds_only_open_transaction() { u64::MAX } else { self.room(&state) };
+            state.waiters.notify(Topic::Room(0)..=Topic::Room(room));
         }
         let due = state.waiters.take_due();
         drop(state);
@@ -389,36 +262,30 @@ impl Queue {
 
     /// Notes that delivery waits for whatever runs on this thread from now on.
     pub fn adopt_thread(&self) {
-        thread_roles(|roles| roles.delivers.set(self.id));
+        this_thread(|thread| thread.delivers.set(self.id));
     }
 
-    /// Whether this thread may wait for the queue. One that runs a callback of its sender may not.
-    pub fn can_wait(&self) -> bool {
-        thread_roles(|roles| roles.delivers.get() != self.id && roles.writes.get() != self.id)
-    }
-
-    /// Notes that this thread holds a shared producer, until the result is dropped. Fails if it
-    /// does already, since locking would then never end.
-    #[inline(always)]
-    pub fn enter_producer(&self) -> Result<Entered, Error> {
-        const CAUSE: &str = "a record's own code cannot use the sender that is writing it";
+    /// Fails in the wrong process, and on the thread that holds a shared sender's buffers, where
+    /// locking them again would never end.
+    pub fn check_caller(&self) -> Result<(), Error> {
         self.check_process()?;
-        match thread_roles(|roles| roles.writes.replace(self.id)) {
-            outer if outer == self.id => Err(Error::new(ErrorKind::Config, CAUSE)),
-            outer => Ok(Entered { outer }),
+        if self.shared.holder.load(Ordering::Relaxed) == thread_number() {
+            return Err(Error::misuse(
+                "a record's own code cannot use the sender that is writing it",
+            ));
         }
+        Ok(())
     }
-}
 
-/// See [`Queue::enter_producer`].
-pub(crate) struct Entered {
-    outer: u64,
-}
-
-impl Drop for Entered {
-    #[inline(always)]
-    fn drop(&mut self) {
-        thread_roles(|roles| roles.writes.set(self.outer));
+    /// Fails on a thread that the sender itself is waiting for.
+    pub fn check_may_wait(&self) -> Result<(), Error> {
+        self.check_caller()?;
+        if this_thread(|thread| thread.delivers.get()) == self.id {
+            return Err(Error::misuse(
+                "a callback cannot wait for its own sender, which waits for it",
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -428,13 +295,18 @@ impl Queue {
         lock(&self.state).tail
     }
 
+    /// Whether a message is in flight, as of the last [`Self::publish`].
+    pub fn awaits_ack(&self) -> bool {
+        lock(&self.state).progress.awaits_ack
+    }
+
     /// Whether `close` has returned, which it does without an I/O thread that a callback holds up.
     pub fn has_stopped(&self) -> bool {
-        lock(&self.state).lifecycle.phase() == Phase::Stopped
+        lock(&self.state).lifecycle.phase == Phase::Stopped
     }
 
     pub fn is_stopping(&self) -> bool {
-        lock(&self.state).lifecycle.phase() >= Phase::Stopping
+        lock(&self.state).lifecycle.phase >= Phase::Stopping
     }
 
     /// Has `obey` carry out the standing command, and publishes the progress that it returns. The
@@ -461,10 +333,10 @@ impl Queue {
     }
 
     fn handle_progress(&self, state: &mut QueueState, progress: Progress) {
-        let is_halted = progress.stats.state == State::Halted;
-        // Each write may read it, so its cache line is left alone while nothing changes.
-        if self.may_be_halted.load(Ordering::Relaxed) != is_halted {
-            self.may_be_halted.store(is_halted, Ordering::Relaxed);
+        let fails_writes = self.settings.fail_on_halt && progress.stats.state == State::Halted;
+        // Each write reads it, so its cache line is left alone while nothing changes.
+        if self.fails_writes.load(Ordering::Relaxed) != fails_writes {
+            self.fails_writes.store(fails_writes, Ordering::Relaxed);
         }
         state.handle_progress(progress);
     }

@@ -6,26 +6,27 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Queue;
-use super::extent::Extent;
 use super::lifecycle::Phase;
-use super::listener::Listener;
-use super::losses::{discarded, forgotten};
+use super::losses::Fate;
 use super::state::QueueState;
 use super::waiters::Topic;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::{Frame, GroupId};
-use crate::status::{Outcome, Receipt, State};
-use crate::sync::{deadline_in, lock, poll_once, spin_then_block};
+use crate::status::{Origin, Outcome, Receipt, State};
+use crate::store::Extent;
+use crate::sync::{Caller, deadline_in, lock, poll_once, spin_then_block};
 
 /// With a server this near, to wake the I/O thread twice and the waiter once takes longer than the
 /// round trip. So both spin for an ack, for this long at most.
 const SPIN: Duration = Duration::from_micros(200);
+const USE_STORE: &str =
+    "a flush answers for other callers' rows too, so use `store` to learn of your own alone";
 
 /// The callers' side.
 impl Queue {
-    /// For a shared sender, a clone or a handle. It hears of the losses that no wait has reported.
-    pub fn listener(&self) -> Listener {
-        Listener::shared(self.reported.load(Ordering::Relaxed))
+    /// The receipt of a flush without rows, on a sender that is not shared.
+    pub fn receipt(&self) -> Receipt {
+        lock(&self.state).flush_receipt(self.id, None)
     }
 
     pub fn outcome(&self, receipt: Receipt) -> Outcome {
@@ -34,58 +35,31 @@ impl Queue {
         } else if self.is_forked() {
             return Outcome::Unconfirmed;
         }
-        let state = lock(&self.state);
-        let settled = match receipt.group {
-            Some(group) => state.groups.result(group).map(|it| match it.map_err(|it| it.kind()) {
-                Ok(()) => Outcome::Stored,
-                Err(ErrorKind::SetAside) => Outcome::SetAside,
-                Err(ErrorKind::Discarded) => Outcome::Discarded,
-                Err(_) => Outcome::Forgotten,
-            }),
-            None => (state.progress.mark >= receipt.position)
-                .then(|| outcome_at(&state, &(receipt.start..receipt.position))),
-        };
-        let is_stopped = state.lifecycle.phase() == Phase::Stopped;
-        settled.unwrap_or(if is_stopped { Outcome::Unconfirmed } else { Outcome::Pending })
+        let mut state = lock(&self.state);
+        match state.answer(receipt).map(|answer| answer.map_err(|error| error.kind())) {
+            None if state.lifecycle.phase == Phase::Stopped => Outcome::Unconfirmed,
+            None => Outcome::Pending,
+            Some(Ok(())) => Outcome::Stored,
+            Some(Err(ErrorKind::SetAside)) => Outcome::SetAside,
+            Some(Err(ErrorKind::Discarded)) => Outcome::Discarded,
+            Some(Err(_)) => Outcome::Forgotten,
+        }
     }
 
-    /// Ends once the receipt's group or all up to its flush is settled, or delivery halts or stalls.
-    pub async fn confirmation(&self, receipt: Receipt, listener: &Listener) -> Result<(), Error> {
+    /// Ends once the receipt's rows are settled, or delivery halts or stalls.
+    pub async fn confirmation(&self, receipt: Receipt) -> Result<(), Error> {
         if receipt.queue != self.id {
-            return Err(Error::new(ErrorKind::Config, "the receipt comes from another sender"));
+            return Err(Error::misuse("the receipt comes from another sender"));
         }
-        if let Some(group) = receipt.group {
-            let look = |state: &mut QueueState, is_alarmed: bool| {
-                let gives_up = || is_alarmed.then(|| Err(unconfirmed(state, receipt)));
-                state.groups.result(group).or_else(gives_up)
-            };
-            return self.watch(Topic::Group(group), look).await;
-        }
-        // Fixed before the wait, so that those who wait at the same time all hear.
-        let positions = listener.concern(receipt);
-        self.watch(Topic::Mark(receipt.position), |state, is_alarmed| {
-            if state.progress.mark < receipt.position {
-                return is_alarmed.then(|| Err(unconfirmed(state, receipt)));
-            }
-            listener.hear_until(receipt.position);
-            self.reported.fetch_max(receipt.position, Ordering::Relaxed);
-            Some(match state.set_aside.within(&positions) {
-                Some(loss) => Err(loss.into_error()),
-                None if state.set_aside.has_forgotten(&positions) => Err(forgotten()),
-                None => Ok(()),
-            })
+        self.watch(Topic::Tickets(receipt.end), |state, is_alarmed| {
+            state.answer(receipt).or_else(|| is_alarmed.then(|| Err(state.unconfirmed(receipt))))
         })
         .await
     }
 
     /// Blocks for [`Self::confirmation`].
-    pub fn wait(
-        &self,
-        receipt: Receipt,
-        timeout: Duration,
-        listener: &Listener,
-    ) -> Result<(), Error> {
-        let mut confirmation = pin!(self.confirmation(receipt, listener));
+    pub fn wait(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
+        let mut confirmation = pin!(self.confirmation(receipt));
         if let Some(answer) = poll_once(confirmation.as_mut()) {
             return answer;
         }
@@ -101,106 +75,172 @@ impl Queue {
     }
 
     pub fn confirmation_timed_out(&self, receipt: Receipt) -> Error {
-        unconfirmed(&lock(&self.state), receipt)
+        lock(&self.state).unconfirmed(receipt)
     }
 
     /// Fails if a wait for `receipt` cannot end before a flush, for the one caller who could make it.
     pub fn check_flushed(&self, receipt: Receipt) -> Result<(), Error> {
         self.check_process()?;
-        let Some(group) = receipt.group.filter(|_| receipt.queue == self.id) else { return Ok(()) };
-        let state = lock(&self.state);
-        match state.groups.result(group).is_none().then(|| missing_step(&state, group)).flatten() {
-            Some(step) => Err(Error::new(ErrorKind::Config, format_args!("{step}; call `flush`"))),
+        if receipt.queue != self.id || receipt.origin != Origin::Group {
+            return Ok(());
+        }
+        match lock(&self.state).missing_step(receipt) {
+            Some(step) => Err(Error::misuse(format_args!("{step}; call `flush`"))),
             None => Ok(()),
         }
     }
 
+    /// What a `store` returns once the wait for its `group` has ended. Its caller now knows of a
+    /// loss, so no flush has to report that.
+    pub fn conclude_store(&self, group: Receipt, waited: Result<(), Error>) -> Result<(), Error> {
+        let Err(error) = waited else { return Ok(()) };
+        if matches!(error.kind(), ErrorKind::SetAside | ErrorKind::Discarded) {
+            lock(&self.state).losses.report_group(group.start);
+        }
+        Err(error.having_kept(1))
+    }
+
     /// Notes that these groups were cleared before their flush.
-    pub fn discard_groups(&self, groups: &[GroupId]) {
-        if !groups.is_empty() {
-            self.update_outcomes(|it| it.groups.lose(groups, &discarded(), &mut it.waiters));
+    pub fn record_cleared(&self, groups: &[GroupId]) {
+        for run in groups.chunk_by(|a, b| a.next() == *b) {
+            let tickets = run[0].0..run[0].0 + run.len() as u64;
+            self.update_outcomes(|state| state.lose(tickets, 0, Fate::RolledBack));
         }
     }
 
     /// Notes that the open transaction will never be committed.
     pub fn abandon_transaction(&self) {
-        self.update_outcomes(QueueState::abandon_transaction);
+        self.update_outcomes(|state| state.abandon_transaction(state.tickets.tail, None));
     }
 
     /// What a closed sender has said of its rows stands, even if its I/O thread is still running.
     fn update_outcomes(&self, change: impl FnOnce(&mut QueueState)) {
-        self.update(|state| (state.lifecycle.phase() < Phase::Stopped).then(|| change(state)));
+        self.update(|state| (state.lifecycle.phase < Phase::Stopped).then(|| change(state)));
     }
 }
 
 /// The I/O thread's side.
 impl Queue {
     /// `cause` counts the rows.
-    pub fn record_loss(&self, rows: &Extent, cause: Error) {
+    pub fn record_loss(&self, extent: &Extent, cause: Error) {
         self.update_outcomes(|state| {
-            if !self.is_inherited(rows) {
-                state.groups.lose_rows(rows, &cause, &mut state.waiters);
-            }
-            state.set_aside.record(rows.positions(), cause);
+            let rows = cause.rows().unwrap_or(0);
+            state.set_aside.get_or_insert_with(|| (0, cause.clone())).0 += rows;
+            state.losses.set_cause(cause);
+            state.lose_extent(extent, rows, Fate::SetAside);
             state.note_movement();
         });
     }
 
-    pub fn record_discard(&self, rows: &Extent) {
+    pub fn record_discard(&self, extent: &Extent, rows: u64) {
         self.update_outcomes(|state| {
-            let cause = discarded();
-            if !self.is_inherited(rows) {
-                state.groups.lose_rows(rows, &cause, &mut state.waiters);
-            }
-            state.discarded.record(rows.positions(), cause);
+            state.discarded += rows;
+            state.lose_extent(extent, rows, Fate::Discarded);
         });
     }
 
     /// The receipts of the groups in `frame`, which comes from `position`.
     pub fn receipts_in(&self, position: u64, frame: &Frame) -> Vec<Receipt> {
-        let groups = frame.groups().filter(|_| position >= self.first_own);
+        let own = lock(&self.state).tickets.groups_at(position);
+        let groups = frame.groups().filter(|group| own.contains(&group.0));
         groups.map(|group| Receipt::of_group(self.id, Some(group))).collect()
     }
-
-    /// Whether it names the groups of an earlier sender, whose ids this one uses again.
-    fn is_inherited(&self, rows: &Extent) -> bool {
-        matches!(rows, Extent::Piece { position, .. } if *position < self.first_own)
-    }
 }
 
-fn outcome_at(state: &QueueState, positions: &Range<u64>) -> Outcome {
-    for (losses, outcome) in
-        [(&state.set_aside, Outcome::SetAside), (&state.discarded, Outcome::Discarded)]
-    {
-        if losses.within(positions).is_some() {
-            return outcome;
-        } else if losses.has_forgotten(positions) {
-            return Outcome::Forgotten;
+impl QueueState {
+    /// A flush answers for the rows that are not settled, for the losses that nobody has been told
+    /// of, and for those that its caller may have written and has not been told of.
+    pub(super) fn flush_receipt(&mut self, queue: u64, caller: Option<Caller>) -> Receipt {
+        let settled = self.tickets.settled();
+        let mut start = self.losses.oldest_unreported(settled);
+        let mut counts_rollbacks = false;
+        if let Some(caller) = caller {
+            let own = self.callers.get(caller);
+            counts_rollbacks = own.was_rolled_back();
+            start = start.min(self.losses.first_in(own.tickets).unwrap_or(start));
+        }
+        self.callers.prune(&self.losses, settled);
+        let origin = Origin::Flush { caller, counts_rollbacks };
+        Receipt { queue, end: self.tickets.tail, start, origin }
+    }
+
+    /// What a wait for `receipt` says, or `None` while its rows are not settled.
+    fn answer(&mut self, receipt: Receipt) -> Option<Result<(), Error>> {
+        let Receipt { start, end, origin, .. } = receipt;
+        if !self.is_settled(receipt) {
+            return None;
+        }
+        let Origin::Flush { caller, counts_rollbacks } = origin else {
+            return Some(self.losses.answer(start..end, true));
+        };
+        self.losses.report_until(end);
+        if let Some(caller) = caller {
+            self.callers.handle_answered(caller, end);
+        }
+        let advice = (caller.is_some() && !self.transaction.is_on()).then_some(USE_STORE);
+        Some(self.losses.answer(start..end, counts_rollbacks).map_err(|loss| loss.advising(advice)))
+    }
+
+    /// A group is lost as a whole, so then it need not wait for the rows before it.
+    fn is_settled(&self, Receipt { start, end, origin, .. }: Receipt) -> bool {
+        end <= self.tickets.settled()
+            || (origin == Origin::Group && self.losses.first_in(start..end).is_some())
+    }
+
+    pub(super) fn lose(&mut self, tickets: Range<u64>, rows: u64, fate: Fate) {
+        if !tickets.is_empty() {
+            self.waiters.notify(Topic::Tickets(tickets.start + 1)..=Topic::Tickets(tickets.end));
+            self.losses.record(tickets, rows, fate, self.tickets.settled());
         }
     }
-    Outcome::Stored
-}
 
-/// What the callers have yet to do for a group that is pending.
-fn missing_step(state: &QueueState, group: GroupId) -> Option<&'static str> {
-    match (state.groups.position(group), state.transaction.start()) {
-        (None, _) => Some("the group has not been flushed"),
-        (Some(position), Some(start)) if start <= position => {
-            Some("the group's transaction has not been committed")
+    /// Rows count under their groups where those are known, and otherwise under their flush.
+    fn lose_extent(&mut self, extent: &Extent, mut rows: u64, fate: Fate) {
+        let positions = extent.positions();
+        let flush = self.tickets.flush_before(positions.end);
+        if let Extent::Piece { position, frame } = extent {
+            let own = self.tickets.groups_at(*position);
+            let runs = Vec::from_iter(frame.runs().iter().filter(|run| own.contains(&run.group.0)));
+            for runs in runs.chunk_by(|a, b| b.group <= a.group.next()) {
+                let tickets = runs[0].group.0..runs[runs.len() - 1].group.0 + 1;
+                let their_rows = runs.iter().map(|run| u64::from(run.rows)).sum();
+                self.lose(tickets, their_rows, fate);
+                rows -= their_rows.min(rows);
+            }
+        } else {
+            let first = self.tickets.first_at(positions.start);
+            self.lose(first..self.tickets.first_at(positions.end).min(flush), 0, fate);
         }
-        _ => None,
+        if rows > 0 {
+            self.lose(flush..flush + 1, rows, fate);
+        }
     }
-}
 
-fn unconfirmed(state: &QueueState, receipt: Receipt) -> Error {
-    let (rows, cause) = (state.unconfirmed(), state.delay());
-    let is_closed = state.delivery() == State::Closed;
-    let kind = if is_closed { ErrorKind::Closed } else { cause.kind() };
-    let group = match receipt.group {
-        Some(_) if is_closed => Some("the sender closed before the group was confirmed"),
-        Some(group) if state.groups.result(group).is_none() => missing_step(state, group),
-        _ => None,
-    };
-    let group = group.map(|it| format!("{it}; ")).unwrap_or_default();
-    cause.restated(kind, |it| format!("{group}{} unconfirmed: {it}", Rows(rows))).counting(rows)
+    /// What the callers have yet to do for a group, if anything.
+    fn missing_step(&self, group: Receipt) -> Option<&'static str> {
+        let is_uncommitted = match self.transaction.first_ticket() {
+            Some(first) => group.start >= first,
+            None => self.transaction.is_on() && group.start >= self.tickets.tail,
+        };
+        if group.origin != Origin::Group || self.is_settled(group) {
+            None
+        } else if group.start > self.transit.accepted {
+            Some("the group has not been flushed")
+        } else {
+            is_uncommitted.then_some("the group's transaction has not been committed")
+        }
+    }
+
+    fn unconfirmed(&self, receipt: Receipt) -> Error {
+        let (rows, cause) = (self.rows_queued(), self.delay());
+        let (kind, step) = if self.delivery() == State::Closed {
+            let step = "the sender closed before the group was confirmed";
+            (ErrorKind::Closed, (receipt.origin == Origin::Group).then_some(step))
+        } else {
+            (cause.kind(), self.missing_step(receipt))
+        };
+        let step = step.map(|step| format!("{step}; ")).unwrap_or_default();
+        let wrap = |cause: &str| format!("{step}{} unconfirmed: {cause}", Rows(rows));
+        cause.restated(kind, wrap).counting(rows)
+    }
 }

@@ -4,17 +4,19 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::ages::Ages;
+use super::callers::Callers;
 use super::coalescer::WakeCoalescer;
-use super::extent::Extent;
-use super::groups::Groups;
 use super::lifecycle::{Command, Lifecycle, Phase};
-use super::line::Line;
-use super::losses::{Losses, discarded};
+use super::losses::{Fate, Losses};
+use super::push::Transit;
+use super::tickets::Tickets;
 use super::transaction::Transaction;
 use super::waiters::{Topic, Waiters};
 use crate::error::{Error, ErrorKind};
+use crate::frame::Frame;
 use crate::status::{State, Stats};
-use crate::store::Backlog;
+use crate::store::{Backlog, Extent};
+use crate::sync::Caller;
 
 /// What the session has achieved, for those who wait on it.
 #[derive(Debug, Clone, Default)]
@@ -24,6 +26,8 @@ pub(crate) struct Progress {
     /// Its own share of the counters.
     pub stats: Stats,
     pub host: Option<usize>,
+    /// Whether the server owes an answer.
+    pub awaits_ack: bool,
     /// Why it is stalled or halted or, failing that, why it is not connected.
     pub cause: Option<Error>,
     /// Rises each time that waiters should hear of the cause.
@@ -47,8 +51,7 @@ pub(super) struct QueueState {
     pub rows_flushed: u64,
     /// The rows that a rollback took before their flush. They count as flushed and discarded.
     pub rows_rolled_back: u64,
-    /// The frames of the last explicit flush that had any.
-    last_flush: Range<u64>,
+    pub transit: Transit,
     pub transaction: Transaction,
     /// The last transaction that was abandoned, until a halt on it has been ended.
     abandoned: Option<Range<u64>>,
@@ -57,12 +60,15 @@ pub(super) struct QueueState {
     /// When rows last moved. It is kept only while the sender closes.
     pub moved_at: Option<Instant>,
     pub ages: Ages,
-    pub groups: Groups,
-    pub set_aside: Losses,
-    pub discarded: Losses,
+    pub tickets: Tickets,
+    pub losses: Losses,
+    pub callers: Callers,
+    /// For `close`: how many rows were ever set aside, and why the first were.
+    pub set_aside: Option<(u64, Error)>,
+    /// Likewise, how many `discard` has dropped.
+    pub discarded: u64,
     /// What the I/O thread left when it stopped.
     pub unsettled: Option<Vec<Extent>>,
-    pub line: Line,
     pub waiters: Waiters,
     pub coalescer: WakeCoalescer,
 }
@@ -77,25 +83,26 @@ impl QueueState {
             tail: backlog.tail,
             rows_flushed: backlog.rows,
             rows_rolled_back: 0,
-            last_flush: backlog.mark..backlog.tail,
+            transit: Transit::default(),
             abandoned: None,
             transaction: if uses_transactions { Transaction::Idle } else { Transaction::Off },
             lifecycle: Lifecycle::default(),
             progress: Progress { mark: backlog.mark, ..Progress::default() },
             moved_at: None,
             ages,
-            groups: Groups::default(),
-            set_aside: Losses::default(),
-            discarded: Losses::default(),
+            tickets: Tickets::new(backlog.mark..backlog.tail),
+            losses: Losses::default(),
+            callers: Callers::default(),
+            set_aside: None,
+            discarded: 0,
             unsettled: None,
-            line: Line::default(),
             waiters: Waiters::default(),
             coalescer: WakeCoalescer::default(),
         }
     }
 
     pub fn handle_progress(&mut self, mut progress: Progress) {
-        match self.lifecycle.phase() {
+        match self.lifecycle.phase {
             Phase::Open | Phase::Closing => {}
             // The last acks count, but `close` is to report what held rows up before the stop.
             Phase::Stopping => {
@@ -107,7 +114,8 @@ impl QueueState {
         let before = std::mem::replace(&mut self.progress, progress);
         let (now, waiters) = (&self.progress, &mut self.waiters);
         waiters.notify(Topic::Mark(0)..=Topic::Mark(now.mark));
-        self.groups.handle_mark(now.mark, waiters);
+        self.tickets.handle_mark(now.mark);
+        waiters.notify(Topic::Tickets(0)..=Topic::Tickets(self.tickets.settled()));
         self.ages.handle_mark(now.mark);
         if now.alarms != before.alarms {
             waiters.notify_all();
@@ -115,40 +123,52 @@ impl QueueState {
         if (now.connections, now.failed_rounds) != (before.connections, before.failed_rounds) {
             waiters.notify(Topic::Connection..=Topic::Connection);
         }
-        let movement = |it: &Progress| (it.rows_settled(), it.first_sent_bytes);
+        let movement = |progress: &Progress| (progress.rows_settled(), progress.first_sent_bytes);
         if movement(now) != movement(&before) {
             self.note_movement();
         }
         self.end_halt_on_abandoned();
     }
 
-    /// Ends an explicit flush at `end`, and returns its positions. One without frames stands for
-    /// the flush before, which may have taken its caller's rows.
-    pub fn end_flush(&mut self, end: u64) -> Range<u64> {
-        if end > self.last_flush.end {
-            self.last_flush = self.last_flush.end..end;
+    /// Follows `frames`, whose tickets start at `ticket`. Says whether to wake the I/O thread.
+    pub fn handle_appended(&mut self, frames: &[Frame], ticket: u64, now: Instant) -> bool {
+        if frames.is_empty() {
+            return false;
         }
-        self.last_flush.clone()
+        self.ages.handle_appended(self.tail, now);
+        self.transaction.handle_appended(self.tail, ticket, frames);
+        self.tail += frames.len() as u64;
+        self.rows_flushed += frames.iter().map(Frame::rows).sum::<u64>();
+        let bytes = frames.iter().map(|frame| frame.body().len()).sum();
+        let is_awaited = self.waiters.has(Topic::Tickets(ticket + 1)..=Topic::Tickets(u64::MAX));
+        self.coalescer.must_wake_for_frame(bytes, now)
+            | (is_awaited && self.coalescer.must_wake_for_waiter())
     }
 
-    /// Gives the groups of the open transaction their outcome, ahead of the I/O thread.
-    pub fn abandon_transaction(&mut self) {
-        let Some(start) = self.transaction.start() else { return };
-        self.groups.lose_rows(&Extent::Frames(start..self.tail), &discarded(), &mut self.waiters);
+    /// Gives the open transaction its outcome, ahead of the I/O thread. Its tickets reach to `end`.
+    pub fn abandon_transaction(&mut self, end: u64, caller: Option<Caller>) {
+        let tickets = self.transaction.first_ticket().unwrap_or(self.tickets.tail)..end;
+        if let Some(caller) = caller.filter(|_| !tickets.is_empty()) {
+            self.callers.handle_rollback(caller, &tickets);
+        }
+        self.tickets.tail = end;
+        self.lose(tickets, 0, Fate::RolledBack);
     }
 
-    /// Follows the abort that has just been appended.
-    pub fn handle_abort(&mut self) {
-        self.abandon_transaction();
-        self.abandoned = self.transaction.start().map(|start| start..self.tail + 1);
-        self.end_halt_on_abandoned();
+    /// Follows a rollback, whose frame is about to be appended if any rows were queued.
+    pub fn handle_abort(&mut self, end: u64, caller: Option<Caller>) {
+        self.abandon_transaction(end, caller);
+        if let Some(start) = self.transaction.start() {
+            self.abandoned = Some(start..self.tail + 1);
+            self.end_halt_on_abandoned();
+        }
     }
 
     /// The session ends such a halt once it reads the abort. A command hides it until then, or the
     /// caller's next wait could still fail for it.
     fn end_halt_on_abandoned(&mut self) {
         let (is_halted, mark) = (self.delivery() == State::Halted, self.progress.mark);
-        if self.abandoned.take_if(|it| is_halted && it.contains(&mark)).is_some() {
+        if self.abandoned.take_if(|positions| is_halted && positions.contains(&mark)).is_some() {
             self.lifecycle.give_command(Command::Resume);
         }
     }
@@ -159,13 +179,13 @@ impl QueueState {
 
     pub fn delivery(&self) -> State {
         match self.progress.stats.state {
-            _ if self.lifecycle.phase() == Phase::Stopped => State::Closed,
+            _ if self.lifecycle.phase == Phase::Stopped => State::Closed,
             State::Halted if self.lifecycle.command().is_some() => State::Connecting,
             state => state,
         }
     }
 
-    pub fn unconfirmed(&self) -> u64 {
+    pub fn rows_queued(&self) -> u64 {
         self.rows_flushed.saturating_sub(self.progress.rows_settled())
     }
 
@@ -176,14 +196,17 @@ impl QueueState {
 
     /// What is wrong with delivery, if anything is known to be.
     pub fn cause(&self) -> Option<Error> {
-        self.lifecycle.failure().or(self.progress.cause.as_ref()).cloned()
+        let of_disk = self.transit.failure.as_ref().map(|(failure, _)| failure);
+        self.lifecycle.failure.as_ref().or(self.progress.cause.as_ref()).or(of_disk).cloned()
     }
 
     /// Why rows are still unconfirmed after a wait.
     pub fn delay(&self) -> Error {
         match (self.cause(), self.progress.stats.state) {
             (Some(cause), State::Halted | State::Stalled) => cause,
-            (Some(cause), _) => cause.restated(ErrorKind::Timeout, |it| format!("timed out: {it}")),
+            (Some(cause), _) => {
+                cause.restated(ErrorKind::Timeout, |cause| format!("timed out: {cause}"))
+            }
             (None, _) => Error::new(ErrorKind::Timeout, "timed out waiting for the server"),
         }
     }

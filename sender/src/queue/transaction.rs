@@ -7,10 +7,8 @@ use crate::frame::{Frame, Role};
 pub(crate) enum Intent {
     /// An auto-flush, which defers its commit.
     Auto,
-    /// One producer's share of a flush that will then commit.
-    BeforeCommit,
     Commit,
-    /// Abandons the open transaction. It brings no frames.
+    /// Abandons the open transaction, with the rows that it brings.
     Abort,
 }
 
@@ -21,7 +19,7 @@ pub(super) enum Transaction {
     /// The next frame opens one.
     Idle,
     /// `start` is the position of its first frame, and `rows` counts its queued rows.
-    Open { start: u64, rows: u64 },
+    Open { start: u64, first_ticket: u64, rows: u64 },
 }
 
 impl Transaction {
@@ -33,10 +31,12 @@ impl Transaction {
         if let Self::Open { rows, .. } = self { rows } else { 0 }
     }
 
-    /// Whether a push for `intent` is part of ending it. The server acks nothing of an open
-    /// transaction, so such a push must not wait for room.
-    pub fn is_ended_by(self, intent: Intent) -> bool {
-        self.start().is_some() && intent != Intent::Auto
+    pub fn first_ticket(self) -> Option<u64> {
+        if let Self::Open { first_ticket, .. } = self { Some(first_ticket) } else { None }
+    }
+
+    pub fn is_on(self) -> bool {
+        !matches!(self, Self::Off)
     }
 
     /// The frame that ends it, for a push that brings no rows to do so.
@@ -49,7 +49,7 @@ impl Transaction {
     }
 
     pub fn assign_roles(self, frames: &mut [Frame], intent: Intent) {
-        if matches!(self, Self::Off) {
+        if !self.is_on() {
             return;
         }
         let count = frames.len();
@@ -60,13 +60,17 @@ impl Transaction {
         }
     }
 
-    /// Follows `frames`, which the store has taken from `position` on.
-    pub fn handle_appended(&mut self, position: u64, frames: &[Frame]) {
+    /// Follows `frames`, which the store has taken from `position` and `ticket` on.
+    pub fn handle_appended(&mut self, position: u64, ticket: u64, frames: &[Frame]) {
         let is_open = frames.last().is_some_and(|last| last.role.defers());
         let rows = self.rows() + frames.iter().map(Frame::rows).sum::<u64>();
         *self = match *self {
             Self::Off => Self::Off,
-            _ if is_open => Self::Open { start: self.start().unwrap_or(position), rows },
+            _ if is_open => Self::Open {
+                start: self.start().unwrap_or(position),
+                first_ticket: self.first_ticket().unwrap_or(ticket),
+                rows,
+            },
             _ => Self::Idle,
         };
     }

@@ -4,20 +4,18 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::task::Waker;
 
-use crate::frame::GroupId;
-
 /// What a future waits for. A halt, a stall and each step of the lifecycle wake them all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
     Lifecycle,
     /// A connection, or the end of a round without one.
     Connection,
-    /// The turn of the claim with this ticket.
+    /// Room for this many bytes.
     Room(u64),
     /// The acked mark to reach this position.
     Mark(u64),
-    /// This group to be stored or lost.
-    Group(GroupId),
+    /// The tickets below this one to be settled, or the last of them to be lost.
+    Tickets(u64),
 }
 
 #[derive(Debug, Default)]
@@ -40,6 +38,10 @@ impl Waiters {
 
     pub fn remove(&mut self, topic: Topic, number: u64) {
         self.wakers.remove(&(topic, number));
+    }
+
+    pub fn has(&self, topics: RangeInclusive<Topic>) -> bool {
+        self.wakers.range((*topics.start(), 0)..=(*topics.end(), u64::MAX)).next().is_some()
     }
 
     pub fn notify(&mut self, topics: RangeInclusive<Topic>) {

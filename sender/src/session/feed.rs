@@ -12,8 +12,8 @@ use super::window::{MAX_BYTES_IN_FLIGHT, Window};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::Frame;
-use crate::queue::Extent;
 use crate::status::{DeadLetter, Event, EventKind, Stats};
+use crate::store::Extent;
 use crate::store::Stored;
 
 /// The most frames to read, cut or set aside in one poll, so that a long run starves nothing.
@@ -34,8 +34,8 @@ pub(crate) trait Outbox {
     /// These rows will never arrive. `cause` counts them. Once the mark has passed a group that
     /// neither this nor `discard` has named, it counts as stored.
     fn lose(&mut self, rows: Extent, cause: Error);
-    /// These rows are dropped at the caller's wish.
-    fn discard(&mut self, _rows: Extent) {}
+    /// These rows are dropped by `discard`.
+    fn discard(&mut self, _extent: Extent, _rows: u64) {}
     fn report(&mut self, event: Event);
 }
 
@@ -44,6 +44,8 @@ pub(crate) trait Outbox {
 pub(crate) struct Connection {
     /// The largest message.
     pub cap: usize,
+    /// The most rows that one table may have uncommitted. With more, the server commits it alone.
+    pub commit_rows: u64,
     /// Whether it can go on after a refusal.
     pub survives_refusal: bool,
     /// Whether a transaction may start on it before the transaction's end is queued.
@@ -217,7 +219,7 @@ impl Feed {
         };
         match unit.transaction().and_then(Transaction::missing) {
             Some(position) => self.reload_current(position, now),
-            None => self.fit(connection.cap, max_rows, now),
+            None => self.fit(connection.cap, max_rows.min(connection.commit_rows), now),
         }
     }
 
@@ -311,7 +313,7 @@ impl Feed {
     /// The index of a rejected unit that has frames to settle.
     fn next_rejected(&self, may_set_aside: bool) -> Option<usize> {
         self.window.rejected.iter().position(|unit: &Unit| {
-            (may_set_aside || matches!(unit.fate, Some(Fate::Discarded)))
+            (may_set_aside || unit.fate.as_ref().is_some_and(Fate::is_dropped))
                 && !unit.transaction().is_some_and(Transaction::is_caught_up)
         })
     }
@@ -329,7 +331,9 @@ impl Feed {
         let unit = &mut self.window.rejected[index];
         self.suspects.release(unit);
         let Some(Fate::DeadLetter { cause, tried }) = unit.fate.clone() else {
-            self.outbox.discard(unit.extent());
+            if matches!(unit.fate, Some(Fate::Discarded)) {
+                self.outbox.discard(unit.extent(), unit.rows());
+            }
             self.stats.rows_discarded += self.window.settle_rejected(index, u64::MAX, u64::MAX);
             return None;
         };

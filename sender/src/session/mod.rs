@@ -35,8 +35,9 @@ use unit::UnitKey;
 use crate::config::{ErrorPolicy, Host, RetrySettings, Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::queue::{Extent, Progress};
+use crate::queue::Progress;
 use crate::status::{EventKind, State, Stats};
+use crate::store::Extent;
 
 /// Dialling takes about twice as long as a probe.
 const SPARE_PROBE_CONNECTIONS: usize = 2;
@@ -134,6 +135,7 @@ impl Session {
             mark: self.feed.window.mark(),
             stats: Stats { state, ..self.feed.stats.clone() },
             host: (self.is_connected() && !self.is_idle).then_some(self.hosts.current),
+            awaits_ack: self.feed.window.awaits_ack(),
             cause: cause.cloned(),
             alarms: self.alarms,
             first_sent_bytes: self.first_sent_bytes,

@@ -10,8 +10,8 @@ use super::{Cause, Connection, Failure, Outbox, Refusal, Session};
 use crate::config::{Builder, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
-use crate::queue::Extent;
 use crate::status::{DeadLetter, Event, State};
+use crate::store::Extent;
 use crate::store::Stored;
 use Role::{Abort, First, Last, Loose, Middle, Whole};
 
@@ -101,8 +101,12 @@ impl Rig {
 
     pub fn connect(&mut self) {
         assert_eq!(self.session.poll_connect(self.now), Some(0));
-        let connection =
-            Connection { cap: 4096, survives_refusal: false, takes_open_transactions: true };
+        let connection = Connection {
+            cap: 4096,
+            commit_rows: u64::MAX,
+            survives_refusal: false,
+            takes_open_transactions: true,
+        };
         self.session.handle_connected(connection, self.now);
     }
 

@@ -41,9 +41,15 @@ pub(super) struct Transaction {
 pub(super) enum Fate {
     DeadLetter { cause: Error, tried: bool },
     Discarded,
+    RolledBack,
 }
 
 impl Fate {
+    /// Whether it is the caller's wish.
+    pub fn is_dropped(&self) -> bool {
+        matches!(self, Self::Discarded | Self::RolledBack)
+    }
+
     /// For a transaction that has lost a part, of which the rest must not be committed.
     pub fn cut_short() -> Self {
         let cause = Error::new(ErrorKind::Spool, "a crash or damage cut their transaction short");
@@ -75,7 +81,7 @@ impl Transaction {
         let role = if let Stored::Frame(frame) = next { Some(frame.role) } else { None };
         self.is_open = role.is_some_and(Role::continues);
         match role {
-            Some(Role::Abort) => (!self.is_partly_settled).then_some(Fate::Discarded),
+            Some(Role::Abort) => (!self.is_partly_settled).then_some(Fate::RolledBack),
             _ => (!self.is_open && fate.is_none()).then(Fate::cut_short),
         }
     }

@@ -6,7 +6,7 @@ use super::piece::Piece;
 use super::transaction::{Fate, Transaction};
 use crate::error::Error;
 use crate::frame::{Frame, Role};
-use crate::queue::Extent;
+use crate::store::Extent;
 use crate::store::Stored;
 
 /// A queued frame, a piece of one, or a whole transaction.

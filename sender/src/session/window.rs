@@ -8,7 +8,7 @@ use super::transaction::Fate;
 use super::unit::{Sent, Unit, UnitKey};
 use crate::error::Error;
 use crate::frame::{Epoch, Frame, Role};
-use crate::queue::Extent;
+use crate::store::Extent;
 use crate::store::Stored;
 
 /// Enough to fill a long, fast link, and a bound on what a spool's backlog takes in memory.
@@ -64,7 +64,7 @@ impl Window {
 
     /// The rows before `tail` that are not settled or about to be discarded, in the queue's order.
     pub fn unsettled(&self, tail: u64) -> Vec<Extent> {
-        self.extents(tail, |unit| !matches!(unit.fate, Some(Fate::Discarded)))
+        self.extents(tail, |unit| !unit.fate.as_ref().is_some_and(Fate::is_dropped))
     }
 
     /// All the rows that are not settled, in the queue's order.

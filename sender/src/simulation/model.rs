@@ -11,9 +11,10 @@ use super::plan::{Plan, TABLES, Theme};
 use crate::config::Transport;
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
-use crate::queue::{Extent, Progress};
+use crate::queue::Progress;
 use crate::session::Outbox;
 use crate::status::{DeadLetter, Event, State};
+use crate::store::Extent;
 use crate::store::Stored;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

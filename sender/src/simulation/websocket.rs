@@ -32,7 +32,12 @@ impl WebSocket {
 
 impl SimulatedLink for WebSocket {
     fn connection(&self) -> Connection {
-        Connection { cap: self.server.cap, survives_refusal: false, takes_open_transactions: true }
+        Connection {
+            cap: self.server.cap,
+            commit_rows: u64::MAX,
+            survives_refusal: false,
+            takes_open_transactions: true,
+        }
     }
 
     fn drive(

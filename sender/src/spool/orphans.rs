@@ -169,10 +169,10 @@ fn deliver(engine: &Engine) -> Result<u64, Error> {
     let queue = &engine.queue;
     let connection = queue.first_connection(InitialConnect::Once);
     block_until(engine.first_connect_deadline(), connection).unwrap_or(Ok(()))?;
-    let backlog = queue.tail_receipt();
+    let backlog = queue.receipt();
     let mut best = (queue.stats(Pending::default()).rows_queued, Instant::now());
     loop {
-        let outcome = engine.wait(backlog, PATIENCE);
+        let outcome = queue.wait(backlog, PATIENCE);
         let stats = queue.stats(Pending::default());
         if stats.rows_queued < best.0 {
             best = (stats.rows_queued, Instant::now());

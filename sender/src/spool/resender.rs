@@ -8,7 +8,6 @@ use super::slot::Slot;
 use crate::config::{Builder, ErrorPolicy, InitialConnect, Settings, Transport};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
-use crate::queue::{Intent, Push};
 use crate::status::DeadLetter;
 use crate::store::disk::letters::Letter;
 
@@ -71,10 +70,9 @@ impl Resender {
     pub fn send(&mut self, letter: &DeadLetter, timeout: Duration) -> Result<(), Error> {
         let engine = self.engine.take().map_or_else(|| self.start_for_transactions(), Ok)?;
         engine.await_connection()?;
-        let receipt =
-            engine.queue.push(&mut Push::of(&mut [letter.frame.clone()], Intent::Commit))?;
+        let receipt = engine.queue.push_frames(vec![letter.frame.clone()])?;
         // The advice is for a caller who holds the sender.
-        engine.wait(receipt, timeout).map_err(|error| error.advising(None))?;
+        engine.queue.wait(receipt, timeout).map_err(|error| error.advising(None))?;
         self.engine = Some(engine);
         Ok(())
     }

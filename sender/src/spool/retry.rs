@@ -12,7 +12,6 @@ use crate::config::{ErrorPolicy, Settings};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, GroupId, Role};
-use crate::queue::{Intent, Push};
 use crate::status::{DeadLetter, Receipt};
 use crate::store::disk::dir::Dir;
 use crate::store::disk::letters::{self, Letter};
@@ -144,14 +143,14 @@ impl<'a> Retry<'a> {
             }
             None => frames.cloned().collect(),
         };
-        let receipt = engine.queue.push(&mut Push::of(&mut frames, Intent::Commit))?;
+        let receipt = engine.queue.push_frames(frames.clone())?;
         let is_divisible = frames.len() > 1 || frames.iter().any(Frame::is_divisible);
         let Err(error) = self.wait(&engine, receipt, is_divisible) else {
             self.engine = Some(engine);
             return Ok((Vec::new(), None));
         };
         engine.stop();
-        let verdict = engine.queue.verdict(receipt, Vec::new(), None).err();
+        let verdict = engine.queue.verdict(engine.queue.tail(), Vec::new(), None).err();
         let unconfirmed = verdict.as_ref().and_then(Error::unsent_frames).unwrap_or_default();
         // Whatever is not handed back gets deleted, so it must be all that is still queued.
         let queued = engine.queue.stats(Default::default()).rows_queued;
@@ -167,7 +166,7 @@ impl<'a> Retry<'a> {
     fn wait(&self, engine: &Engine, receipt: Receipt, is_divisible: bool) -> Result<(), Error> {
         let (mut settled, mut deadline) = (0, deadline_in(self.timeout));
         loop {
-            let Err(error) = engine.wait(receipt, PROGRESS_INTERVAL) else { return Ok(()) };
+            let Err(error) = engine.queue.wait(receipt, PROGRESS_INTERVAL) else { return Ok(()) };
             let stats = engine.queue.stats(Default::default());
             if stats.rows_acked + stats.rows_set_aside > settled {
                 settled = stats.rows_acked + stats.rows_set_aside;

@@ -22,7 +22,8 @@ pub enum EventKind {
     Halted,
     /// Rows went to the dead letters, or were lost to damage.
     SetAside,
-    /// The spool could not be read, and will be tried again; or its slot was deleted or replaced.
+    /// The spool could not be read, synced or brought up to date, and will be tried again; or its
+    /// slot was deleted or replaced.
     SpoolFault,
 }
 

@@ -7,5 +7,6 @@ mod stats;
 
 pub use dead_letter::DeadLetter;
 pub use event::{Event, EventKind};
+pub(crate) use receipt::Origin;
 pub use receipt::{Outcome, Receipt};
 pub use stats::{Failures, Pending, State, Stats};

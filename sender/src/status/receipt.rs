@@ -1,28 +1,43 @@
 //! What a flush or a group gives its caller, to ask later what became of the rows.
 
 use crate::frame::GroupId;
+use crate::sync::Caller;
 
-/// Names the rows of a flush or of a group, for `wait` and `outcome` on their sender or its
-/// handles.
+/// Names some rows, for `wait` and `outcome` on their sender or its handles.
 ///
-/// A group's receipt speaks for exactly that group. A flush's is a place in the queue: `wait`
-/// covers all the rows flushed up to then, and `outcome` those since the flush before.
+/// Which rows those are is fixed when it is made, so all who ask get the same answer, any number of
+/// times. A group's receipt names exactly that group. A flush's names all the rows so far that the
+/// thread or task which flushed has had no answer for.
 ///
-/// A later flush has a greater receipt. The order of groups' receipts says nothing about delivery.
+/// Of two flushes, or of two groups, the later does not have the lesser receipt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Receipt {
     pub(crate) queue: u64,
-    /// A flush's own frames are those from `start` up to `position`. A group has 0 for both.
-    pub(crate) position: u64,
+    /// It names the tickets from `start` up to `end`. Each group has one, and so have the other
+    /// rows of each flush.
+    pub(crate) end: u64,
     pub(crate) start: u64,
-    pub(crate) group: Option<GroupId>,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Origin {
+    Group,
+    Flush {
+        /// Whom its answer counts as told to. `None` on a sender that is not shared.
+        caller: Option<Caller>,
+        /// Whether another has rolled back rows of that caller's. Those that it has taken back
+        /// itself are no loss to it.
+        counts_rollbacks: bool,
+    },
 }
 
 impl Receipt {
     /// `None` is a group without rows.
     #[inline]
     pub(crate) fn of_group(queue: u64, group: Option<GroupId>) -> Self {
-        Self { queue, position: 0, start: 0, group }
+        let tickets = group.map_or(0..0, |group| group.0..group.0 + 1);
+        Self { queue, end: tickets.end, start: tickets.start, origin: Origin::Group }
     }
 }
 
@@ -37,13 +52,13 @@ pub enum Outcome {
     Pending,
     /// The server has them all; over UDP, the kernel has taken them.
     Stored,
-    /// The group, or some of the flush's rows, went to the dead letters or were lost to damage.
+    /// Some or all of them went to the dead letters or were lost to damage.
     SetAside,
-    /// The group, or some of the flush's rows, were dropped by `clear`, `rollback` or `discard`.
+    /// Some or all of them were dropped by `clear`, `rollback` or `discard`.
     Discarded,
     /// The sender closed first. They may have arrived; if not, they are in the spool or in the
     /// error of `close`.
     Unconfirmed,
-    /// The sender cannot tell: thousands of losses have come since, or the receipt is another's.
+    /// The sender cannot tell: a million losses have come since, or the receipt is another's.
     Forgotten,
 }

@@ -3,12 +3,12 @@
 pub(crate) mod disk;
 mod heap;
 mod memory;
+mod unsettled;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::Instant;
 
 pub(crate) use memory::Memory;
+pub(crate) use unsettled::{Extent, Unsettled, load_unsettled};
 
 use crate::error::Error;
 use crate::frame::Frame;
@@ -16,18 +16,12 @@ use crate::status::DeadLetter;
 
 /// Frames by position. Positions count frames, and rise by one with each.
 ///
-/// Producers call `append`, one at a time. The I/O thread calls the rest, at the same time as
-/// they do. `bytes` is called from anywhere and must not wait for a disk.
+/// One pusher at a time calls `append`. The I/O thread calls the rest, at the same time as
+/// it does. `bytes` is called from anywhere and must not wait for a disk.
 pub(crate) trait Store: Send + Sync {
     /// Adds all of `frames` at the tail or, on an error, none. `symbol_bytes` is the memory that
     /// their new symbols hold in their epochs.
     fn append(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error>;
-
-    /// Like `append`, for rows that the open transaction's commit is about to follow. They may use
-    /// the space that is kept for ending a transaction, as the commit itself does.
-    fn append_before_commit(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error> {
-        self.append(frames, symbol_bytes)
-    }
 
     /// What is at `position`. Positions are asked for in order, each until it succeeds, but the
     /// order may start again from any that was loaded and is not released. An error is one
@@ -53,9 +47,10 @@ pub(crate) trait Store: Send + Sync {
         None
     }
 
-    /// Something that has happened to the store since the last call, for the event handler.
-    fn take_fault(&self) -> Option<Error> {
-        None
+    /// What has gone wrong since the last call. The caller reports it, under no lock: a logger may
+    /// write to this very sender.
+    fn take_faults(&self) -> Vec<Error> {
+        Vec::new()
     }
 
     /// How many of the unreleased rows a later sender would not find, since their files are gone.
@@ -88,24 +83,6 @@ pub(crate) enum Stored {
     Settled {
         positions: u64,
     },
-}
-
-/// The rows that a session leaves when it stops.
-#[derive(Debug, Default)]
-pub(crate) struct Unsettled {
-    /// The positions of which all is left, in order.
-    pub whole: Vec<Range<u64>>,
-    /// For other positions, the pieces that are left, in order.
-    pub pieces: BTreeMap<u64, Vec<Frame>>,
-}
-
-impl Unsettled {
-    /// The pieces that are left of what one `load` gave, or `None` if it is left as it is.
-    fn pieces_at(&self, positions: Range<u64>) -> Option<&[Frame]> {
-        let next = self.whole.partition_point(|it| it.end <= positions.start);
-        let is_whole = self.whole.get(next).is_some_and(|it| it.start < positions.end);
-        (!is_whole).then(|| self.pieces.get(&positions.start).map_or(&[][..], Vec::as_slice))
-    }
 }
 
 /// What a store holds when it opens.

@@ -34,7 +34,7 @@ fn one_bad_row_in_a_thousand_costs_one_row() {
 }
 
 #[test]
-fn rows_set_aside_fail_the_first_wait_that_covers_them_and_close() {
+fn rows_set_aside_fail_each_wait_that_covers_them_and_close_but_no_later_flush() {
     let server = Receiver::ws();
     server.always(at_row(1), refuse(Status::PARSE_ERROR));
     let (mut sender, _letters) = with_letters(quick(&server.conf()));
@@ -45,7 +45,7 @@ fn rows_set_aside_fail_the_first_wait_that_covers_them_and_close() {
     server.wait_for_rows(2);
     sender.wait(before, PATIENCE).unwrap();
     assert_eq!(sender.wait(after, PATIENCE).unwrap_err().rows(), Some(1));
-    sender.wait(covering, PATIENCE).unwrap();
+    assert_eq!(sender.wait(covering, PATIENCE).unwrap_err().rows(), Some(1));
     deliver(&mut sender, 3..4).unwrap();
     assert_says(
         &sender.close().unwrap_err(),

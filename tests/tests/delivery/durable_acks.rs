@@ -6,7 +6,7 @@ use super::*;
 
 /// A sender whose only pings are those that ask for durable acks.
 fn asking(server: &Receiver, tiers: DurableAck) -> Builder {
-    let builder = quick(&server.conf()).durable_ack(tiers).silence_timeout(PATIENCE * 10);
+    let builder = quick(&server.conf()).request_durable_ack(tiers).silence_timeout(PATIENCE * 10);
     builder.durable_ack_keepalive_interval(MOMENT / 10)
 }
 

@@ -64,9 +64,11 @@ fn discard_drops_only_the_refused_frame() {
     let mut sender = quick(&server.conf()).auto_flush_rows(5).connect().unwrap();
     deliver(&mut sender, 0..15).unwrap_err();
     sender.discard();
+    assert_says(&settle(&mut sender).unwrap_err(), ErrorKind::Discarded, &["`discard`"]);
     settle(&mut sender).unwrap();
     assert_received(&server, (0..5).chain(10..15));
     assert_eq!((sender.stats().rows_discarded, sender.stats().rows_queued), (5, 0));
+    assert_says(&sender.close().unwrap_err(), ErrorKind::Discarded, &["5 rows"]);
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn discard_drops_the_whole_transaction() {
     let mut sender = transactional(&server).connect().unwrap();
     deliver(&mut sender, 0..17).unwrap_err();
     sender.discard();
-    deliver(&mut sender, 17..20).unwrap();
+    assert_eq!(deliver(&mut sender, 17..20).unwrap_err().kind(), ErrorKind::Discarded);
     assert_received(&server, 17..20);
 }
 

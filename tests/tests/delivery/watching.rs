@@ -94,5 +94,5 @@ fn a_receipt_of_another_sender_is_refused() {
     let server = Receiver::ws();
     let [mut one, other] = [(); 2].map(|()| quick(&server.conf()).connect().unwrap());
     let error = other.wait(one.flush().unwrap(), PATIENCE).unwrap_err();
-    assert_says(&error, ErrorKind::Config, &["another sender"]);
+    assert_says(&error, ErrorKind::Misuse, &["another sender"]);
 }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::sync::mpsc;
 
-use qwp_sender::{AsyncSender, Sender, TryWriteError};
+use qwp_sender::{AsyncSender, Sender};
 use qwp_testkit::Receiver;
 
 use crate::tasks::connect;
@@ -121,17 +121,17 @@ fn a_loop_of_writes_lets_other_tasks_run() {
 }
 
 #[test]
-fn only_blocking_threads_write_to_the_spool_and_one_is_enough() {
+fn an_explicit_flush_writes_to_the_spool_on_a_blocking_thread_and_one_is_enough() {
     let (server, dir) = (Receiver::ws(), tempfile::tempdir().unwrap());
     let runtime = one_worker().max_blocking_threads(1).build().unwrap();
     runtime.block_on(async {
-        let sender = connect(&server, &format!("{EACH_ROW}sf_dir={};", dir.path().display())).await;
+        let sender =
+            connect(&server, &format!("auto_flush=off;sf_dir={};", dir.path().display())).await;
         let occupied = occupy_blocking_thread();
         // The close is ahead of the flush in the line for that thread, and must not wait for it.
         let mut close = pin!(sender.clone().close());
         assert_waits(close.as_mut()).await;
         sender.write(&job(0)).await.unwrap();
-        assert!(matches!(sender.try_write(job(1)), Err(TryWriteError::Full(_))));
         assert_waits(pin!(sender.flush())).await;
         assert_eq!((sender.stats().rows_pending, sender.stats().rows_flushed), (1, 0));
         drop(occupied);

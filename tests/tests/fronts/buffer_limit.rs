@@ -28,7 +28,8 @@ fn every_front_flushes_before_the_limit_refuses_a_row_or_a_batch() {
                     $sender.write(&Padded(step).in_table("jobs"))$(.$await)?.unwrap();
                     $sender.table("rows").column("pad", "x".repeat(700)).at_now()$(.$await)?.unwrap();
                     $sender.write_batch(&batch)$(.$await)?.unwrap();
-                    assert!($sender.pending().bytes <= 1024);
+                    // Rows count as pending until the I/O thread has them in the spool.
+                    eventually(|| $sender.pending().bytes <= 1024);
                 }
                 let refused = $sender.write_batch(&too_large)$(.$await)?.unwrap_err();
                 assert_eq!(refused.kind(), ErrorKind::BufferFull);

@@ -1,9 +1,9 @@
-//! Writers that run at the same time share no lock, and every promise still holds for them.
+//! Every promise holds for writers that run at the same time.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex};
 
-use qwp_sender::{AsyncSender, ErrorKind, Fields, RowWriter, SharedSender};
+use qwp_sender::{AsyncSender, Batch, ErrorKind, Fields, RowWriter, SharedSender};
 use tokio::task::JoinSet;
 
 use crate::tasks::connect;
@@ -11,85 +11,85 @@ use crate::*;
 
 const WORKERS: usize = 4;
 
-/// A record that stays open until `writers` threads are writing it, or for a moment. It is then
-/// refused, so it leaves no trace.
-struct Meeting {
-    writers: usize,
-    /// How many are inside, and whether all have been.
-    present: Mutex<(usize, bool)>,
-    changed: Condvar,
-}
-
-impl Meeting {
-    fn of(writers: usize) -> Arc<Self> {
-        Arc::new(Self { writers, present: Mutex::default(), changed: Condvar::new() })
-    }
-
-    fn has_happened(&self) -> bool {
-        self.present.lock().unwrap().1
-    }
-}
-
-impl Fields for Meeting {
-    fn write_fields(&self, row: &mut RowWriter<'_>) {
-        let mut present = self.present.lock().unwrap();
-        *present = (present.0 + 1, present.1 || present.0 + 1 == self.writers);
-        self.changed.notify_all();
-        let moment = Duration::from_millis(100);
-        self.changed.wait_timeout_while(present, moment, |it| !it.1).unwrap().0.0 -= 1;
-        row.column("", 0);
-    }
-}
-
-impl Record for Meeting {
-    fn table(&self) -> &str {
-        "meetings"
-    }
-}
-
-/// Runs `job` once on each worker, at a time when they are all inside a write. Says whether they were.
-async fn on_each_worker(sender: &AsyncSender, job: Option<i64>) -> bool {
-    let meeting = Meeting::of(WORKERS);
-    let attend = |writer| {
-        let (sender, meeting) = (sender.clone(), meeting.clone());
-        async move {
-            sender.write(&meeting).await.unwrap_err();
-            if let Some(step) = job.filter(|_| meeting.has_happened()) {
-                sender.write(&Job { writer, step }).await.unwrap();
-            }
-        }
-    };
-    JoinSet::from_iter((0..WORKERS as i64).map(attend)).join_all().await;
-    meeting.has_happened()
-}
-
-/// Leaves one row with each worker.
+/// Has as many tasks as there are workers write one row each.
 async fn write_on_each_worker(sender: &AsyncSender, step: i64) {
-    while !on_each_worker(sender, Some(step)).await {}
+    let write = |writer| {
+        let sender = sender.clone();
+        async move { sender.write(&Job { writer, step }).await.unwrap() }
+    };
+    JoinSet::from_iter((0..WORKERS as i64).map(write)).join_all().await;
 }
 
-/// Runs `test` with a sender whose workers all write at the same time.
 fn with_busy_workers(server: &Receiver, keys: &str, test: impl AsyncFnOnce(AsyncSender)) {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(WORKERS).enable_time().build().unwrap().block_on(async {
-        let limited = async {
-            let sender = connect(server, keys).await;
-            while !on_each_worker(&sender, None).await {}
-            test(sender).await;
-        };
+        let limited = async { test(connect(server, keys).await).await };
         tokio::time::timeout(PATIENCE, limited).await.expect("it hangs");
     });
 }
 
+/// A record that runs some code of its own while it is written.
+struct Calling<F>(F);
+
+impl<F: Fn()> Fields for Calling<F> {
+    fn write_fields(&self, row: &mut RowWriter<'_>) {
+        self.0();
+        row.column("writer", 0_i64).column("step", 0_i64);
+    }
+}
+
 #[test]
-fn forty_threads_are_inside_a_write_at_once() {
+fn a_record_cannot_reach_its_own_sender_through_another() {
     let server = Receiver::ws();
-    let (sender, meeting) = (SharedSender::connect(server.conf()).unwrap(), Meeting::of(40));
-    eventually(|| {
-        std::thread::scope(|scope| {
-            (0..40).for_each(|_| _ = scope.spawn(|| sender.write(&meeting)))
-        });
-        meeting.has_happened()
+    let [a, b] = [(); 2].map(|()| SharedSender::connect(server.conf()).unwrap());
+    let inner = Calling(|| assert_eq!(a.write(&job(1)).unwrap_err().kind(), ErrorKind::Misuse));
+    a.write(&Calling(|| b.write(&(&inner).in_table("jobs")).unwrap()).in_table("jobs")).unwrap();
+    [a, b].into_iter().for_each(|sender| sender.close().unwrap());
+    assert_eq!(steps(&server), [0, 0]);
+}
+
+#[test]
+fn a_flush_that_fails_has_queued_the_rows_of_no_thread() {
+    let server = withholding();
+    let keys = "auto_flush=off;sf_max_total_bytes=4k;sf_append_deadline_millis=0;";
+    let sender = SharedSender::connect(server.conf() + keys).unwrap();
+    sender.write(&job(0)).unwrap();
+    sender.flush().unwrap();
+    for writer in 1..=8 {
+        let jobs = (0..100).map(|step| Job { writer, step });
+        std::thread::scope(|scope| _ = scope.spawn(|| sender.write_all(jobs).unwrap()));
+    }
+    assert_eq!(sender.flush().unwrap_err().kind(), ErrorKind::QueueFull);
+    assert_eq!((sender.pending().rows, sender.stats().rows_flushed), (800, 1));
+    server.heal();
+    sender.close().unwrap();
+    assert_eq!(server.row_count(), 801);
+}
+
+#[test]
+fn a_batch_that_is_encoded_without_the_lock_keeps_its_place_and_its_symbols() {
+    const ROWS: usize = 70_000;
+    let symbols = Vec::from_iter((0..ROWS).map(|row| format!("s{}", row % 1000)));
+    let (names, later) = (Vec::from_iter(symbols.iter().map(String::as_str)), 1..=ROWS as i64);
+    let (writers, numbers) = (vec![0_i64; ROWS], Vec::from_iter(later));
+    let batch = Batch::new("jobs").column("writer", &writers).column("step", &numbers);
+    let batch = batch.symbol("s", &names);
+    in_memory_and_on_disk(|store| {
+        let server = Receiver::ws();
+        let sender = SharedSender::connect(server.conf() + store).unwrap();
+        let write = |step: i64, symbol: &str| {
+            let row = sender.table("jobs").column("writer", 0_i64).column("step", step);
+            row.symbol("s", symbol).at_now().unwrap();
+        };
+        write(0, "s999");
+        sender.write_batch(&batch).unwrap();
+        write(ROWS as i64 + 1, "s0");
+        sender.close().unwrap();
+        assert_eq!(steps(&server), Vec::from_iter(0..ROWS as i64 + 2));
+        for (step, row) in server.rows().iter().enumerate() {
+            let symbol = format!("s{}", (step + 999) % 1000);
+            assert_eq!(row.get("s"), Some(&Value::Symbol(symbol.into())));
+        }
     });
 }
 

@@ -7,6 +7,7 @@ mod contention;
 mod groups;
 mod metrics;
 mod never_waiting;
+mod order;
 mod shared;
 mod sinks;
 mod tasks;

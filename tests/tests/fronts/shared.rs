@@ -15,7 +15,7 @@ fn on_another_thread(work: impl FnOnce() + Send) {
 
 #[test]
 fn each_threads_rows_stay_in_order_over_one_connection() {
-    // More threads than buffer sets, and every way to flush at once.
+    // Every way to flush, at once.
     const THREADS: i64 = 20;
     in_memory_and_on_disk(|store| {
         let server = Receiver::ws();
@@ -98,12 +98,9 @@ fn a_panic_costs_only_the_open_row() {
         second.table("jobs").column("writer", 0i64).column("step", Bomb).at_now()
     });
     in_a_row.join().unwrap_err();
-    // Enough threads that one gets the buffers in which the panic happened, most likely.
-    (1..40).for_each(|step| on_another_thread(|| sender.write(&job(step)).unwrap()));
+    on_another_thread(|| sender.write(&job(1)).unwrap());
     sender.close().unwrap();
-    let mut steps = steps(&server);
-    steps.sort();
-    assert_eq!(steps, Vec::from_iter(0..40));
+    assert_eq!(steps(&server), [0, 1]);
 }
 
 #[test]

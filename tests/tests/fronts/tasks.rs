@@ -279,5 +279,5 @@ fn connecting_outside_tokio_is_an_error() {
     let server = Receiver::ws();
     let connect = std::pin::pin!(AsyncSender::connect(server.conf()));
     let polled = connect.poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
-    assert!(matches!(polled, Poll::Ready(Err(error)) if error.kind() == ErrorKind::Config));
+    assert!(matches!(polled, Poll::Ready(Err(error)) if error.kind() == ErrorKind::Misuse));
 }

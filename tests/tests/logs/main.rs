@@ -3,11 +3,13 @@
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
-use qwp_sender::{Builder, Sender};
+use qwp_sender::{Builder, Sender, SharedSender};
 use qwp_testkit::{Fault, Receiver, Scheme, Status, When};
 use tracing::span::{Attributes, Id, Record};
 
 static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// A sender that is given the lines about its own slot, as if the program kept its log in a table.
+static LOG_SENDER: Mutex<Option<SharedSender>> = Mutex::new(None);
 
 /// Keeps everything, down to the trace level.
 struct Recorder;
@@ -47,6 +49,10 @@ impl tracing::Subscriber for Recorder {
 
     fn event(&self, event: &tracing::Event<'_>) {
         Self::keep(format!("{event:?}"));
+        let sender = LOG_SENDER.lock().unwrap().clone();
+        if let Some(sender) = sender.filter(|_| format!("{event:?}").contains("logged-slot")) {
+            sender.table("log").column("line", format!("{event:?}")).at_now().unwrap();
+        }
     }
 
     fn record_follows_from(&self, _: &Id, _: &Id) {}
@@ -150,4 +156,21 @@ fn rows_lost_to_a_drop_are_logged_with_the_senders_name() {
     assert_eq!(Recorder::lines_with("without `close`: closed with 1 row unconfirmed").len(), 1);
     let named = Recorder::lines_with("quotes").concat();
     assert!(named.contains("connected to") && named.contains("without `close`"), "{named}");
+}
+
+#[test]
+fn a_subscriber_may_write_to_the_sender_whose_deleted_slot_is_logged() {
+    Recorder::install();
+    let (server, dir) = (Receiver::ws(), tempfile::tempdir().unwrap());
+    let builder = Builder::from_conf(&server.conf()).unwrap().auto_flush_rows(1);
+    let sender = builder.sf_dir(dir.path()).sender_id("logged-slot").connect_shared().unwrap();
+    sender.table("t").column("n", 0).at_now().unwrap();
+    *LOG_SENDER.lock().unwrap() = Some(sender.clone());
+    // The sender may be making a file in it just now.
+    qwp_tests::eventually(|| std::fs::remove_dir_all(dir.path().join("logged-slot")).is_ok());
+    qwp_tests::eventually(|| {
+        _ = sender.table("t").column("n", 1).at_now();
+        server.rows().iter().any(|row| row.table == "log")
+    });
+    *LOG_SENDER.lock().unwrap() = None;
 }

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::{Mutex, PoisonError};
 
 use counting::{allocations, live_bytes};
-use qwp_sender::{Array, Buffer, ColumnHandle, Decimal, Sender, Timestamp};
+use qwp_sender::{Array, Buffer, ColumnHandle, Decimal, Sender, SharedSender, Timestamp};
 use qwp_testkit::{Receiver, Scheme};
 
 const KIB: usize = 1 << 10;
@@ -207,4 +207,30 @@ fn clearing_a_table_that_no_group_touches_leaves_the_groups_where_they_are() {
     }
     assert_eq!(allocations(|| buffer.clear_table("loose")), 0);
     assert_eq!(buffer.pending().rows, 1000);
+}
+
+#[test]
+fn many_threads_cost_no_more_memory_and_no_more_bytes_on_the_wire_than_one() {
+    const SYMBOLS: usize = 6400;
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    // Each thread writes all the symbols, or else only its share, so that each is new.
+    for are_shared in [true, false] {
+        let [one, many] = [1, 64].map(|threads: usize| {
+            let receiver = Receiver::builder(Scheme::Ws).on_row(drop).start().unwrap();
+            let (before, sender) = (live_bytes(), SharedSender::connect(receiver.conf()).unwrap());
+            let write = |thread: usize| {
+                for row in (thread..16 * SYMBOLS).step_by(threads) {
+                    let symbol = if are_shared { row / threads % (SYMBOLS / 4) } else { row };
+                    sender.table("t").symbol("s", format!("{symbol:020}")).at_now().unwrap();
+                }
+            };
+            std::thread::scope(|scope| {
+                (0..threads).for_each(|thread| _ = scope.spawn(move || write(thread)));
+            });
+            sender.wait(sender.flush().unwrap(), qwp_tests::PATIENCE).unwrap();
+            [live_bytes().saturating_sub(before), sender.stats().bytes_sent as usize]
+        });
+        println!("{one:?} and {many:?}");
+        assert!(many[0] < one[0] + 4 * MIB && many[1] < one[1] + one[1] / 10);
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use qwp_sender::{AsyncSender, Receipt, Sender, SharedSender, Timestamp};
+use qwp_sender::{AsyncSender, Buffer, Receipt, Record, Sender, SharedSender, Timestamp};
 use tokio::runtime::Runtime;
 
 use super::*;
@@ -15,8 +15,15 @@ pub enum Front {
 }
 
 pub const FRONTS: [Front; 3] = [Front::Single, Front::Shared, Front::Async];
+pub const SHARED_FRONTS: [Front; 2] = [Front::Shared, Front::Async];
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+#[derive(Record)]
+#[qwp(table = "t")]
+pub struct Numbered {
+    pub n: i64,
+}
 
 pub enum Any {
     Single(Box<Sender>),
@@ -53,6 +60,27 @@ impl Any {
             Self::Shared(sender) => Self::Shared(sender.clone()),
             Self::Async(sender) => Self::Async(sender.clone()),
         }
+    }
+
+    pub fn on_another_thread<T: Send>(&self, work: impl FnOnce(&mut Self) -> T + Send) -> T {
+        let mut clone = self.another();
+        std::thread::scope(|scope| scope.spawn(move || work(&mut clone)).join().unwrap())
+    }
+
+    pub fn store(&mut self, n: i64, timeout: Duration) -> Result<(), Error> {
+        on_any!(self, await |sender| sender.store(&Numbered { n }, timeout))
+    }
+
+    pub fn store_group(&mut self, numbers: Range<i64>) -> Result<(), Error> {
+        on_any!(self, await |sender| {
+            let mut group = sender.group();
+            group.write_all(numbers.map(|n| Numbered { n }))?;
+            group.store(PATIENCE)
+        })
+    }
+
+    pub fn append(&mut self, buffer: &Buffer) -> Result<(), Error> {
+        on_any!(self, await |sender| sender.append(buffer))
     }
 
     pub fn try_write(&mut self, n: i64) -> Result<(), Error> {

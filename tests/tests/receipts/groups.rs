@@ -69,7 +69,7 @@ fn only_a_sender_with_one_caller_refuses_to_wait_for_a_flush() {
             assert!(error.kind() == ErrorKind::Timeout && error.to_string().contains(words));
             if front == Front::Single {
                 let error = sender.wait(receipt).unwrap_err();
-                assert!(error.kind() == ErrorKind::Config && error.to_string().contains(words));
+                assert!(error.kind() == ErrorKind::Misuse && error.to_string().contains(words));
             }
             sender.write(2..3);
         }
@@ -117,29 +117,19 @@ fn clear_discard_and_rollback_discard_their_groups_and_no_others() {
 }
 
 #[test]
-fn old_outcomes_are_forgotten_only_after_many_losses_and_never_turn_into_stored() {
+fn each_of_many_groups_is_remembered_after_the_wait_for_their_flush() {
     let server = picky(Scheme::Ws);
     let mut sender = Front::Single.connect(&quick(&server).auto_flush(false));
-    let healthy = Vec::from_iter((0..10_000).map(|_| sender.group(0..1)));
-    sender.deliver(0..0).unwrap();
-    assert!(healthy.iter().all(|&it| sender.outcome(it) == Outcome::Stored));
-
-    let mut cleared = Vec::new();
-    for _ in 0..5_000 {
-        sender.group(0..1);
-        sender.flush().unwrap();
-        cleared.push(sender.group(0..1));
+    let mut groups = Vec::new();
+    for _ in 0..20_000 {
+        groups.push((sender.group(0..1), Outcome::Stored));
+        groups.push((sender.group(1..2), Outcome::Discarded));
         let Any::Single(single) = &mut sender else { unreachable!() };
-        single.clear();
+        single.clear_table("odd");
+        sender.flush().unwrap();
     }
     sender.deliver(0..0).unwrap();
-    // The next loss lets go of those that the queue was holding.
-    sender.group(0..1);
-    let Any::Single(single) = &mut sender else { unreachable!() };
-    single.clear();
-    assert_told(&sender, cleared[0], Outcome::Forgotten);
-    assert_told(&sender, cleared[1_000], Outcome::Discarded);
-    assert!(cleared.iter().all(|&it| sender.outcome(it) != Outcome::Stored));
+    assert!(groups.iter().all(|&(receipt, outcome)| sender.outcome(receipt) == outcome));
 }
 
 #[test]
@@ -176,7 +166,7 @@ fn discarding_the_group_of_an_earlier_sender_discards_none_of_ours() {
     eventually(|| stats(&handle).state == State::Halted);
     handle.discard();
     eventually(|| stats(&handle).rows_discarded == 2);
-    sender.deliver(0..0).unwrap();
+    assert_eq!(kind(sender.deliver(0..0)), Some(ErrorKind::Discarded));
     assert_told(&sender, receipt, Outcome::Stored);
 }
 

@@ -1,9 +1,12 @@
 //! Receipts, outcomes, handles and rollback, each on all three senders.
 
+mod commit_size;
 mod flushes;
 mod front;
 mod groups;
 mod rollback;
+mod store;
+mod traces;
 mod unsent;
 mod watching;
 
@@ -11,7 +14,7 @@ use std::ops::Range;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use front::{Any, FRONTS, Front};
+use front::{Any, FRONTS, Front, SHARED_FRONTS};
 use qwp_sender::{Builder, DeadLetter, Error, ErrorKind, Handle, Outcome, State, Stats, Status};
 use qwp_testkit::{Fault, Receiver, Row, Scheme, Value, When};
 use qwp_tests::{PATIENCE, eventually};

@@ -45,7 +45,7 @@ fn without_transactions_or_after_close_it_is_an_error() {
         let mut sender = front.connect(&quick(&server));
         sender.write(0..1);
         let error = sender.rollback().unwrap_err();
-        assert!(error.kind() == ErrorKind::Config && error.to_string().contains("transaction=on"));
+        assert!(error.kind() == ErrorKind::Misuse && error.to_string().contains("transaction=on"));
         sender.close().unwrap();
         assert_eq!(server.row_count(), 1);
 

@@ -76,3 +76,27 @@ fn rows_that_were_rolled_back_do_not_come_back() {
     let rest = unsent(&sender.close().unwrap_err());
     assert_eq!(Vec::from_iter(rest.into_iter().filter(|&n| n != 0)), [-1, 1]);
 }
+
+#[test]
+fn a_default_sender_takes_all_that_a_full_default_queue_hands_back() {
+    let (server, text) =
+        (Receiver::builder(Scheme::Ws).on_row(drop).start().unwrap(), "x".repeat(1 << 20));
+    let builder = Builder::from_conf(&server.conf()).unwrap();
+    let hasty = builder.clone().sf_append_deadline(Duration::ZERO).close_flush_timeout(MOMENT);
+    let mut sender = hasty.connect().unwrap();
+    server.down();
+    let mut kept = 0;
+    while sender.table("t").column("text", &text).at_now().is_ok() {
+        kept += 1;
+    }
+    let unsent = sender.close().unwrap_err().unsent().unwrap();
+    assert!(unsent.pending().bytes > 100 << 20, "it is past `max_buf_size`");
+
+    server.up();
+    for front in FRONTS {
+        let mut sender = front.connect(&builder);
+        sender.append(&unsent).unwrap();
+        sender.close().unwrap();
+    }
+    assert_eq!(server.row_count(), 3 * kept);
+}

@@ -71,7 +71,7 @@ fn stats_give_the_age_of_the_oldest_queued_row() {
     await_halt(&handle);
     assert!(age().unwrap() <= before_second.elapsed());
     handle.discard();
-    sender.deliver(0..0).unwrap();
+    assert_eq!(kind(sender.deliver(0..0)), Some(ErrorKind::Discarded));
     assert_eq!(age(), None);
 }
 
@@ -125,7 +125,7 @@ fn during_a_halt_rows_are_queued_unless_fail_on_halt_is_set() {
             assert_eq!(told, fails.then_some((ErrorKind::Refused, true)));
         }
         sender.handle().discard();
-        sender.deliver(2..3).unwrap();
+        assert_eq!(kind(sender.deliver(2..3)), Some(ErrorKind::Discarded));
         assert_eq!(numbers(&server.rows()), if fails { vec![0, 2] } else { vec![0, 1, 2] });
     }
 }

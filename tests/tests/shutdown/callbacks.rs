@@ -47,7 +47,7 @@ fn a_handler_can_write_but_never_waits_for_room_or_for_an_ack() {
     });
     sender.write(&Numbered { n: 0 }).unwrap();
     let full = Err(ErrorKind::QueueFull);
-    assert_eq!(results.recv_timeout(PATIENCE), Ok([Err(ErrorKind::Config), Ok(()), full, full]));
+    assert_eq!(results.recv_timeout(PATIENCE), Ok([Err(ErrorKind::Misuse), Ok(()), full, full]));
     sender.close().unwrap_err();
     assert_eq!(received(&server), [1]);
 }
@@ -98,7 +98,7 @@ fn a_token_source_cannot_wait_for_the_connection_that_waits_for_it() {
         Ok("token".into())
     });
     let sender = own.get_or_init(|| builder.auth_timeout(FOR_EVER).connect_shared().unwrap());
-    assert_eq!(results.recv_timeout(PATIENCE).unwrap().unwrap_err().kind(), ErrorKind::Config);
+    assert_eq!(results.recv_timeout(PATIENCE).unwrap().unwrap_err().kind(), ErrorKind::Misuse);
     sender.clone().close().unwrap();
     assert_eq!(received(&server), [0]);
 }
@@ -121,7 +121,7 @@ fn a_record_that_uses_the_sender_which_writes_it_gets_an_error() {
     let record = Calling(|| {
         let calls =
             [shared.write(&Numbered { n: 0 }), shared.flush().map(drop), shared.clone().close()];
-        assert_eq!(calls.map(|it| it.unwrap_err().kind()), [ErrorKind::Config; 3]);
+        assert_eq!(calls.map(|it| it.unwrap_err().kind()), [ErrorKind::Misuse; 3]);
         other.write(&Numbered { n: 1 }).unwrap();
     });
     shared.write(&record.in_table("t")).unwrap();

@@ -72,10 +72,10 @@ impl Model<'_> {
     /// Whether, in one of their tables, enough rows around them were set aside with none arriving.
     fn lies_in_a_long_run(&self, ids: &BTreeSet<usize>) -> bool {
         ids.iter().any(|&id| {
-            let Write { writer, shape, .. } = *self.write(id);
+            let Write { caller, shape, .. } = *self.write(id);
             let is_in_table = |other: &&usize| self.write(**other).shape.table == shape.table;
             let is_own =
-                |other: &&usize| is_in_table(other) && self.write(**other).writer == writer;
+                |other: &&usize| is_in_table(other) && self.write(**other).caller == caller;
             let before = self.arrived.range(..id).rev().find(is_own);
             let after = self.arrived.range(id..).find(is_own);
             let run = Vec::from_iter(self.set_aside.iter().filter(is_in_table).filter(|&&other| {

@@ -1,11 +1,12 @@
 //! The three senders behind one set of methods, so that one writer serves them all. For the
 //! blocking senders the futures are ready when they are first polled.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use qwp_sender::{
     AsyncSender, Batch, Buffer, Builder, Error, Handle, Outcome, Receipt, Sender, SharedSender,
-    State, Stats, TryWriteError,
+    State, Stats,
 };
 
 use crate::plan::Front;
@@ -13,8 +14,8 @@ use crate::row::{POISON_COLUMN, TestRow};
 
 pub enum AnySender {
     Single(Box<Sender>),
-    Shared(SharedSender),
-    Async(AsyncSender),
+    Shared(Arc<SharedSender>),
+    Async(Arc<AsyncSender>),
 }
 
 /// Evaluates `$call` for whichever sender it is. After `await`, an async sender's is awaited.
@@ -33,16 +34,21 @@ impl AnySender {
     pub async fn connect(front: Front, builder: &Builder) -> Result<Self, Error> {
         Ok(match front {
             Front::Single => Self::Single(builder.connect()?.into()),
-            Front::Shared => Self::Shared(builder.connect_shared()?),
-            Front::Async => Self::Async(builder.connect_async().await?),
+            Front::Shared => Self::Shared(builder.connect_shared()?.into()),
+            Front::Async => Self::Async(builder.connect_async().await?.into()),
         })
     }
 
-    pub fn try_clone(&self) -> Option<Self> {
+    /// The same value again or, with `is_clone`, a clone of it.
+    pub fn share(&self, is_clone: bool) -> Option<Self> {
+        fn share<S: Clone>(sender: &Arc<S>, is_clone: bool) -> Arc<S> {
+            if is_clone { Arc::new(S::clone(sender)) } else { sender.clone() }
+        }
+
         match self {
             Self::Single(_) => None,
-            Self::Shared(sender) => Some(Self::Shared(sender.clone())),
-            Self::Async(sender) => Some(Self::Async(sender.clone())),
+            Self::Shared(sender) => Some(Self::Shared(share(sender, is_clone))),
+            Self::Async(sender) => Some(Self::Async(share(sender, is_clone))),
         }
     }
 
@@ -60,16 +66,16 @@ impl AnySender {
         on_any!(self, await |sender| sender.write(row))
     }
 
-    /// Writes as a callback can, which gives `None` if an async sender hands the row back.
-    pub fn write_from_callback(&mut self, row: &TestRow) -> Option<Result<(), Error>> {
+    pub async fn store(&mut self, row: &TestRow, timeout: Duration) -> Result<(), Error> {
+        on_any!(self, await |sender| sender.store(row, timeout))
+    }
+
+    /// Writes as a callback can, and says whether the row was kept.
+    pub fn write_from_callback(&mut self, row: &TestRow) -> bool {
         match self {
-            Self::Single(sender) => Some(sender.write(row)),
-            Self::Shared(sender) => Some(sender.write(row)),
-            Self::Async(sender) => match sender.try_write(row) {
-                Ok(()) => Some(Ok(())),
-                Err(TryWriteError::Failed(error)) => Some(Err(error)),
-                Err(_) => None,
-            },
+            Self::Single(sender) => sender.write(row).is_ok(),
+            Self::Shared(sender) => sender.write(row).is_ok(),
+            Self::Async(sender) => sender.try_write(row).is_ok(),
         }
     }
 
@@ -102,7 +108,11 @@ impl AnySender {
     }
 
     pub async fn close(self) -> Result<(), Error> {
-        on_any!(self, await |sender| sender.close())
+        match self {
+            Self::Single(sender) => sender.close(),
+            Self::Shared(sender) => Arc::unwrap_or_clone(sender).close(),
+            Self::Async(sender) => Arc::unwrap_or_clone(sender).close().await,
+        }
     }
 
     pub fn resume(&self) {

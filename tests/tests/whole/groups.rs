@@ -27,28 +27,39 @@ struct Call<'a> {
 impl Writer {
     pub async fn write_group(&mut self, parts: &[Part], ending: GroupEnding) {
         let parts = self.begin_parts(parts);
-        let (calls, committed) = match &mut self.sender {
+        let timeout = self.store_timeout();
+        // A `store` gives no receipt.
+        let (calls, ended) = match &mut self.sender {
             AnySender::Single(sender) => {
                 let mut group = sender.group();
-                (fill(&mut group, &parts), end(group, ending, Group::cancel).map(Group::commit))
+                let calls = fill(&mut group, &parts);
+                let ended = end(group, ending, Group::cancel).map(|group| match ending {
+                    GroupEnding::Store => group.store(timeout).map(|()| None),
+                    _ => group.commit().map(Some),
+                });
+                (calls, ended)
             }
             AnySender::Shared(sender) => {
                 let mut group = sender.group();
-                (
-                    fill(&mut group, &parts),
-                    end(group, ending, StagedGroup::cancel).map(|it| it.commit()),
-                )
+                let calls = fill(&mut group, &parts);
+                let ended = end(group, ending, StagedGroup::cancel).map(|group| match ending {
+                    GroupEnding::Store => group.store(timeout).map(|()| None),
+                    _ => group.commit().map(Some),
+                });
+                (calls, ended)
             }
             AnySender::Async(sender) => {
                 let mut group = sender.group();
                 let calls = fill(&mut group, &parts);
                 tokio::task::yield_now().await;
-                match (end(group, ending, StagedGroup::cancel), ending) {
-                    (Some(group), GroupEnding::Commit(it)) => {
-                        (calls, with(it, group.commit()).await)
+                let ended = match (end(group, ending, StagedGroup::cancel), ending) {
+                    (Some(group), GroupEnding::Commit(patience)) => {
+                        with(patience, async { group.commit().await.map(Some) }).await
                     }
-                    _ => (calls, None),
-                }
+                    (Some(group), _) => Some(group.store(timeout).await.map(|()| None)),
+                    (None, _) => None,
+                };
+                (calls, ended)
             }
         };
 
@@ -64,11 +75,19 @@ impl Writer {
             rows.truncate(earlier);
         }
         self.world.history().join(&rows);
-        if let Some(result) = committed
-            && self.judge_write(&rows, result.clone().map(drop))
-        {
-            let ids = rows.iter().map(|row| row.id as usize).collect();
-            self.issue(result.unwrap(), Subject::Group(ids));
+        match ended {
+            None => {}
+            Some(Ok(Some(receipt))) => {
+                self.judge_write(&rows, Ok(()));
+                self.issue(
+                    receipt,
+                    Subject::Group(rows.iter().map(|row| row.id as usize).collect()),
+                );
+            }
+            Some(result) if ending == GroupEnding::Store => {
+                self.judge_store(&rows, result.map(drop));
+            }
+            Some(result) => _ = self.judge_write(&rows, result.map(drop)),
         }
     }
 
@@ -153,7 +172,7 @@ fn taken(calls: Vec<Call<'_>>) -> Vec<&TestRow> {
 /// Hands the group back if it is to be committed.
 fn end<G>(group: G, ending: GroupEnding, cancel: fn(G)) -> Option<G> {
     match ending {
-        GroupEnding::Commit(_) => return Some(group),
+        GroupEnding::Commit(_) | GroupEnding::Store => return Some(group),
         GroupEnding::Cancel => cancel(group),
         GroupEnding::Drop => drop(group),
         GroupEnding::Leak => mem::forget(group),

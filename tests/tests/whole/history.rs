@@ -26,13 +26,15 @@ pub struct History {
 pub struct Write {
     pub shape: Shape,
     pub life: usize,
-    /// No two threads or tasks have the same number.
-    pub writer: usize,
+    /// The thread or task that wrote it. A `Sender` has one caller, wherever it is.
+    pub caller: usize,
     pub during: Range<Tick>,
     /// Whether the call said `Ok`, and no `clear` took the row back.
     pub is_kept: bool,
     /// Its group, named by the id of the group's first row.
     pub group: Option<usize>,
+    /// What `store` said, if that wrote the row and saw it settled.
+    pub stored: Option<Answer>,
 }
 
 pub struct Letter {
@@ -60,6 +62,8 @@ pub struct LifeHistory {
     pub flushes: Vec<Range<Tick>>,
     /// Likewise the rollbacks.
     pub rollbacks: Vec<Range<Tick>>,
+    /// Who made each of those.
+    pub rolled_back_by: Vec<usize>,
     pub receipts: Vec<Issued>,
     pub confirmations: Vec<Confirmation>,
     /// How many calls of `at` and `write` failed.
@@ -79,6 +83,7 @@ pub struct LifeHistory {
 pub struct Issued {
     pub receipt: Receipt,
     pub subject: Subject,
+    pub caller: usize,
     /// The first answer other than `Pending` that anyone got.
     pub answer: Option<Answer>,
 }
@@ -101,11 +106,7 @@ pub struct Answer {
 
 /// A wait that said that all up to its flush was settled.
 pub struct Confirmation {
-    /// Who waited, named by the time at which it got its clone or handle.
-    pub caller: Tick,
     pub flush: Range<Tick>,
-    /// Whether it said `SetAside`, not `Ok`.
-    pub reports_loss: bool,
     /// How many rows the server had when the wait returned.
     pub arrived: usize,
 }
@@ -122,10 +123,17 @@ impl History {
     }
 
     /// Makes the rows for one call. They are not kept until [`Self::keep`] says so.
-    pub fn begin(&mut self, writer: usize, count: usize, shape: Shape) -> Vec<TestRow> {
+    pub fn begin(&mut self, caller: usize, count: usize, shape: Shape) -> Vec<TestRow> {
         let (life, now, first) = (self.lives.len() - 1, self.tick(), self.writes.len());
-        let write =
-            |_| Write { shape, life, writer, during: now..now, is_kept: false, group: None };
+        let write = |_| Write {
+            shape,
+            life,
+            caller,
+            during: now..now,
+            is_kept: false,
+            group: None,
+            stored: None,
+        };
         self.writes.extend((0..count).map(write));
         (first..first + count).map(|id| TestRow::new(id, shape)).collect()
     }
@@ -148,15 +156,10 @@ impl History {
         flushes.filter(|flush| flush.start > write.during.end).map(|flush| flush.end).min()
     }
 
-    /// Whether row `a` was surely queued before row `b` of its table.
+    /// Whether the program wrote row `a` before row `b`.
     pub fn precedes(&self, a: usize, b: usize) -> bool {
         let (first, second) = (&self.writes[a], &self.writes[b]);
-        (a < b && first.writer == second.writer) || self.is_flushed_before(first, second)
-    }
-
-    pub fn is_flushed_before(&self, first: &Write, second: &Write) -> bool {
-        first.life < second.life
-            || self.flushed_by(first).is_some_and(|end| end < second.during.start)
+        (a < b && first.caller == second.caller) || first.during.end < second.during.start
     }
 
     /// Takes back the last `count` rows that were kept.

@@ -25,6 +25,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::{env, thread};
 
 use plan::{Ending, Front, Plan};
+use qwp_testkit::Scheme;
 use qwp_tests::PATIENCE;
 
 /// The seeds to run, unless `QWP_SEEDS` gives one, or a range such as `0..10000`.
@@ -62,6 +63,18 @@ fn close_and_drop_outwait_a_server_that_is_slow_but_moving() {
             .map(|ending| (format!("{front:?} {ending:?}"), Plan::with_backlog(front, ending)))
     });
     play_all(plans, 2 * Front::ALL.len());
+}
+
+#[test]
+fn large_plans_keep_the_promises() {
+    let plans = [
+        Plan::large(Front::Single, Scheme::Ws, false, false),
+        Plan::large(Front::Shared, Scheme::Ws, true, false),
+        Plan::large(Front::Async, Scheme::Ws, false, true),
+        Plan::large(Front::Async, Scheme::Http, true, false),
+    ];
+    let named = plans.into_iter().enumerate().map(|(index, plan)| (format!("large {index}"), plan));
+    play_all(named, 2);
 }
 
 /// Plays the plans, and names each that fails.

@@ -54,7 +54,7 @@ pub enum Triggers {
     },
 }
 
-/// Sizes in bytes. `None` is the default.
+/// Sizes are in bytes. `None` is the default.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
     pub buffer: Option<usize>,
@@ -62,6 +62,8 @@ pub struct Limits {
     pub segment: Option<usize>,
     /// The server's cap on a WebSocket message, or the sender's on a datagram.
     pub message: Option<usize>,
+    /// The rows at which the server commits a table by itself.
+    pub commit_rows: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -75,6 +77,8 @@ pub enum Speed {
 #[derive(Debug, Clone)]
 pub struct Life {
     pub front: Front,
+    /// Whether each writer has a clone. If not, they share one value.
+    pub has_clones: bool,
     /// `close_flush_timeout_millis`, if it is too short to count on.
     pub close_millis: Option<u64>,
     /// `sf_append_deadline_millis`, likewise.
@@ -130,6 +134,9 @@ pub enum Step {
     Group(Vec<Part>, GroupEnding),
     /// Fills a buffer and appends it. Parts with an ending are a group.
     Append(Vec<(Vec<Part>, Option<GroupEnding>)>, Patience),
+    Store(Shape),
+    /// A new thread or task plays these steps, while the writer waits.
+    HandOver(Vec<Step>),
     Flush,
     FlushAndWait,
     /// Waits for the latest groups of any writer, without a flush.
@@ -156,6 +163,8 @@ pub enum Way {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum GroupEnding {
     Commit(Patience),
+    /// In a buffer, it is a commit.
+    Store,
     Cancel,
     Drop,
     Leak,
@@ -192,6 +201,15 @@ impl Front {
     pub const ALL: [Self; 3] = [Self::Single, Self::Shared, Self::Async];
 }
 
+impl Step {
+    fn rolls_back(&self) -> bool {
+        match self {
+            Self::HandOver(steps) => steps.iter().any(Self::rolls_back),
+            step => matches!(step, Self::Rollback),
+        }
+    }
+}
+
 impl Ending {
     pub fn is_close(self) -> bool {
         matches!(self, Self::Close | Self::CloseUnderLoad)
@@ -203,6 +221,7 @@ impl Life {
     fn quiet(front: Front) -> Self {
         Self {
             front,
+            has_clones: false,
             close_millis: None,
             append_millis: None,
             has_watcher: false,
@@ -245,7 +264,7 @@ impl Plan {
     fn rolls_back(&self) -> bool {
         let mut steps =
             self.lives.iter().flat_map(Life::phases).flat_map(|it| it.writers.iter().flatten());
-        self.has_transactions && steps.any(|step| matches!(step, Step::Rollback))
+        self.has_transactions && steps.any(Step::rolls_back)
     }
 
     /// Whether a sender may end with rows undelivered.
@@ -299,6 +318,45 @@ impl Plan {
             speed: Speed::PerRow(Duration::from_millis(30)),
             lives: vec![Life { last_phase, ending, ..Life::quiet(front) }],
             ..Self::plain(Scheme::Ws)
+        }
+    }
+
+    /// A default sender, with rows enough to cross the sizes at which it cuts its work into pieces.
+    /// Drawn plans cross those that a key or the server sets: the buffer, the queue, a segment, a
+    /// message, a datagram and the row cap.
+    ///
+    /// | Size | Crossed by |
+    /// |---|---|
+    /// | 16,384 symbols of a copy, and 4,096 rows of a probe | each part |
+    /// | 1 MiB that is copied under the lock, and 2 MiB of a message | each part |
+    /// | 4 MiB of a segment, and 8 MiB of an HTTP request or a cached transaction | the group |
+    /// | 16 MiB in flight, in the spool's cache, and of one dictionary's symbols | all together |
+    pub fn large(front: Front, scheme: Scheme, has_spool: bool, has_transactions: bool) -> Self {
+        const ROWS: usize = 17_000;
+        let shape = Shape { len: 130, tag_len: 1000, ..Shape::SMALL };
+        let part = |way| Part(way, ROWS, shape);
+        let commit = GroupEnding::Commit(Patience::Waits);
+        let few = vec![Part(Way::Rows, 3, shape)];
+        // The small group lies across the end of the first piece.
+        let across = vec![(vec![Part(Way::Batch, 16_383, shape)], None), (few, Some(commit))];
+        let steps = vec![
+            Step::Group(vec![part(Way::Records), part(Way::Batch)], commit),
+            Step::HandOver(vec![Step::Append(across, Patience::Waits)]),
+            Step::Batch(ROWS, shape),
+            Step::FlushAndWait,
+            Step::Rows(1, Shape { bad_share: Shape::ALL_BAD, ..shape }),
+            Step::Batch(ROWS, shape),
+        ];
+        let other = vec![Step::Records(2000, Shape::SMALL)];
+        let writers = if front == Front::Single { vec![steps] } else { vec![steps, other] };
+        let last_phase = Phase { writers, disruptions: Vec::new() };
+        Self {
+            has_spool,
+            has_transactions,
+            has_poison: true,
+            handler: Some(Handler::Nothing),
+            lives: vec![Life { last_phase, ..Life::quiet(front) }],
+            ..Self::plain(scheme)
         }
     }
 
@@ -379,6 +437,7 @@ impl Plan {
         }
         self.limits.segment = maybe_size(rng, 3, 1024, 100_000);
         self.limits.message = maybe_size(rng, 3, 1024, 100_000).filter(|_| is_ws);
+        self.limits.commit_rows = maybe_size(rng, 4, 10, 1000).filter(|_| is_ws);
         self.speed = if one_in(rng, 4) { Speed::ReadsSlowly } else { Speed::Fast };
 
         let refusal = |status| Fault::Refuse(status, "as planned".into());
@@ -412,6 +471,7 @@ impl Plan {
         last_phase.disruptions.retain(|_| !ends_in_outage);
         Life {
             front,
+            has_clones: one_in(rng, 3),
             close_millis,
             append_millis,
             has_watcher: rng.bool(),
@@ -427,8 +487,16 @@ impl Plan {
     fn draw_phase(&self, rng: &mut Rng, front: Front, budget: &mut Budget) -> Phase {
         let mut phase = Phase::default();
         for _ in 0..if front == Front::Single { 1 } else { rng.u8(1..=5) } {
-            let steps = (0..size(rng, 1, 24)).filter_map(|_| self.draw_step(rng, front, budget));
-            phase.writers.push(steps.collect());
+            let mut steps = Vec::new();
+            for _ in 0..size(rng, 1, 24) {
+                if one_in(rng, 10) {
+                    let handed = (0..3).filter_map(|_| self.draw_step(rng, front, budget));
+                    steps.push(Step::HandOver(handed.collect()));
+                } else {
+                    steps.extend(self.draw_step(rng, front, budget));
+                }
+            }
+            phase.writers.push(steps);
         }
         if self.scheme != Scheme::Udp && one_in(rng, 4) {
             let outages = [Fault::Disconnect, Fault::Status(503), Fault::Role("REPLICA".into())];
@@ -445,7 +513,7 @@ impl Plan {
 
     fn draw_step(&self, rng: &mut Rng, front: Front, budget: &mut Budget) -> Option<Step> {
         use Flaw::*;
-        Some(match rng.u8(..32) {
+        Some(match rng.u8(..34) {
             0..4 => Step::Flush,
             4 | 5 => Step::FlushAndWait,
             6 if front == Front::Single && rng.bool() => Step::Clear,
@@ -465,6 +533,7 @@ impl Plan {
                 });
                 Step::Append(pieces.collect(), draw_patience(rng))
             }
+            23 | 24 => Step::Store(self.draw_rows(rng, budget)?.1),
             _ => {
                 let (count, shape) = self.draw_rows(rng, budget)?;
                 let fluent_or_hurried =
@@ -517,12 +586,16 @@ impl Plan {
 }
 
 fn small_shape(rng: &mut Rng) -> Shape {
-    Shape { table: pick(rng, TABLES), len: size(rng, 1, 300), bad_share: 0 }
+    Shape { table: pick(rng, TABLES), len: size(rng, 1, 300), ..Shape::SMALL }
 }
 
 fn draw_group_ending(rng: &mut Rng) -> GroupEnding {
     use GroupEnding::*;
-    if one_in(rng, 4) { pick(rng, [Cancel, Drop, Leak, Panic]) } else { Commit(draw_patience(rng)) }
+    match rng.u8(..8) {
+        0 | 1 => pick(rng, [Cancel, Drop, Leak, Panic]),
+        2 => Store,
+        _ => Commit(draw_patience(rng)),
+    }
 }
 
 fn draw_patience(rng: &mut Rng) -> Patience {

@@ -115,21 +115,21 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Within a table, a row comes after its writer's earlier rows, and after all that were
-    /// flushed before it was begun.
+    /// Within a table, a row comes after all whose writes had returned when it was begun, and after
+    /// the earlier rows of its own call.
     fn rows_arrive_in_order(&self) {
-        let (mut by_writer, mut by_table) = (BTreeMap::new(), BTreeMap::new());
+        let (mut by_caller, mut by_table) = (BTreeMap::new(), BTreeMap::new());
         let ids = self.history.arrived.iter().map(id_of).enumerate();
         for (_, id) in ids.filter(|&(place, id)| self.arrivals[id][0] == place) {
             let write = &self.history.writes[id];
-            let previous = by_writer.insert((write.writer, write.shape.table), id);
-            assert!(previous < Some(id), "row {id} came after its writer's row {previous:?}");
+            let previous = by_caller.insert((write.caller, write.shape.table), id);
+            assert!(previous < Some(id), "row {id} came after its caller's row {previous:?}");
 
             // Ids are in the order in which rows were begun.
             let newest = by_table.entry(write.shape.table).or_insert(id);
             *newest = id.max(*newest);
-            let is_overtaken = self.history.is_flushed_before(write, &self.history.writes[*newest]);
-            assert!(!is_overtaken, "row {id} was flushed before row {newest}, but came after it");
+            let is_overtaken = self.history.precedes(id, *newest);
+            assert!(!is_overtaken, "row {id} was written before row {newest}, but came after it");
         }
     }
 
@@ -142,18 +142,33 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// No wait says `Ok` for a row that was set aside, unless its caller has been told before.
+    /// Whoever wrote a row that was lost hears of that: from `store`, or else from its next flush,
+    /// unless it has rolled the row back itself.
     fn each_caller_hears_of_each_loss(&self, life: usize) {
-        let waits = &self.history.lives[life].confirmations;
-        for (id, write) in self.history.kept_in(life).filter(|(id, _)| self.fate(*id)[1] > 0) {
-            let mut told = BTreeSet::new();
-            for wait in waits.iter().filter(|it| it.caller < write.during.start) {
-                if wait.reports_loss && write.during.start < wait.flush.end {
-                    told.insert(wait.caller);
-                }
-                let is_true = wait.flush.start < write.during.end || told.contains(&wait.caller);
-                assert!(is_true, "row {id} was set aside, but caller {} got `Ok`", wait.caller);
+        let actual = &self.history.lives[life];
+        for (id, write) in self.history.kept_in(life) {
+            if let Some(answer) = write.stored {
+                assert!(
+                    self.agrees(id, None, answer),
+                    "`store` said {:?} of row {id}",
+                    answer.outcome
+                );
+                continue;
             }
+            let next_flush = actual.receipts.iter().find_map(|issued| match &issued.subject {
+                Subject::Flush(flush) if issued.caller == write.caller => {
+                    (write.during.end < flush.start).then_some((flush, issued.answer?))
+                }
+                _ => None,
+            });
+            let Some((flush, answer)) = next_flush else { continue };
+            let mut rollbacks = actual.rollbacks.iter().zip(&actual.rolled_back_by);
+            let is_taken_back = rollbacks.any(|(rollback, &caller)| {
+                caller == write.caller && (write.during.end..flush.start).contains(&rollback.start)
+            });
+            let is_true =
+                answer.outcome != Outcome::Stored || is_taken_back || self.agrees(id, None, answer);
+            assert!(is_true, "row {id} is at {:?}, but its caller got `Ok`", self.fate(id));
         }
     }
 
@@ -182,16 +197,20 @@ impl<'a> Model<'a> {
 
     fn outcomes_tell_the_truth(&self, life: usize) {
         let (planned, actual) = (&self.plan.lives[life], &self.history.lives[life]);
-        for Issued { receipt, subject, answer } in &actual.receipts {
+        for Issued { receipt, subject, answer, .. } in &actual.receipts {
             let answer = answer.unwrap_or_else(|| panic!("{receipt:?} is pending after the end"));
             let is_true = match (answer.outcome, subject) {
                 (Outcome::Unconfirmed, _) => self.plan.may_give_up(planned),
-                (_, Subject::Group(ids)) => ids.iter().all(|&id| self.agrees(id, *receipt, answer)),
+                (_, Subject::Group(ids)) => {
+                    ids.iter().all(|&id| self.agrees(id, Some(*receipt), answer))
+                }
                 (outcome, Subject::Flush(flush)) => {
                     let mut own =
                         self.history.kept_in(life).filter(|(_, it)| self.is_own(it, flush));
                     match outcome {
-                        Outcome::Stored => own.all(|(id, _)| self.agrees(id, *receipt, answer)),
+                        Outcome::Stored => {
+                            own.all(|(id, _)| self.agrees(id, Some(*receipt), answer))
+                        }
                         Outcome::SetAside => actual.last_stats.rows_set_aside > 0,
                         Outcome::Discarded => actual.last_stats.rows_discarded > 0,
                         _ => false,
@@ -209,7 +228,7 @@ impl<'a> Model<'a> {
     }
 
     /// Whether the row is where the answer for its receipt says.
-    fn agrees(&self, id: usize, receipt: Receipt, answer: Answer) -> bool {
+    fn agrees(&self, id: usize, receipt: Option<Receipt>, answer: Answer) -> bool {
         let (write, [arrivals, letters, unsent]) = (&self.history.writes[id], self.fate(id));
         let is_there = match answer.outcome {
             Outcome::Stored => {
@@ -219,7 +238,8 @@ impl<'a> Model<'a> {
             }
             Outcome::SetAside => {
                 let mut handled = self.history.handled[..answer.handled].iter();
-                let is_named = handled.any(|letter| letter.receipts.contains(&receipt));
+                let is_named = receipt
+                    .is_none_or(|receipt| handled.any(|letter| letter.receipts.contains(&receipt)));
                 letters > 0 && (is_named || self.plan.handler.is_none())
             }
             Outcome::Discarded => {
@@ -235,10 +255,12 @@ impl<'a> Model<'a> {
         is_there && unsent == 0
     }
 
-    /// Whether this flush, and no other or a rollback, was the first after the row.
+    /// Whether this flush, and no other, no rollback and no `store`, was the first to answer for
+    /// the row.
     fn is_own(&self, write: &Write, flush: &Range<Tick>) -> bool {
         let mut others = self.boundaries(write.life).filter(|it| *it != flush);
         write.during.end < flush.start
+            && write.stored.is_none()
             && !others.any(|it| write.during.start < it.end && it.start < flush.end)
     }
 
@@ -270,7 +292,8 @@ impl<'a> Model<'a> {
             (actual.set_aside - earlier, actual.left_in_spool, &actual.close_error);
         let unsent = actual.unsent.len() as u64;
         let is_true = match error.as_ref().map(|error| (error.kind(), error.rows())) {
-            None => set_aside == 0 && left == 0,
+            None => set_aside == 0 && left == 0 && !self.has_lost_rows_to_discard(life),
+            Some((ErrorKind::Discarded, _)) => planned.discards && set_aside == 0 && left == 0,
             Some((ErrorKind::SetAside, rows)) => rows == Some(set_aside) && left == 0,
             Some((_, rows)) => self.plan.may_give_up(planned) && rows == Some(left + unsent),
         };
@@ -307,6 +330,13 @@ impl<'a> Model<'a> {
                 "sender {life}: {discarded} rows were discarded by {end}, but {count} are missing"
             );
         }
+    }
+
+    fn has_lost_rows_to_discard(&self, life: usize) -> bool {
+        let is_missing = |id| self.fate(id) == [0; 3];
+        self.history
+            .kept_in(life)
+            .any(|(id, write)| is_missing(id) && !self.may_be_rolled_back(write))
     }
 
     /// How often the row arrived, was set aside, and was handed back.

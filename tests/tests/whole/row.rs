@@ -15,12 +15,14 @@ pub struct Shape {
     pub table: &'static str,
     /// The length of the text.
     pub len: usize,
+    /// How much longer each new symbol is made.
+    pub tag_len: usize,
     /// How many rows in a thousand the server refuses.
     pub bad_share: u16,
 }
 
 impl Shape {
-    pub const SMALL: Self = Self { table: TABLES[0], len: 10, bad_share: 0 };
+    pub const SMALL: Self = Self { table: TABLES[0], len: 10, tag_len: 0, bad_share: 0 };
     pub const ALL_BAD: u16 = 1000;
 
     pub fn is_bad(self, id: usize) -> bool {
@@ -46,14 +48,17 @@ pub struct TestRow {
 }
 
 impl TestRow {
-    pub fn new(id: usize, shape @ Shape { table, len, .. }: Shape) -> Self {
+    pub fn new(id: usize, shape @ Shape { table, len, tag_len, .. }: Shape) -> Self {
         let mut text = format!("{id:07}-").repeat(len.div_ceil(8));
         text.truncate(len);
         Self {
             table,
             id: id as i64,
             // Some symbols repeat and some are new, so the dictionary keeps growing.
-            tag: format!("t{}", if id.is_multiple_of(5) { id } else { id % 5 }),
+            tag: match id % 5 {
+                0 => format!("t{id}{}", "-".repeat(tag_len)),
+                known => format!("t{known}"),
+            },
             text,
             poison: shape.is_bad(id).then_some("many"),
             time: Timestamp::from_micros(id as i64),

@@ -72,7 +72,7 @@ impl<'a> Run<'a> {
         let arrived_before = world.server.receiver.row_count();
         let mut sender = self.block_on(AnySender::connect(life.front, &self.builder())).unwrap();
         if world.plan.handler == Some(Handler::Writes) {
-            *self.handlers_clone.lock().unwrap() = sender.try_clone();
+            *self.handlers_clone.lock().unwrap() = sender.share(life.has_clones);
         }
 
         let handle = sender.handle();
@@ -123,10 +123,9 @@ impl<'a> Run<'a> {
 
     fn start_watcher(&mut self, handle: Handle) -> thread::JoinHandle<()> {
         let (world, (post, issued)) = (self.world.clone(), mpsc::channel());
-        let caller = world.history().tick();
         self.watcher = Some(post);
         let thread = thread::Builder::new().name(plan_name());
-        thread.spawn(move || world.watch(&handle, caller, issued)).unwrap()
+        thread.spawn(move || world.watch(&handle, issued)).unwrap()
     }
 
     fn builder(&self) -> Builder {
@@ -142,13 +141,13 @@ impl<'a> Run<'a> {
                 thread::sleep(Duration::from_millis(2));
             }
             if let Some(sender) = &mut *clone.lock().unwrap() {
-                // Each call is a writer of its own, since nothing says which thread makes it.
-                let writer = world.history().tick() as usize;
-                let rows = world.history().begin(writer, 1, Shape::SMALL);
-                match sender.write_from_callback(&rows[0]) {
-                    Some(Ok(())) => world.history().keep(&rows),
-                    Some(Err(_)) => world.history().life().refused += 1,
-                    None => {}
+                // Each call is a caller of its own, since nothing says which thread makes it.
+                let caller = world.history().tick() as usize;
+                let rows = world.history().begin(caller, 1, Shape::SMALL);
+                if sender.write_from_callback(&rows[0]) {
+                    world.history().keep(&rows);
+                } else {
+                    world.history().life().refused += 1;
                 }
             }
             assert_eq!(Buffer::from(&letter).pending().rows, letter.rows().len());
@@ -160,17 +159,19 @@ impl<'a> Run<'a> {
 
     fn writer(&self, sender: AnySender, is_last_phase: bool) -> Writer {
         let (world, life) = (self.world.clone(), self.life.clone());
-        let number = world.history().tick() as usize;
+        let caller = world.new_caller(life.front);
         let (handle, watcher, buffer) = (sender.handle(), self.watcher.clone(), Buffer::new());
-        Writer { world, sender, life, number, is_last_phase, handle, watcher, buffer, successes: 0 }
+        Writer { world, sender, life, caller, is_last_phase, handle, watcher, buffer, successes: 0 }
     }
 
-    /// Gives each writer a clone, and returns those that the writers have not ended.
+    /// Gives each writer the sender, and returns those that the writers have not ended.
     fn play_phase(&self, sender: AnySender, phase: &Phase, is_last: bool) -> Vec<AnySender> {
         if phase.writers.is_empty() {
             return vec![sender];
         }
-        let clones = Vec::from_iter(phase.writers[1..].iter().flat_map(|_| sender.try_clone()));
+        let clones = Vec::from_iter(
+            phase.writers[1..].iter().flat_map(|_| sender.share(self.life.has_clones)),
+        );
         let senders = [sender].into_iter().chain(clones);
         let jobs = senders.zip(&phase.writers).enumerate().map(|(index, (sender, steps))| {
             let spool = self.spool.map(Path::to_owned);
@@ -242,7 +243,10 @@ async fn work(
     spool: Option<&Path>,
 ) -> Option<AnySender> {
     for step in steps {
-        writer.play(step).await;
+        match step {
+            Step::HandOver(steps) => writer = hand_over(writer, steps.clone()).await,
+            _ => writer.play(step).await,
+        }
     }
     match writer.is_last_phase.then_some(writer.life.ending) {
         Some(Ending::CloseUnderLoad) if is_first => {
@@ -253,6 +257,24 @@ async fn work(
         None | Some(Ending::Close | Ending::CloseUnderLoad) => return Some(writer.sender),
     }
     None
+}
+
+/// Has a new thread or task play `steps`, and waits for it.
+async fn hand_over(mut writer: Writer, steps: Vec<Step>) -> Writer {
+    let (front, own) = (writer.life.front, writer.caller);
+    writer.caller = writer.world.new_caller(front);
+    let job = async move {
+        for step in &steps {
+            writer.play(step).await;
+        }
+        writer
+    };
+    let writer = if front == Front::Async {
+        tokio::spawn(job).await.unwrap()
+    } else {
+        thread::Builder::new().name(plan_name()).spawn(|| poll_once(job)).unwrap().join().unwrap()
+    };
+    Writer { caller: own, ..writer }
 }
 
 async fn close(world: &World, sender: AnySender, spool: Option<&Path>) {

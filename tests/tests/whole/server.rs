@@ -26,6 +26,9 @@ impl Server {
         if let Some(len) = plan.limits.message {
             builder = builder.max_message_len(len);
         }
+        if let Some(rows) = plan.limits.commit_rows {
+            builder = builder.max_uncommitted_rows(rows);
+        }
         if plan.has_durable_acks {
             builder = builder.durable_acks();
         }

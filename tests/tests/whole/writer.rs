@@ -27,6 +27,16 @@ impl World {
     pub fn history(&self) -> MutexGuard<'_, History> {
         self.history.lock().unwrap()
     }
+
+    /// Names a new thread or task. A `Sender` has one caller all its life.
+    pub fn new_caller(&self, front: Front) -> usize {
+        let mut history = self.history();
+        if front == Front::Single {
+            usize::MAX - history.lives.len()
+        } else {
+            history.tick() as usize
+        }
+    }
 }
 
 /// The payload of a panic that is part of the plan.
@@ -36,7 +46,8 @@ pub struct Writer {
     pub world: Arc<World>,
     pub sender: AnySender,
     pub life: Life,
-    pub number: usize,
+    /// The thread or task that it runs on just now.
+    pub caller: usize,
     pub is_last_phase: bool,
     pub handle: Handle,
     /// Takes the index of each new receipt.
@@ -97,6 +108,14 @@ impl Writer {
             Step::Spoiled(flaw, shape) => self.spoil(flaw, shape).await,
             Step::Group(ref parts, ending) => self.write_group(parts, ending).await,
             Step::Append(ref pieces, patience) => self.append(pieces, patience).await,
+            Step::Store(shape) => {
+                let (rows, timeout) = (self.begin(1, shape), self.store_timeout());
+                self.world.history().join(&[&rows[0]]);
+                let result = self.sender.store(&rows[0], timeout).await;
+                let is_kept = self.judge_store(&[&rows[0]], result);
+                self.count_refusal(!is_kept && !self.world.plan.has_transactions);
+            }
+            Step::HandOver(_) => unreachable!("it needs the writer itself"),
             Step::Flush => _ = self.flush().await,
             Step::FlushAndWait => _ = self.flush_and_wait().await,
             Step::WaitForGroups => {
@@ -114,7 +133,7 @@ impl Writer {
     }
 
     pub fn begin(&self, count: usize, shape: Shape) -> Vec<TestRow> {
-        self.world.history().begin(self.number, count, shape)
+        self.world.history().begin(self.caller, count, shape)
     }
 
     async fn rollback(&mut self) {
@@ -122,9 +141,11 @@ impl Writer {
         match (self.sender.rollback().await, self.world.plan.has_transactions) {
             (Ok(()), true) => {
                 let end = self.world.history().tick();
-                self.world.history().life().rollbacks.push(start..end);
+                let mut history = self.world.history();
+                history.life().rollbacks.push(start..end);
+                history.life().rolled_back_by.push(self.caller);
             }
-            (Err(error), false) if error.kind() == ErrorKind::Config => {}
+            (Err(error), false) if error.kind() == ErrorKind::Misuse => {}
             (Err(error), _) if error.kind() == ErrorKind::Closed && self.may_be_closed() => {}
             (result, _) => panic!("a rollback said {result:?}"),
         }
@@ -195,6 +216,10 @@ impl Writer {
             ErrorKind::BufferFull => limits.buffer.is_some_and(|cap| {
                 triggers == Triggers::Off || total + count * MAX_OTHER_BYTES > cap
             }),
+            ErrorKind::CommitTooLarge => limits.commit_rows.is_some_and(|cap| {
+                let written = self.world.history().writes.len();
+                cap <= if self.world.plan.has_transactions { written } else { count }
+            }),
             _ => self.may_be_turned_away(error),
         };
         assert!(is_justified, "refused {count} rows of {total} bytes: {error:?}");
@@ -229,7 +254,7 @@ impl Writer {
         if stats.state == State::Halted {
             assert!(self.world.plan.may_halt(), "halted: {stats:?}");
             match self.life.discards && !self.is_last_phase {
-                true if self.number.is_multiple_of(2) => self.handle.discard(),
+                true if self.caller.is_multiple_of(2) => self.handle.discard(),
                 true => self.sender.discard(),
                 false => self.handle.resume(),
             }
@@ -243,14 +268,8 @@ impl Writer {
             || plan.has_transactions
             || plan.may_halt()
             || self.may_be_closed();
-        // The deadline also bounds the wait for a buffer that other writers keep filling.
-        let may_be_crowded_out = self.life.append_millis.is_some()
-            && plan.limits.buffer.is_some()
-            && self.life.front != Front::Single;
         match error.kind() {
-            ErrorKind::QueueFull => {
-                (plan.limits.queue.is_some() && may_not_wait) || may_be_crowded_out
-            }
+            ErrorKind::QueueFull => plan.limits.queue.is_some() && may_not_wait,
             ErrorKind::Refused | ErrorKind::NotAllowed => plan.fails_on_halt && plan.may_halt(),
             ErrorKind::Closed => self.may_be_closed(),
             _ => false,
@@ -274,7 +293,7 @@ impl Writer {
             Ending::Panic => panic::resume_unwind(Box::new(PlannedPanic)),
             _ => "no number".parse::<i64>(),
         };
-        if self.number.is_multiple_of(2) {
+        if self.caller.is_multiple_of(2) {
             on_any!(&mut self.sender, |it| {
                 let mut group = it.group();
                 _ = group.write(&first);

@@ -147,6 +147,11 @@ impl<'a> Batch<'a> {
         self.series().next().map_or(0, |series| series.rows)
     }
 
+    /// Its share of [`Pending::bytes`](crate::Pending::bytes).
+    pub(crate) fn bytes(&self) -> usize {
+        self.series().map(|series| series.bytes).sum()
+    }
+
     /// The columns, and then the time.
     pub(crate) fn series(&self) -> impl Iterator<Item = &Series<'a>> {
         self.columns.iter().chain(&self.time)

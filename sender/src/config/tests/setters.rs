@@ -61,6 +61,7 @@ pub(super) const CASES: &[Case] = &[
     (WS, "auth_timeout=777", |b| b.auth_timeout(TIME)),
     (WS, "silence_timeout_millis=777", |b| b.silence_timeout(TIME)),
     (WS, "request_durable_ack=on", |b| b.request_durable_ack(true)),
+    (WS, "max_uncommitted_rows=500", |b| b.max_uncommitted_rows(500)),
     (WS, "durable_ack_keepalive_interval_millis=777", |b| b.durable_ack_keepalive_interval(TIME)),
     (SPOOL, "on_server_error=dead_letter", |b| b.on_server_error(ErrorPolicy::DeadLetter)),
     (HTTP, "on_schema_error=retriable", |b| b.on_schema_error(ErrorPolicy::Retriable)),

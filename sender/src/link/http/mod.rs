@@ -314,7 +314,12 @@ impl HttpLink {
 
 impl Link for HttpLink {
     fn connection(&self) -> Connection {
-        Connection { cap: usize::MAX, survives_refusal: true, takes_open_transactions: false }
+        Connection {
+            cap: usize::MAX,
+            commit_rows: u64::MAX,
+            survives_refusal: true,
+            takes_open_transactions: false,
+        }
     }
 
     fn drive(

@@ -126,7 +126,12 @@ impl UdpLink {
 
 impl Link for UdpLink {
     fn connection(&self) -> Connection {
-        Connection { cap: usize::MAX, survives_refusal: false, takes_open_transactions: true }
+        Connection {
+            cap: usize::MAX,
+            commit_rows: u64::MAX,
+            survives_refusal: false,
+            takes_open_transactions: true,
+        }
     }
 
     fn drive(

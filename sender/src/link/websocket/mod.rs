@@ -15,7 +15,7 @@ pub(crate) use protocol::Protocol;
 use tungstenite::protocol::frame::coding::CloseCode;
 use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tungstenite::{Error as WsError, Message, WebSocket};
-use upgrade::{Upgraded, upgrade};
+use upgrade::{Limits, Upgraded, upgrade};
 
 use super::dial::Dialer;
 use super::reactor::Reactor;
@@ -35,16 +35,16 @@ const ECHO_TIMEOUT: Duration = Duration::from_millis(250);
 pub(super) struct WebSocketLink {
     socket: WebSocket<Outbound>,
     protocol: Protocol,
-    cap: usize,
+    limits: Limits,
     /// The bytes that the kernel had taken when a write last blocked.
     blocked_at: Option<u64>,
 }
 
 impl WebSocketLink {
     pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
-        let (socket, cap) = open(dialer)?;
-        let protocol = Protocol::new(cap, &dialer.settings.link, Instant::now());
-        Ok(Self { socket, protocol, cap, blocked_at: None })
+        let (socket, limits) = open(dialer)?;
+        let protocol = Protocol::new(limits.cap, &dialer.settings.link, Instant::now());
+        Ok(Self { socket, protocol, limits, blocked_at: None })
     }
 
     /// Handles the replies that have come, and says whether more may be waiting.
@@ -105,7 +105,8 @@ impl WebSocketLink {
 
 impl Link for WebSocketLink {
     fn connection(&self) -> Connection {
-        Connection { cap: self.cap, survives_refusal: false, takes_open_transactions: true }
+        let Limits { cap, commit_rows } = self.limits;
+        Connection { cap, commit_rows, survives_refusal: false, takes_open_transactions: true }
     }
 
     fn drive(
@@ -146,16 +147,16 @@ impl Link for WebSocketLink {
     }
 }
 
-/// A WebSocket to the dialer's host, and the largest message that it takes.
-fn open(dialer: &mut Dialer<'_>) -> Result<(WebSocket<Outbound>, usize), ConnectFailure> {
-    let Upgraded { stream, early_bytes, cap } = upgrade(dialer)?;
+/// A WebSocket to the dialer's host, and what that allows.
+fn open(dialer: &mut Dialer<'_>) -> Result<(WebSocket<Outbound>, Limits), ConnectFailure> {
+    let Upgraded { stream, early_bytes, limits } = upgrade(dialer)?;
     // tungstenite zeroes its whole read buffer before each read, and acks are small.
     let config = WebSocketConfig::default()
         .read_buffer_size(4096)
         .max_message_size(Some(MAX_REPLY_LEN))
         .max_frame_size(Some(MAX_REPLY_LEN));
     let stream = Outbound::new(stream);
-    Ok((WebSocket::from_partially_read(stream, early_bytes, Role::Client, Some(config)), cap))
+    Ok((WebSocket::from_partially_read(stream, early_bytes, Role::Client, Some(config)), limits))
 }
 
 fn closed_by_server(frame: Option<CloseFrame>) -> Failure {

@@ -14,6 +14,7 @@ use tungstenite::{Error as WsError, Message, WebSocket};
 
 use super::outbound::Outbound;
 use super::protocol::refusal_error;
+use super::upgrade::Limits;
 use crate::frame::{Frame, Role, StandaloneEncoder};
 use crate::link::dial::Dialer;
 use crate::link::stream::would_block;
@@ -21,32 +22,43 @@ use crate::link::{ProbeLink, Reactor};
 use crate::session::{Answer, Cause, ConnectFailure, ProbeEnd};
 use crate::sync::deadline_in;
 
-/// Well below the uncommitted rows at which the server commits a table by itself.
+/// The server holds a connection's rows until it ends, so it is replaced after this many.
 const MAX_ROWS: u64 = 250_000;
 
 pub(in crate::link) struct WebSocketProbe {
     socket: WebSocket<Outbound>,
-    cap: usize,
+    limits: Limits,
     timeout: Duration,
     encoder: StandaloneEncoder,
     /// The messages and the rows that it has carried.
     messages: i64,
     rows: u64,
-    has_failed: bool,
+    is_used_up: bool,
 }
 
 impl WebSocketProbe {
     pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
-        let (socket, cap) = super::open(dialer)?;
+        let (socket, limits) = super::open(dialer)?;
         let (timeout, encoder) = (dialer.settings.link.silence_timeout, Default::default());
-        Ok(Self { socket, cap, timeout, encoder, messages: 0, rows: 0, has_failed: false })
+        Ok(Self { socket, limits, timeout, encoder, messages: 0, rows: 0, is_used_up: false })
+    }
+
+    /// Those of `frames` that it can take without the server committing any.
+    fn safe_part<'a>(&self, frames: &'a [Frame]) -> &'a [Frame] {
+        let (most, mut rows) = (self.limits.commit_rows, self.rows);
+        let is_safe = |frame: &&Frame| {
+            // One that is too large by itself is not sent.
+            rows += if frame.rows() <= most { frame.rows() } else { 0 };
+            rows <= most
+        };
+        &frames[..frames.iter().take_while(is_safe).count()]
     }
 
     /// Readies the frames' messages, and returns the index of each one's frame. A frame that is too
     /// large for one message is left for the first connection to judge.
     fn push(&mut self, frames: &[Frame]) -> tungstenite::Result<Vec<usize>> {
         let (mut indices, mut message) = (Vec::new(), Vec::new());
-        let cap = self.cap;
+        let Limits { cap, commit_rows } = self.limits;
         let to_send = frames.iter().enumerate().flat_map(|(index, frame)| {
             let (first, second) = frame.clone().behind_creations(cap);
             [first].into_iter().chain(second).map(move |frame| (index, frame))
@@ -55,7 +67,7 @@ impl WebSocketProbe {
             frame.role = Role::First;
             message.clear();
             let is_written = self.encoder.write(&frame, &mut message).is_ok();
-            if is_written && message.len() <= self.cap && frame.rows() <= MAX_ROWS {
+            if is_written && message.len() <= cap && frame.rows() <= commit_rows {
                 self.socket.get_mut().push_message(&[], &message)?;
                 self.rows += frame.rows();
                 indices.push(index);
@@ -84,7 +96,8 @@ impl WebSocketProbe {
 
 impl ProbeLink for WebSocketProbe {
     fn check(&mut self, frames: &[Frame], reactor: &mut Reactor) -> Answer {
-        self.has_failed = true;
+        self.is_used_up = true;
+        let (offered, frames) = (frames.len(), self.safe_part(frames));
         let Ok(indices) = self.push(frames) else { return Answer::failed() };
         let (first, bytes_sent) = (self.messages, self.socket.get_ref().unsent());
         self.messages += indices.len() as i64;
@@ -101,12 +114,12 @@ impl ProbeLink for WebSocketProbe {
             Ok(Some(Ok(Response::Ok { .. }))) => (0, ProbeEnd::COMMITTED),
             _ => (0, ProbeEnd::Failed),
         };
-        self.has_failed = !matches!(end, ProbeEnd::Complete);
+        self.is_used_up = passed < offered;
         Answer { passed, end, bytes_sent }
     }
 
     fn is_spent(&self) -> bool {
-        self.has_failed || self.rows >= MAX_ROWS
+        self.is_used_up || self.rows >= MAX_ROWS.min(self.limits.commit_rows / 2)
     }
 }
 

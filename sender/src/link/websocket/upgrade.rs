@@ -3,12 +3,14 @@
 
 use std::time::Instant;
 
-use qwp_protocol::limits::{ASSUMED_MESSAGE_LEN, MAX_MESSAGE_LEN, VERSION};
+use qwp_protocol::limits::{
+    ASSUMED_MESSAGE_LEN, ASSUMED_UNCOMMITTED_ROWS, MAX_MESSAGE_LEN, VERSION,
+};
 use secrecy::{ExposeSecret, SecretString};
 use tungstenite::handshake::client::generate_key;
 use tungstenite::handshake::derive_accept_key;
 
-use crate::config::DurableAck;
+use crate::config::{DurableAck, LinkSettings};
 use crate::error::{Error, ErrorKind};
 use crate::link::dial::Dialer;
 use crate::link::endpoint::Endpoint;
@@ -22,12 +24,19 @@ const USE_HTTP: &str = "for an older server use http:: or https::";
 /// No row, and not even a symbol's definition, would fit a cap below this.
 const MIN_CAP: usize = 32;
 
+/// What a server allows a connection. See [`Connection`](crate::session::Connection).
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Limits {
+    pub cap: usize,
+    pub commit_rows: u64,
+}
+
 /// A stream that now speaks WebSocket.
 pub(super) struct Upgraded {
     pub stream: Stream,
     /// What came behind the response in the same read.
     pub early_bytes: Vec<u8>,
-    pub cap: usize,
+    pub limits: Limits,
 }
 
 pub(super) fn upgrade(dialer: &mut Dialer<'_>) -> Result<Upgraded, ConnectFailure> {
@@ -44,7 +53,8 @@ pub(super) fn upgrade(dialer: &mut Dialer<'_>) -> Result<Upgraded, ConnectFailur
         let is_from_questdb = head.header("Server").is_some_and(|it| it.starts_with("questDB"));
         if head.status != 404 || !is_from_questdb || !endpoint.try_root() {
             let cap = check(&head, &key, dialer.settings.link.durable_ack)?;
-            return Ok(Upgraded { stream, early_bytes: head.rest, cap });
+            let limits = Limits { cap, commit_rows: commit_rows(&head, &dialer.settings.link) };
+            return Ok(Upgraded { stream, early_bytes: head.rest, limits });
         }
         stream = dialer.stream()?;
     }
@@ -91,6 +101,13 @@ fn request(dialer: &Dialer<'_>, endpoint: &Endpoint, key: &str) -> SecretString 
         request.extend(["Authorization: ", authorization.expose_secret(), "\r\n"]);
     }
     (request + "\r\n").into()
+}
+
+/// The server commits a table as soon as it reaches its cap, so a commit must stay one row below.
+fn commit_rows(head: &Head, settings: &LinkSettings) -> u64 {
+    let header = head.header("X-QWP-Max-Uncommitted-Rows").and_then(|rows| rows.parse().ok());
+    let caps = header.filter(|&rows| rows > 1).into_iter().chain(settings.max_uncommitted_rows);
+    caps.min().unwrap_or(ASSUMED_UNCOMMITTED_ROWS) - 1
 }
 
 /// How to ask for durable acks, and what they are called.

@@ -32,7 +32,7 @@ pub(super) struct Appending {
 
 /// How much of the reserve an append may use.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Allowance {
+enum Allowance {
     Nothing,
     /// What dead letters do not need, for the last rows of an open transaction.
     Commit,
@@ -41,7 +41,7 @@ pub(super) enum Allowance {
 }
 
 impl Allowance {
-    pub fn of(frames: &[Frame]) -> Self {
+    fn of(frames: &[Frame]) -> Self {
         match (frames.first(), frames.last()) {
             _ if frames.iter().all(|frame| frame.rows() == 0) => Self::All,
             (Some(first), Some(last)) if first.role.continues() && !last.role.defers() => {
@@ -53,12 +53,12 @@ impl Allowance {
 }
 
 impl Spool {
-    pub(super) fn append_within(
+    pub(super) fn append_frames(
         &self,
-        allowance: Allowance,
         frames: &[Frame],
         mut symbol_bytes: u64,
     ) -> Result<(), Error> {
+        let allowance = Allowance::of(frames);
         let mut appending = lock(&self.appending);
         let appending = appending.as_mut().ok_or_else(closed)?;
         self.report_loss(appending)?;

@@ -41,7 +41,14 @@ impl Spool {
             delivery.reader.close();
         }
         let mut left = &released[..];
+        let was_failing = delivery.maintenance.is_failing;
         let outcome = delivery.maintenance.checkpoint(extent, &mut left, now);
+        if let (Err(error), false) = (&outcome, was_failing) {
+            self.note_fault(
+                "the spool cannot save its progress, and will keep trying",
+                error.clone(),
+            );
+        }
         lock(&self.index).segments.drain(..released.len() - left.len());
         outcome.map(|()| delivery.remainders.trim(&self.dir))
     }
@@ -148,7 +155,7 @@ impl Spool {
             && is_due(delivery.maintenance.sync_due(extent, now), now)
             && let Err(error) = self.sync(delivery)
         {
-            tracing::warn!(%error, "the spool's periodic sync failed, and will be tried again");
+            self.note_fault("the spool's periodic sync failed, and will be tried again", error);
         }
     }
 

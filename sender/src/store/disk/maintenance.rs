@@ -27,7 +27,7 @@ pub(super) struct Maintenance {
     trim_batch_bytes: u64,
     saved: Option<Checkpoint>,
     next_checkpoint: Option<Instant>,
-    is_failing: bool,
+    pub is_failing: bool,
     /// The address up to which segments are synced.
     synced: u64,
     next_sync: Option<Instant>,
@@ -85,9 +85,6 @@ impl Maintenance {
         now: Instant,
     ) -> Result<(), Error> {
         let outcome = self.save_and_trim(extent, released);
-        if let (Err(error), false) = (&outcome, self.is_failing) {
-            tracing::warn!(%error, "the spool cannot save its progress, and will keep trying");
-        }
         self.is_failing = outcome.is_err();
         let pause = if self.is_failing { RETRY_INTERVAL } else { CHECKPOINT_INTERVAL };
         self.next_checkpoint = Some(now + pause);

@@ -64,7 +64,7 @@ use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 use crate::status::DeadLetter;
 use crate::sync::lock;
-use append::{Allowance, Appending};
+use append::Appending;
 use delivery::Delivery;
 use dir::Dir;
 use index::SegmentIndex;
@@ -99,8 +99,8 @@ struct Spool {
     delivery: Mutex<Option<Delivery>>,
     /// Never held across a disk access.
     index: Mutex<SegmentIndex>,
-    /// A loss of the slot, until it is taken for the event handler.
-    fault: Mutex<Option<Error>>,
+    /// Until they are taken to be reported.
+    faults: Mutex<Vec<Error>>,
     /// A copy of the index's count, to be read without a lock.
     bytes: AtomicU64,
 }
@@ -159,7 +159,7 @@ impl Spool {
             appending: Some(appending).into(),
             delivery: Some(delivery).into(),
             index: SegmentIndex::new(survey.segments, mark, tail).into(),
-            fault: Mutex::default(),
+            faults: Mutex::default(),
             bytes: bytes.into(),
             dir,
             durability,
@@ -167,7 +167,7 @@ impl Spool {
             inherited: tail,
         };
         store.exclusively(|appending, delivery| {
-            // A failure is logged, and `maintain` tries again.
+            // A failure is reported, and `maintain` tries again.
             let _ = store.with_room(appending, delivery, |it| store.checkpoint(it, now));
             appending.reserve.refill(&mut appending.lock.file, bytes);
             Ok(())
@@ -193,12 +193,34 @@ impl Spool {
         work(lock(&self.delivery).as_mut().ok_or_else(closed)?)
     }
 
+    fn note_fault(&self, consequence: &str, error: Error) {
+        let kind = error.kind();
+        lock(&self.faults).push(error.restated(kind, |cause| format!("{consequence}: {cause}")));
+    }
+
     fn queued_bytes(&self) -> u64 {
         self.bytes.load(Ordering::Relaxed)
     }
 
     fn publish_bytes(&self, index: &SegmentIndex) {
         self.bytes.store(index.queued_bytes(), Ordering::Relaxed);
+    }
+
+    /// Says when to call again.
+    fn do_what_is_due(&self, now: Instant) -> Option<Instant> {
+        let due = self.next_due(lock(&self.delivery).as_mut()?, now)?;
+        if due > now {
+            return Some(due);
+        }
+        if self.needs_check(lock(&self.delivery).as_mut()?, now) {
+            let _ =
+                self.exclusively(|appending, delivery| Ok(self.check_slot(appending, delivery)));
+        }
+        // A failure is reported, and falls due again.
+        let _ = self.checkpoint_if_due(now);
+        let mut delivery = lock(&self.delivery);
+        self.sync_if_due(delivery.as_mut()?, now);
+        self.next_due(delivery.as_mut()?, now)
     }
 
     /// Makes the last writes to a slot that is still ours.
@@ -218,7 +240,7 @@ impl Spool {
             appending.reserve.give_up(&mut appending.lock.file, u64::MAX, 0)?;
         }
         if let Err(error) = self.save_remainders(delivery) {
-            tracing::warn!(%error, "the next sender will send some settled rows again");
+            self.note_fault("the next sender will send some settled rows again", error);
         }
         let _ = self.spare.delete();
         rolled_back.and(saved)
@@ -227,11 +249,7 @@ impl Spool {
 
 impl Store for Spool {
     fn append(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error> {
-        self.append_within(Allowance::of(frames), frames, symbol_bytes)
-    }
-
-    fn append_before_commit(&self, frames: &[Frame], symbol_bytes: u64) -> Result<(), Error> {
-        self.append_within(Allowance::Commit, frames, symbol_bytes)
+        self.append_frames(frames, symbol_bytes)
     }
 
     fn load(&self, position: u64) -> Result<Stored, Error> {
@@ -286,27 +304,13 @@ impl Store for Spool {
     }
 
     fn maintain(&self, now: Instant) -> Option<Instant> {
-        let due = self.next_due(lock(&self.delivery).as_mut()?, now)?;
-        if due > now {
-            return Some(due);
-        }
-        if self.needs_check(lock(&self.delivery).as_mut()?, now) {
-            let _ =
-                self.exclusively(|appending, delivery| Ok(self.check_slot(appending, delivery)));
-            // The caller is about to sleep, and should report the fault first.
-            if lock(&self.fault).is_some() {
-                return Some(now);
-            }
-        }
-        // A failure is logged, and falls due again.
-        let _ = self.checkpoint_if_due(now);
-        let mut delivery = lock(&self.delivery);
-        self.sync_if_due(delivery.as_mut()?, now);
-        self.next_due(delivery.as_mut()?, now)
+        let next = self.do_what_is_due(now);
+        // The caller is about to sleep, and should report any fault first.
+        if lock(&self.faults).is_empty() { next } else { Some(now) }
     }
 
-    fn take_fault(&self) -> Option<Error> {
-        lock(&self.fault).take()
+    fn take_faults(&self) -> Vec<Error> {
+        std::mem::take(&mut lock(&self.faults))
     }
 
     fn rows_missing(&self) -> u64 {
@@ -328,7 +332,6 @@ impl Store for Spool {
         appending.is_closing = true;
         self.check_slot(&mut appending, &mut delivery);
         lock(&self.index).clear_cache();
-        *lock(&self.fault) = None;
         match appending.obstacle.take() {
             None => self.finish(&mut appending, &mut delivery),
             // `rows_missing` tells of the queued rows, but nothing else would tell of dead letters.

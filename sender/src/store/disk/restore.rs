@@ -58,9 +58,8 @@ impl Spool {
         delivery.has_slot = matches!(restored, Some(Ok(())));
         appending.obstacle = (!delivery.has_slot).then(|| news.clone());
         if !is_known {
-            tracing::warn!("{news}");
             appending.unreported_loss = Some(news.clone());
-            *lock(&self.fault) = Some(news);
+            lock(&self.faults).push(news);
         }
         true
     }

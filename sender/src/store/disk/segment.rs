@@ -94,7 +94,7 @@ impl Segment {
         if is_extended {
             runs::write(frame.runs(), out);
         }
-        runs::check(frame).and_then(|()| encoder.write(frame, out)).map_err(|error| {
+        frame.check_runs().and_then(|()| encoder.write(frame, out)).map_err(|error| {
             Error::caused(ErrorKind::Spool, "the spool refuses a frame whose parts disagree", error)
         })?;
         let header = Header::describing(&out[at + Header::LEN..], start, frame.rows(), frame.role)?;
@@ -178,7 +178,7 @@ impl SegmentRecord {
         if frame.rows() != u64::from(self.header.rows) {
             return Err("disagrees with its header on the number of rows".into());
         }
-        let frame = frame.with_runs(runs);
-        runs::check(&frame).map(|()| frame).map_err(undecodable)
+        let frame = frame.with_unchecked_runs(runs);
+        frame.check_runs().map(|()| frame).map_err(undecodable)
     }
 }

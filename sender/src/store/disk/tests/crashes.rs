@@ -307,7 +307,7 @@ fn a_closed_spool_has_freed_its_slot_and_touches_no_file() {
     assert_eq!(spool.load(3).unwrap_err().kind(), ErrorKind::Closed);
     assert_eq!(spool.append(&[frame(9)], 0).unwrap_err().kind(), ErrorKind::Closed);
     assert_eq!(spool.maintain(Instant::now() + Duration::from_secs(60)), None);
-    assert!(spool.take_fault().is_none());
+    assert!(spool.take_faults().is_empty());
     spool.close().unwrap();
     assert_eq!((spool.bytes(), spool.rows_missing()), (bytes, 0));
     drop(spool);

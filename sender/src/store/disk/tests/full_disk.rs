@@ -59,9 +59,7 @@ fn a_transaction_that_fills_the_disk_is_committed_and_then_set_aside_whole() {
     for capacity in [300_000, RESERVE + 50_000, 4 * RESERVE] {
         let (sim, spool, frames) = full_of_one_transaction(capacity);
         assert!(frames as usize * 8 * ROWS > capacity / 4, "{frames} frames in {capacity} bytes");
-        spool.append_before_commit(&[large(1, Role::Middle)], 0).unwrap();
-        sim.fill();
-        spool.append(&[large(1, Role::Last)], 0).unwrap();
+        spool.append(&[large(1, Role::Middle), large(1, Role::Last)], 0).unwrap();
         sim.fill();
         (0..frames + 2).for_each(|position| set_aside(&spool, position));
         spool.close().unwrap();

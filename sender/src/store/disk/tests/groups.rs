@@ -14,7 +14,7 @@ fn grouped(runs: &[(u64, u32, u32)]) -> Frame {
         builder.push(&Block { table, rows: 4, columns });
     }
     let runs = runs.iter().map(|&(group, row, rows)| Run { group: GroupId(group), row, rows });
-    builder.finish(&Epoch::default(), 0).with_runs(runs.collect())
+    builder.finish(&Epoch::default(), 0).with_unchecked_runs(runs.collect())
 }
 
 const SOUND: &[(u64, u32, u32)] = &[(1, 5, 2), (1, 0, 1), (2, 2, 2), (2, 8, 1), (u64::MAX, 11, 1)];
@@ -78,12 +78,12 @@ fn whatever_groups_pass_the_check_can_be_cut_anywhere() {
         let count = random.usize(1..5);
         let run = |_| (random.u64(..3), random.u32(..13), random.u32(..5));
         let frame = grouped(&Vec::from_iter((0..count).map(run)));
-        if runs::check(&frame).is_ok() {
+        if frame.check_runs().is_ok() {
             passed += 1;
             let rows = random.u64(1..12);
             let (front, back) = frame.split_at(rows).unwrap();
             assert_eq!((front.rows(), back.rows()), (rows, 12 - rows));
-            assert!(runs::check(&front).is_ok() && runs::check(&back).is_ok());
+            assert!(front.check_runs().is_ok() && back.check_runs().is_ok());
         }
     }
     assert!(passed > 2000, "{passed}");

@@ -16,7 +16,7 @@ fn rows_of(numbers: impl IntoIterator<Item = u64>) -> u64 {
 /// Runs the maintenance that falls due within a second.
 fn let_a_second_pass(spool: &Spool) {
     let end = Instant::now() + Duration::from_secs(1);
-    let due = std::iter::successors(Some(Instant::now()), |now| spool.maintain(*now));
+    let due = std::iter::successors(Some(Instant::now()), |now| spool.do_what_is_due(*now));
     assert!(due.take_while(|now| *now <= end).take(20).count() < 20);
 }
 
@@ -42,9 +42,9 @@ fn a_deletion_is_noticed_within_a_second_and_the_cache_is_written_back() {
         let later = Instant::now() + Duration::from_secs(2);
         assert_eq!(spool.maintain(later), Some(later), "the news must not wait for a sleep");
 
-        let news = spool.take_fault().unwrap();
+        let news = spool.take_faults().remove(0);
         assert!(news.to_string().contains("restored, with all queued rows"), "{news}");
-        assert!(spool.take_fault().is_none());
+        assert!(spool.take_faults().is_empty());
         assert!(Setup::new(Durability::Memory).open(&sim).is_err());
         assert_eq!(recover(&sim), Contents { numbers: (2..10).collect(), ..Contents::default() });
 

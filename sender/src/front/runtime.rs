@@ -1,9 +1,11 @@
 //! What the async sender asks of tokio: deadlines, turns, and threads that may block.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::runtime::Handle as Runtime;
+use tokio::sync::Mutex;
 
 use crate::error::{Error, ErrorKind};
 
@@ -27,8 +29,44 @@ pub(super) async fn off_thread<T: Send + 'static>(
     runtime: &Runtime,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
-    let done = runtime.spawn_blocking(work).await;
-    done.map_err(|cause| Error::caused(ErrorKind::Closed, "the runtime is shutting down", cause))
+    runtime.spawn_blocking(work).await.map_err(shutting_down)
+}
+
+fn shutting_down(cause: tokio::task::JoinError) -> Error {
+    Error::caused(ErrorKind::Closed, "the runtime is shutting down", cause)
+}
+
+/// Runs blocking work in turn, so that tasks which wait for a disk do not take a thread each.
+pub(super) struct OneThread {
+    turn: Arc<Mutex<()>>,
+    /// For calls from a thread that has no runtime.
+    runtime: Runtime,
+}
+
+impl OneThread {
+    pub fn new(runtime: Runtime) -> Self {
+        Self { turn: Arc::default(), runtime }
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        Runtime::try_current().unwrap_or_else(|_| self.runtime.clone())
+    }
+
+    /// A task of its own waits for the turn, so a future that nobody polls holds up no other.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let turn = self.turn.clone();
+        if let Ok(turn) = turn.clone().try_lock_owned() {
+            return off_thread(&self.runtime(), move || (work(), turn).0).await;
+        }
+        let queued = async move {
+            let _turn = turn.lock().await;
+            off_thread(&Runtime::current(), work).await
+        };
+        self.runtime().spawn(queued).await.map_err(shutting_down)?
+    }
 }
 
 /// Runs `work` on a blocking thread or, outside a runtime, on this one.

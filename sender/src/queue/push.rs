@@ -1,0 +1,287 @@
+//! How a flush's frames get into the store.
+//!
+//! The queue *accepts* them at once, under the lock of the buffers that they come from. One
+//! *pusher* at a time then takes them to the store, which may be a disk, without that lock.
+
+use std::sync::MutexGuard;
+use std::time::{Duration, Instant};
+
+use super::Queue;
+use super::lifecycle::Phase;
+use super::state::QueueState;
+use super::transaction::{Intent, Transaction};
+use super::waiters::Topic;
+use crate::error::Error;
+use crate::frame::Frame;
+use crate::status::{Pending, Receipt};
+use crate::sync::{Caller, lock, try_lock};
+
+/// The most bytes that may wait in memory for a slow disk.
+const MAX_IN_TRANSIT: u64 = 64 << 20;
+/// When the I/O thread looks again, if another pusher was at work or if the disk has failed.
+const BUSY_RETRY: Duration = Duration::from_millis(1);
+const FAILURE_RETRY: Duration = Duration::from_millis(50);
+
+/// The sealed rows of a flush. Its lists are emptied if the queue accepts them.
+pub(crate) struct Flush<'a> {
+    pub frames: &'a mut Vec<Frame>,
+    /// The threads and tasks that wrote them, if the sender is shared.
+    pub writers: &'a mut Vec<Caller>,
+    pub pending: Pending,
+    /// The memory that their new symbols hold.
+    pub symbol_bytes: u64,
+    pub ticket: u64,
+    pub intent: Intent,
+}
+
+/// Accepted flushes on their way to the store.
+#[derive(Default)]
+pub(crate) struct Parcel {
+    pub frames: Vec<Frame>,
+    pub writers: Vec<Caller>,
+    pub symbol_bytes: u64,
+    pending: Pending,
+    /// What it counts against the cap.
+    bytes: u64,
+    /// That of its last flush.
+    ticket: u64,
+}
+
+/// The flushes that are accepted and not yet in the store. Their rows still count as pending.
+#[derive(Default)]
+pub(super) struct Transit {
+    /// Those that no pusher has in hand.
+    waiting: Parcel,
+    pub pending: Pending,
+    bytes: u64,
+    /// The tickets up to this one have been accepted.
+    pub accepted: u64,
+    /// Why the I/O thread could not push them, and when it is to try again.
+    pub failure: Option<(Error, Instant)>,
+}
+
+/// What a flush that found no room waits for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shortage {
+    pub(super) bytes: u64,
+    /// [`Transit::accepted`] at the time. Once that has changed, another flush has taken the rows.
+    pub(super) accepted: u64,
+}
+
+/// The right to push, with the flushes that are in hand.
+pub(crate) struct Pusher<'a> {
+    queue: &'a Queue,
+    parcel: MutexGuard<'a, Parcel>,
+    /// As it was when the parcel was taken. Only a pusher changes it.
+    transaction: Transaction,
+}
+
+impl Queue {
+    /// Blocks while another pusher is at the disk.
+    pub fn pusher(&self) -> Pusher<'_> {
+        Pusher { queue: self, parcel: lock(&self.pushing), transaction: Transaction::Off }
+    }
+
+    /// Takes all the rows of `flush` or none. With a `pusher`, that then has them in hand, behind
+    /// any earlier ones. Without one they wait for [`Self::push_waiting`].
+    pub fn accept(
+        &self,
+        flush: Flush<'_>,
+        pusher: Option<&mut Pusher<'_>>,
+    ) -> Result<Option<Shortage>, Error> {
+        let bytes = flush.frames.iter().map(Frame::footprint).sum::<u64>() + flush.symbol_bytes;
+        let mut state = lock(&self.state);
+        if state.lifecycle.phase >= Phase::Stopping {
+            return Err(Error::closed());
+        } else if let (Some((failure, _)), None) = (&state.transit.failure, &pusher) {
+            return Err(failure.clone());
+        }
+        if !flush.frames.is_empty() {
+            if !self.needs_no_room(&state, flush.intent) && bytes > self.room(&state) {
+                if state.holds_only_open_transaction() {
+                    return Err(self.full(&state));
+                }
+                return Ok(Some(Shortage { bytes, accepted: state.transit.accepted }));
+            }
+            state.transit.add(flush, bytes);
+            self.shared.publish(Pending::default());
+        }
+        if let Some(pusher) = pusher {
+            pusher.take(&mut state);
+        }
+        Ok(None)
+    }
+
+    /// The I/O thread's push of the flushes that wait. Says when to call again at the latest.
+    pub fn push_waiting(&self, now: Instant) -> Option<Instant> {
+        let mut state = lock(&self.state);
+        if state.transit.waiting.frames.is_empty() || state.lifecycle.phase >= Phase::Stopping {
+            return None;
+        } else if let Some(&(_, retry)) = state.transit.failure.as_ref().filter(|(_, at)| *at > now)
+        {
+            return Some(retry);
+        }
+        let Some(parcel) = try_lock(&self.pushing) else { return Some(now + BUSY_RETRY) };
+        let mut pusher = Pusher { queue: self, parcel, transaction: Transaction::Off };
+        pusher.take(&mut state);
+        drop(state);
+
+        let error = pusher.push(Intent::Auto, None).err()?;
+        let transit = &mut lock(&self.state).transit;
+        pusher.parcel.append(&mut transit.waiting);
+        std::mem::swap(&mut *pusher.parcel, &mut transit.waiting);
+        transit.failure = Some((error, now + FAILURE_RETRY));
+        Some(now + FAILURE_RETRY)
+    }
+
+    /// Commits frames that come from no buffers, such as dead letters. The queue must be empty.
+    pub fn push_frames(&self, mut frames: Vec<Frame>) -> Result<Receipt, Error> {
+        let mut pusher = self.pusher();
+        let ticket = lock(&self.state).tickets.tail;
+        let (writers, pending, intent) = (&mut Vec::new(), Pending::default(), Intent::Commit);
+        let flush =
+            Flush { frames: &mut frames, writers, pending, symbol_bytes: 0, ticket, intent };
+        if self.accept(flush, Some(&mut pusher))?.is_some() {
+            return Err(self.room_timed_out());
+        }
+        pusher.push(intent, None)
+    }
+
+    /// Abandons the queued part of the open transaction.
+    pub fn abort(&self) -> Result<(), Error> {
+        let mut pusher = self.pusher();
+        pusher.take_waiting()?;
+        pusher.push(Intent::Abort, None).map(drop)
+    }
+
+    /// How many more bytes it takes. An empty queue takes any number, or a flush that is larger
+    /// than the cap could never leave.
+    pub(super) fn room(&self, state: &QueueState) -> u64 {
+        let in_transit = state.transit.bytes;
+        if in_transit == 0 && state.progress.mark == state.tail {
+            return u64::MAX;
+        }
+        let room = self.settings.max_bytes.saturating_sub(self.store.bytes() + in_transit);
+        if in_transit == 0 { room } else { room.min(MAX_IN_TRANSIT.saturating_sub(in_transit)) }
+    }
+
+    fn needs_no_room(&self, state: &QueueState, intent: Intent) -> bool {
+        // The server acks nothing of an open transaction, so its end must not wait for room.
+        let is_open = state.transaction.start().is_some() || state.transit.bytes > 0;
+        let ends_transaction = self.settings.transaction && intent != Intent::Auto;
+        // The last rows of a closing sender take no more memory here than where they are. A spool
+        // takes them past its cap only as a transaction, of which it must not get just a part.
+        let is_closing = state.lifecycle.phase == Phase::Closing;
+        intent == Intent::Abort
+            || (ends_transaction && (is_open || is_closing))
+            || (is_closing && !self.is_on_disk)
+    }
+}
+
+impl Pusher<'_> {
+    fn take(&mut self, state: &mut QueueState) {
+        std::mem::swap(&mut *self.parcel, &mut state.transit.waiting);
+        self.transaction = state.transaction;
+    }
+
+    /// Takes the flushes that wait in hand.
+    pub fn take_waiting(&mut self) -> Result<(), Error> {
+        let mut state = lock(&self.queue.state);
+        if state.lifecycle.phase >= Phase::Stopping {
+            return Err(Error::closed());
+        }
+        self.take(&mut state);
+        Ok(())
+    }
+
+    /// Stores all the rows in hand, or with [`Intent::Abort`] drops them. The receipt is that of a
+    /// flush by `caller`. After an error they are all still in hand.
+    pub fn push(&mut self, intent: Intent, caller: Option<Caller>) -> Result<Receipt, Error> {
+        let (queue, parcel) = (self.queue, &mut *self.parcel);
+        let has_rows = intent != Intent::Abort && !parcel.frames.is_empty();
+        let closing;
+        let (frames, symbol_bytes) = if has_rows {
+            self.transaction.assign_roles(&mut parcel.frames, intent);
+            (&parcel.frames[..], parcel.symbol_bytes)
+        } else {
+            closing = self.transaction.closing_frame(intent);
+            (closing.as_slice(), 0)
+        };
+        if !frames.is_empty() {
+            queue.store.append(frames, symbol_bytes)?;
+        }
+
+        let now = Instant::now();
+        let (receipt, must_wake) = queue.update(|state| {
+            state.transit.remove(parcel);
+            let tickets = state.tickets.tail..state.tickets.tail.max(parcel.ticket + 1);
+            state.callers.handle_written(&parcel.writers, &tickets);
+            if has_rows {
+                state.tickets.handle_appended(state.tail, frames, parcel.ticket);
+            } else if intent == Intent::Abort {
+                state.rows_rolled_back += parcel.pending.rows as u64;
+                state.handle_abort(tickets.end, caller);
+            }
+            let must_wake = state.handle_appended(frames, tickets.start, now);
+            state.waiters.notify(Topic::Room(0)..=Topic::Room(u64::MAX));
+            (state.flush_receipt(queue.id, caller), must_wake)
+        });
+        parcel.clear();
+        if must_wake {
+            queue.wake_io();
+        }
+        Ok(receipt)
+    }
+
+    /// Gives up the rows in hand and all that wait, for the buffers to take back. The caller must
+    /// hold those, so that no later rows are accepted meanwhile.
+    pub fn withdraw(&mut self) -> Parcel {
+        let mut parcel = std::mem::take(&mut *self.parcel);
+        let mut state = lock(&self.queue.state);
+        parcel.append(&mut state.transit.waiting);
+        state.transit = Transit { accepted: state.tickets.tail - 1, ..Transit::default() };
+        parcel
+    }
+}
+
+impl Transit {
+    fn add(&mut self, flush: Flush<'_>, bytes: u64) {
+        let waiting = &mut self.waiting;
+        waiting.frames.append(flush.frames);
+        waiting.writers.append(flush.writers);
+        waiting.symbol_bytes += flush.symbol_bytes;
+        waiting.pending += flush.pending;
+        waiting.bytes += bytes;
+        waiting.ticket = flush.ticket;
+        self.pending += flush.pending;
+        self.bytes += bytes;
+        self.accepted = flush.ticket;
+    }
+
+    fn remove(&mut self, parcel: &Parcel) {
+        self.pending.rows -= parcel.pending.rows;
+        self.pending.bytes -= parcel.pending.bytes;
+        self.bytes -= parcel.bytes;
+        self.failure = None;
+    }
+}
+
+impl Parcel {
+    fn append(&mut self, later: &mut Self) {
+        self.frames.append(&mut later.frames);
+        self.writers.append(&mut later.writers);
+        self.symbol_bytes += later.symbol_bytes;
+        self.pending += later.pending;
+        self.bytes += later.bytes;
+        self.ticket = self.ticket.max(later.ticket);
+        later.clear();
+    }
+
+    /// Keeps the memory of its lists for the next flush.
+    fn clear(&mut self) {
+        let Self { mut frames, mut writers, .. } = std::mem::take(self);
+        frames.clear();
+        writers.clear();
+        *self = Self { frames, writers, ..Self::default() };
+    }
+}
