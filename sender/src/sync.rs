@@ -33,9 +33,6 @@ pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 }
 
 /// Like [`try_lock`], but it gives way to other threads a few times before it gives up.
-///
-/// Writers that queue for a busy lock pass it, and the buffers behind it, from core to core for each
-/// row. One that stands back lets the holder write a run of rows, which is three times as fast.
 pub(crate) fn lock_soon<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     const TRIES: usize = 4;
     for _ in 0..TRIES {
@@ -45,6 +42,28 @@ pub(crate) fn lock_soon<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
         }
     }
     None
+}
+
+/// Like [`lock`], for a writer that has just found it held.
+///
+/// Writers that take turns pass the lock, and the buffers behind it, from core to core for each
+/// row. So one that keeps meeting others stands back, and lets the holder write a run of rows.
+pub(crate) fn lock_contended<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    /// Only writers without a pause meet again this soon.
+    const AGAIN: Duration = Duration::from_micros(4);
+    /// A change of core costs about 3 µs, which is little beside a run this long.
+    const RUN: Duration = Duration::from_micros(50);
+    thread_local!(static LAST_MET: Cell<Option<Instant>> = const { Cell::new(None) });
+
+    let now = Instant::now();
+    if LAST_MET.get().is_some_and(|last| now < last + AGAIN) {
+        while now.elapsed() < RUN {
+            thread::yield_now();
+        }
+    }
+    let guard = lock_soon(mutex).unwrap_or_else(|| lock(mutex));
+    LAST_MET.set(Some(Instant::now()));
+    guard
 }
 
 /// The time `timeout` from now. One too long for the clock becomes some decades.

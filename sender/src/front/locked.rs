@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::frame::GroupId;
 use crate::queue::{Intent, Queue};
 use crate::status::Pending;
-use crate::sync::{Caller, Padded, lock, lock_soon, try_lock};
+use crate::sync::{Caller, Padded, lock_contended, lock_soon, try_lock};
 
 /// Rows of this many bytes take about a millisecond to copy, so more are encoded without the lock.
 const LARGE: usize = 1 << 20;
@@ -63,7 +63,7 @@ impl Locked {
     #[inline(never)]
     fn contend(&self) -> Result<MutexGuard<'_, Producer>, Error> {
         self.queue.check_caller()?;
-        Ok(lock_soon(&self.producer).unwrap_or_else(|| lock(&self.producer)))
+        Ok(lock_contended(&self.producer))
     }
 }
 

@@ -40,13 +40,17 @@ impl Waiters {
         self.wakers.remove(&(topic, number));
     }
 
+    #[inline]
     pub fn has(&self, topics: RangeInclusive<Topic>) -> bool {
-        self.wakers.range((*topics.start(), 0)..=(*topics.end(), u64::MAX)).next().is_some()
+        // Each flush asks, and mostly nobody waits.
+        !self.wakers.is_empty() && self.wakers.range(keys(topics)).next().is_some()
     }
 
+    #[inline]
     pub fn notify(&mut self, topics: RangeInclusive<Topic>) {
-        let keys = (*topics.start(), 0)..=(*topics.end(), u64::MAX);
-        self.due.extend(self.wakers.extract_if(keys, |_, _| true).map(|(_, waker)| waker));
+        if !self.wakers.is_empty() {
+            self.due.extend(self.wakers.extract_if(keys(topics), |_, _| true).map(|(_, waker)| waker));
+        }
     }
 
     pub fn notify_all(&mut self) {
@@ -56,4 +60,8 @@ impl Waiters {
     pub fn take_due(&mut self) -> Vec<Waker> {
         std::mem::take(&mut self.due)
     }
+}
+
+fn keys(topics: RangeInclusive<Topic>) -> RangeInclusive<(Topic, u64)> {
+    (*topics.start(), 0)..=(*topics.end(), u64::MAX)
 }
