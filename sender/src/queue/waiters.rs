@@ -49,7 +49,8 @@ impl Waiters {
     #[inline]
     pub fn notify(&mut self, topics: RangeInclusive<Topic>) {
         if !self.wakers.is_empty() {
-            self.due.extend(self.wakers.extract_if(keys(topics), |_, _| true).map(|(_, waker)| waker));
+            self.due
+                .extend(self.wakers.extract_if(keys(topics), |_, _| true).map(|(_, waker)| waker));
         }
     }
 

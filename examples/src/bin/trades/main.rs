@@ -65,6 +65,7 @@ fn run() -> Result<(), Box<dyn Error>> {
             .at(trade.time)?;
     }
     let receipt = sender.flush()?;
+    let writing = start.elapsed().as_secs_f64();
     sender.wait(receipt, Duration::from_secs(120))?;
     let (seconds, stats) = (start.elapsed().as_secs_f64(), sender.stats());
     sender.close()?;
@@ -78,8 +79,9 @@ fn run() -> Result<(), Box<dyn Error>> {
         None => println!("to:          {}", stats.host.as_deref().unwrap_or("QDB_CLIENT_CONF")),
     }
     println!("rows:        {rows} delivered in {seconds:.3} s");
+    println!("written at:  {:.0} rows/s, up to the last flush", rows as f64 / writing);
     println!(
-        "rate:        {:.0} rows/s, the receiving side's work included",
+        "stored at:   {:.0} rows/s, the receiving side's work included",
         rows as f64 / seconds
     );
     println!("bytes:       {bytes} sent, {:.1} a row", bytes as f64 / rows.max(1) as f64);
