@@ -1,8 +1,9 @@
 //! Locking and waiting. The model check takes the place of the system here, and nowhere else.
 
 use std::cell::Cell;
+use std::hash::{Hash, Hasher};
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -159,12 +160,9 @@ impl Caller {
     }
 }
 
-/// A task's id shows its number only to a hasher.
-#[cfg(feature = "tokio")]
+/// The id of a thread or a task shows its number only to a hasher.
 #[inline(always)]
-fn number_of(task: tokio::task::Id) -> u64 {
-    use std::hash::{Hash, Hasher};
-
+fn number_of(id: impl Hash) -> u64 {
     struct Number(u64);
 
     impl Hasher for Number {
@@ -184,17 +182,25 @@ fn number_of(task: tokio::task::Id) -> u64 {
     }
 
     let mut number = Number(0);
-    task.hash(&mut number);
+    id.hash(&mut number);
     number.finish()
 }
 
-/// Unique in the process, and never 0.
+/// Unique in the process, and never 0. A thread's is higher than that of the one that spawned it.
 #[inline(always)]
 pub(crate) fn thread_number() -> u64 {
-    static THREADS: AtomicU64 = AtomicU64::new(1);
+    #[cold]
+    fn look_up() -> u64 {
+        #[cfg(test)]
+        if model::is_running() {
+            return 1 + number_of(shuttle::thread::current().id());
+        }
+        number_of(thread::current().id())
+    }
+
     this_thread(|thread| {
         if thread.number.get() == 0 {
-            thread.number.set(THREADS.fetch_add(1, Ordering::Relaxed));
+            thread.number.set(look_up());
         }
         thread.number.get()
     })

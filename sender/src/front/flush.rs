@@ -33,7 +33,7 @@ pub(super) struct Request {
 
 /// What came of one attempt at a [`Request`].
 pub(super) enum Attempt {
-    /// Only a flush that is not automatic is sure to have a receipt.
+    /// Only a commit has a receipt.
     Done(Option<Receipt>),
     NoRoom(Shortage),
 }
@@ -71,7 +71,7 @@ impl Request {
             // The spool may have a fault to report.
             queue.wake_io();
         }
-        Ok(Attempt::Done(Some(pushed?)))
+        Ok(Attempt::Done(pushed?))
     }
 
     fn offer(
@@ -124,9 +124,11 @@ impl Request {
         let ticket = self.ticket;
         let flushed = self.run(queue, access, deadline);
         if flushed.is_err() {
+            let has_waited = deadline.timeout >= queue.settings.append_deadline
+                && queue.check_may_wait().is_ok();
             access.with(|_, flusher| {
                 if ticket.is_some_and(|ticket| !flusher.has_flushed(ticket)) {
-                    flusher.owe_flush();
+                    flusher.owe_flush(has_waited);
                 }
             })?;
         }

@@ -38,7 +38,10 @@ pub(super) struct Flusher {
 pub(super) enum Admission {
     Open,
     /// Not before an automatic flush that has failed is made up for.
-    AfterFlush,
+    AfterFlush {
+        /// Whether that had waited for as long as any may. If so, no write waits again.
+        has_waited: bool,
+    },
     Closed,
 }
 
@@ -128,9 +131,9 @@ impl Flusher {
     }
 
     /// Takes no more rows until a flush has succeeded, which the timer now tries for too.
-    pub fn owe_flush(&mut self) {
-        if self.admission == Admission::Open {
-            self.admission = Admission::AfterFlush;
+    pub fn owe_flush(&mut self, has_waited: bool) {
+        if matches!(self.admission, Admission::Open | Admission::AfterFlush { has_waited: false }) {
+            self.admission = Admission::AfterFlush { has_waited };
             self.set_timer(Some(Instant::now()));
         }
     }
@@ -157,7 +160,7 @@ impl Flusher {
             buffers.flushed()
         }
         self.accepted = buffers.next_ticket() - 1;
-        if self.admission == Admission::AfterFlush {
+        if self.admission != Admission::Closed {
             self.admission = Admission::Open;
         }
         self.follow(buffers);
@@ -203,7 +206,7 @@ impl Flusher {
             buffers.watermark.rows = 1;
             self.timer.handle_flushed();
         }
-        if self.admission != Admission::AfterFlush {
+        if !matches!(self.admission, Admission::AfterFlush { .. }) {
             self.set_timer(self.deadline(buffers));
         }
     }

@@ -348,13 +348,12 @@ impl AsyncSender {
         if request.in_background || !self.queue().is_on_disk {
             return request.attempt(self.queue(), &mut &*self.0.producer);
         }
-        self.queue().check_caller()?;
+        // It need not wait for room for rows that come while it waits for that thread.
+        (&*self.0.producer)
+            .with(|buffers, _| *request.ticket.get_or_insert(buffers.next_ticket()))?;
         let (call, producer) = (Arc::new(()), self.0.producer.clone());
         let mut theirs = Request { call: Some(Arc::downgrade(&call)), ..request.clone() };
-        let work = move || (theirs.attempt(&producer.queue, &mut &*producer), theirs.ticket);
-        let (attempt, ticket) = self.0.blocking.run(work).await?;
-        request.ticket = ticket;
-        attempt
+        self.0.blocking.run(move || theirs.attempt(&producer.queue, &mut &*producer)).await?
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) enum Next {
     FlushAfter(Result<(), Error>, Request),
     /// The buffers are full. A flush, and then the same write again.
     MakeRoom(Request),
-    /// Likewise, since the last automatic flush has failed.
+    /// Likewise, but without a wait, since the last automatic flush has waited in vain.
     MakeUp(Request),
 }
 
@@ -82,8 +82,9 @@ fn refusal(buffers: &BufferSet, flusher: &Flusher) -> Option<Next> {
     if let Err(error) = flusher.check_open() {
         return Some(Next::Return(Err(error)));
     }
-    let is_owed = flusher.admission == Admission::AfterFlush;
-    is_owed.then(|| Next::MakeUp(Request::automatic(buffers, flusher)))
+    let Admission::AfterFlush { has_waited } = flusher.admission else { return None };
+    let flush = Request::automatic(buffers, flusher);
+    Some(if has_waited { Next::MakeUp(flush) } else { Next::MakeRoom(flush) })
 }
 
 #[cold]
@@ -156,8 +157,9 @@ impl Flusher {
         fail: fn(&mut BufferSet, Error),
     ) {
         let mut admitted = self.check_open();
-        if admitted.is_ok() && self.admission == Admission::AfterFlush {
-            admitted = self.flush_within(buffers, Duration::ZERO);
+        if let (Ok(()), Admission::AfterFlush { has_waited }) = (&admitted, self.admission) {
+            let timeout = if has_waited { Duration::ZERO } else { Duration::MAX };
+            admitted = self.flush_within(buffers, timeout);
         }
         open(buffers);
         if let Err(error) = admitted {

@@ -102,12 +102,12 @@ impl Queue {
         let mut kind = cause.kind();
         match missing.min(queued) {
             _ if !self.is_on_disk => {}
-            0 => notes += &format!(" ({queued} stay in the spool for the next sender)"),
+            0 => notes += &format!(" (the spool keeps {queued} for the next sender)"),
             lost => {
                 kind = ErrorKind::Spool;
                 notes += &format!(" ({lost} are lost, since the spool's files are gone");
                 if lost < queued {
-                    notes += &format!("; {} stay in the spool for the next sender", queued - lost);
+                    notes += &format!("; the spool keeps {} for the next sender", queued - lost);
                 }
                 notes += ")";
             }

@@ -19,6 +19,16 @@ pub(super) enum Fate {
     RolledBack,
 }
 
+/// Whether a flush still has to report a loss.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Told {
+    No,
+    /// It was the caller's wish or a `store` has reported it, so no flush reaches back for it.
+    Yes,
+    /// Likewise, and no flush's receipt covered it then, so none fails for it.
+    InTime,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Losses {
     /// In the order of their tickets. They do not overlap.
@@ -39,7 +49,7 @@ struct Loss {
     rows: u32,
     cause: u32,
     fate: Fate,
-    is_reported: bool,
+    told: Told,
 }
 
 impl Loss {
@@ -76,8 +86,8 @@ impl Losses {
             }
             let end = self.list.get(index).map_or(tickets.end, |loss| loss.first.min(tickets.end));
             let count = u32::try_from(end - next).unwrap_or(u32::MAX);
-            let is_reported = fate == Fate::RolledBack;
-            let loss = Loss { first: next, tickets: count, rows, cause, fate, is_reported };
+            let told = if fate == Fate::RolledBack { Told::Yes } else { Told::No };
+            let loss = Loss { first: next, tickets: count, rows, cause, fate, told };
             next = loss.end();
             self.list.insert(index, loss);
         }
@@ -94,7 +104,7 @@ impl Losses {
     /// The first ticket of a loss that nobody has been told of, or else `settled`.
     pub fn oldest_unreported(&mut self, settled: u64) -> u64 {
         if self.reported >= self.forgotten {
-            let unreported = self.within(self.reported..settled).find(|loss| !loss.is_reported);
+            let unreported = self.within(self.reported..settled).find(|loss| loss.told == Told::No);
             self.reported = unreported.map_or(settled, |loss| loss.first.max(self.reported));
         }
         self.reported
@@ -105,25 +115,38 @@ impl Losses {
         self.reported = self.reported.max(end);
     }
 
-    /// Notes that somebody has been told what became of the group with `ticket`.
-    pub fn report_group(&mut self, ticket: u64) {
+    /// Notes that a `store` has reported the loss of its `ticket`.
+    pub fn report_store(&mut self, ticket: u64, is_in_time: bool) {
         let index = self.list.partition_point(|loss| loss.end() <= ticket);
-        if let Some(loss) = self.list.get_mut(index) {
-            loss.is_reported |= loss.first == ticket && loss.tickets == 1;
+        if let Some(loss) = self.list.get_mut(index)
+            && (loss.first, loss.tickets) == (ticket, 1)
+        {
+            loss.told = if is_in_time { Told::InTime } else { Told::Yes };
         }
     }
 
-    /// The first of `tickets` that is lost, or may be.
-    pub fn first_in(&self, tickets: Range<u64>) -> Option<u64> {
+    /// Whether `ticket` is lost, or may be.
+    pub fn has(&self, ticket: u64) -> bool {
+        ticket < self.forgotten || self.within(ticket..ticket + 1).next().is_some()
+    }
+
+    /// Where a flush has to start, if some of `tickets` may be losses that it is to report.
+    pub fn first_untold(&self, tickets: Range<u64>) -> Option<u64> {
+        /// Each flush looks, so it does not look far. To start too early does no harm.
+        const MOST_TO_SKIP: usize = 64;
         if tickets.start < self.forgotten.min(tickets.end) {
             return Some(tickets.start);
         }
-        self.within(tickets.clone()).next().map(|loss| loss.first.max(tickets.start))
+        let mut losses = self.within(tickets.clone()).enumerate();
+        let (_, loss) =
+            losses.find(|(index, loss)| loss.told == Told::No || *index == MOST_TO_SKIP)?;
+        Some(loss.first.max(tickets.start))
     }
 
     /// What a wait for `tickets` says once they are settled.
     pub fn answer(&self, tickets: Range<u64>, counts_rollbacks: bool) -> Result<(), Error> {
-        let with = |fate| self.within(tickets.clone()).filter(move |loss| loss.fate == fate);
+        let losses = || self.within(tickets.clone()).filter(|loss| loss.told != Told::InTime);
+        let with = |fate| losses().filter(move |loss| loss.fate == fate);
         if let Some(first) = with(Fate::SetAside).next() {
             let cause = self.causes.get(first.cause.wrapping_sub(self.first_cause) as usize);
             let rows = with(Fate::SetAside).map(|loss| u64::from(loss.rows)).sum();
@@ -150,8 +173,8 @@ impl Losses {
 pub(super) fn set_aside(rows: u64, cause: Error) -> Error {
     let rows = if rows == 0 { cause.rows().unwrap_or(0) } else { rows };
     let share = match cause.rows() {
-        Some(first) if first < rows => format!(", the first {first} for this cause"),
-        _ => String::new(),
+        Some(first) if first < rows => ", the first of them for this cause",
+        _ => "",
     };
     let wrap = |cause: &str| format!("set aside {}{share}: {cause}", Rows(rows));
     cause.restated(ErrorKind::SetAside, wrap).counting(rows)

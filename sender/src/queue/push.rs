@@ -144,7 +144,7 @@ impl Queue {
         if self.accept(flush, Some(&mut pusher))?.is_some() {
             return Err(self.room_timed_out());
         }
-        pusher.push(intent, None)
+        pusher.push(intent, None)?.ok_or_else(Error::closed)
     }
 
     /// Abandons the queued part of the open transaction.
@@ -194,9 +194,13 @@ impl Pusher<'_> {
         Ok(())
     }
 
-    /// Stores all the rows in hand, or with [`Intent::Abort`] drops them. The receipt is that of a
-    /// flush by `caller`. After an error they are all still in hand.
-    pub fn push(&mut self, intent: Intent, caller: Option<Caller>) -> Result<Receipt, Error> {
+    /// Stores all the rows in hand, or with [`Intent::Abort`] drops them. A commit gives `caller` a
+    /// receipt. After an error they are all still in hand.
+    pub fn push(
+        &mut self,
+        intent: Intent,
+        caller: Option<Caller>,
+    ) -> Result<Option<Receipt>, Error> {
         let (queue, parcel) = (self.queue, &mut *self.parcel);
         let has_rows = intent != Intent::Abort && !parcel.frames.is_empty();
         let closing;
@@ -224,7 +228,8 @@ impl Pusher<'_> {
             }
             let must_wake = state.handle_appended(frames, tickets.start, now);
             state.waiters.notify(Topic::Room(0)..=Topic::Room(u64::MAX));
-            (state.flush_receipt(queue.id, caller), must_wake)
+            state.callers.prune(&state.losses, state.tickets.settled());
+            ((intent == Intent::Commit).then(|| state.flush_receipt(queue.id, caller)), must_wake)
         });
         parcel.clear();
         if must_wake {

@@ -95,7 +95,9 @@ impl Queue {
     pub fn conclude_store(&self, group: Receipt, waited: Result<(), Error>) -> Result<(), Error> {
         let Err(error) = waited else { return Ok(()) };
         if matches!(error.kind(), ErrorKind::SetAside | ErrorKind::Discarded) {
-            lock(&self.state).losses.report_group(group.start);
+            let mut state = lock(&self.state);
+            let is_in_time = state.receipts_end <= group.start;
+            state.losses.report_store(group.start, is_in_time);
         }
         Err(error.having_kept(1))
     }
@@ -149,17 +151,14 @@ impl Queue {
 
 impl QueueState {
     /// A flush answers for the rows that are not settled, for the losses that nobody has been told
-    /// of, and for those that its caller may have written and has not been told of.
+    /// of, and for those that its caller is owed.
     pub(super) fn flush_receipt(&mut self, queue: u64, caller: Option<Caller>) -> Receipt {
         let settled = self.tickets.settled();
-        let mut start = self.losses.oldest_unreported(settled);
-        let mut counts_rollbacks = false;
-        if let Some(caller) = caller {
-            let own = self.callers.get(caller);
-            counts_rollbacks = own.was_rolled_back();
-            start = start.min(self.losses.first_in(own.tickets).unwrap_or(start));
-        }
-        self.callers.prune(&self.losses, settled);
+        let unreported = self.losses.oldest_unreported(settled);
+        let owed = caller.map(|caller| self.callers.first_owed(caller, &self.losses));
+        let (owed, counts_rollbacks) = owed.unwrap_or_default();
+        let start = owed.map_or(unreported, |owed| owed.min(unreported));
+        self.receipts_end = self.tickets.tail;
         let origin = Origin::Flush { caller, counts_rollbacks };
         Receipt { queue, end: self.tickets.tail, start, origin }
     }
@@ -183,8 +182,7 @@ impl QueueState {
 
     /// A group is lost as a whole, so then it need not wait for the rows before it.
     fn is_settled(&self, Receipt { start, end, origin, .. }: Receipt) -> bool {
-        end <= self.tickets.settled()
-            || (origin == Origin::Group && self.losses.first_in(start..end).is_some())
+        end <= self.tickets.settled() || (origin == Origin::Group && self.losses.has(start))
     }
 
     pub(super) fn lose(&mut self, tickets: Range<u64>, rows: u64, fate: Fate) {

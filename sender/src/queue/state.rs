@@ -61,6 +61,8 @@ pub(super) struct QueueState {
     pub moved_at: Option<Instant>,
     pub ages: Ages,
     pub tickets: Tickets,
+    /// No flush's receipt covers this ticket or a later one.
+    pub receipts_end: u64,
     pub losses: Losses,
     pub callers: Callers,
     /// For `close`: how many rows were ever set aside, and why the first were.
@@ -91,6 +93,7 @@ impl QueueState {
             moved_at: None,
             ages,
             tickets: Tickets::new(backlog.mark..backlog.tail),
+            receipts_end: 0,
             losses: Losses::default(),
             callers: Callers::default(),
             set_aside: None,
@@ -149,7 +152,7 @@ impl QueueState {
     pub fn abandon_transaction(&mut self, end: u64, caller: Option<Caller>) {
         let tickets = self.transaction.first_ticket().unwrap_or(self.tickets.tail)..end;
         if let Some(caller) = caller.filter(|_| !tickets.is_empty()) {
-            self.callers.handle_rollback(caller, &tickets);
+            self.callers.handle_rollback(caller, tickets.clone());
         }
         self.tickets.tail = end;
         self.lose(tickets, 0, Fate::RolledBack);

@@ -173,6 +173,21 @@ fn a_full_queue_keeps_the_row_that_met_it_and_refuses_the_next() {
 }
 
 #[test]
+fn a_store_that_gives_up_on_a_full_queue_does_not_keep_the_next_write_from_waiting() {
+    let server = withholding();
+    let sender = connect(&server, &format!("{EACH_ROW}{TINY_QUEUE}"));
+    sender.write(&job(0)).unwrap();
+    assert_eq!(sender.store(&job(1), Duration::ZERO).unwrap_err().kept(), Some(1));
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| sender.write(&job(2)));
+        // This takes long enough for the write to have met the full queue.
+        sender.store(&job(3), Duration::from_millis(50)).unwrap_err();
+        server.heal();
+        writer.join().unwrap().unwrap();
+    });
+}
+
+#[test]
 fn threads_that_wait_for_room_do_not_hold_up_close() {
     let server = withholding();
     let keys =

@@ -63,6 +63,24 @@ fn a_thread_hears_of_its_lost_row_although_another_has_flushed_it_and_heard_firs
 }
 
 #[test]
+fn a_thread_hears_of_the_lost_row_of_one_that_it_started_although_a_neighbour_has_heard_first() {
+    for front in SHARED_FRONTS {
+        let server = picky(Scheme::Ws);
+        let mut sender = front.connect(&with_letters(quick(&server)).0);
+        for _ in 0..2 {
+            sender.on_another_thread(|worker| worker.write(-1..0));
+            assert_eq!(kind(sender.on_another_thread(|other| other.deliver(0..1))), SET_ASIDE);
+            sender.on_another_thread(|other| other.deliver(0..1)).unwrap();
+            assert_eq!(kind(sender.deliver(0..0)), SET_ASIDE);
+            sender.deliver(0..0).unwrap();
+        }
+        // A writer that has had its own answer needs nobody to hear for it.
+        sender.on_another_thread(|worker| worker.deliver(-1..0)).unwrap_err();
+        sender.deliver(0..0).unwrap();
+    }
+}
+
+#[test]
 fn a_thread_hears_that_another_has_discarded_its_rows_or_rolled_them_back() {
     for front in SHARED_FRONTS {
         let server = picky(Scheme::Ws);

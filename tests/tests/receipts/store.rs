@@ -26,7 +26,6 @@ fn it_needs_no_trigger_and_answers_for_its_own_rows_alone() {
             // Only the loss that no `store` has reported is left for a flush.
             assert_eq!(kind(sender.deliver(0..0)), Some(ErrorKind::SetAside));
             sender.store(-3, PATIENCE).unwrap_err();
-            eventually(|| sender.handle().stats().rows_queued == 0);
             sender.deliver(0..0).unwrap();
         }
     }
@@ -70,7 +69,9 @@ async fn callers_that_come_while_a_message_is_in_flight_share_the_next() {
     let mut calls = JoinSet::from_iter([store(0)]);
     tokio::task::yield_now().await;
     server.wait_for_rows(1);
-    for n in 1..200 {
+    // This gives the I/O thread the time to flush, if it would.
+    sender.store(&Numbered { n: 1 }, MOMENT).await.unwrap_err();
+    for n in 2..200 {
         calls.spawn(store(n));
         tokio::task::yield_now().await;
     }

@@ -116,7 +116,7 @@ fn close_commits_the_rows_of_all_threads_to_a_spool_that_has_room_only_for_some(
         write(1..1 + sizes[0]);
         std::thread::scope(|scope| _ = scope.spawn(|| write(1 + sizes[0]..1002)));
         let error = sender.close().unwrap_err();
-        assert!(error.to_string().contains("1002 stay in the spool"), "{error}");
+        assert!(error.to_string().contains("the spool keeps 1002"), "{error}");
 
         site.drain().1.unwrap();
         assert_eq!(sorted(site.received()), Vec::from_iter(0..1002));

@@ -172,7 +172,7 @@ fn close_says_which_rows_stay_and_which_are_lost() {
     remove_at_once(site.dir.path());
     let error = sender.close().unwrap_err();
     assert_eq!((error.kind(), error.rows()), (ErrorKind::Spool, Some(230)));
-    let says = ["200 are lost", "30 stay in the spool for the next sender"];
+    let says = ["200 are lost", "the spool keeps 30 for the next sender"];
     assert!(says.iter().all(|it| error.to_string().contains(it)), "{error}");
 
     assert_eq!(site.drain().1.unwrap_err().rows(), Some(200));

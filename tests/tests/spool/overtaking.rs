@@ -85,7 +85,10 @@ fn closes_in_the_middle_of_a_search_repeat_only_rows_in_flight() {
             left = report.summary.rows;
             assert_eq!((stats.rows_queued, report.tables.values().sum()), (left, left));
             if let Some(error) = error.filter(|_| left > 0) {
-                assert!(error.to_string().contains(&format!("({left} stay in the")), "{error}");
+                assert!(
+                    error.to_string().contains(&format!("(the spool keeps {left} in the")),
+                    "{error}"
+                );
             }
             unacked += (site.receiver.row_count() - before) as u64 - stats.rows_acked;
             closes_with_remainders += usize::from(remainders.exists());

@@ -174,7 +174,7 @@ fn a_spool_without_a_slot_and_without_rows_needs_no_timer() {
     let _other = open(&sim);
     let_a_second_pass(&spool);
     acknowledge(&spool, 0..2);
-    assert_eq!(spool.maintain(Instant::now() + Duration::from_secs(5)), None);
+    assert_eq!(spool.do_what_is_due(Instant::now() + Duration::from_secs(5)), None);
 }
 
 #[test]
