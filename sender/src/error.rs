@@ -28,11 +28,12 @@ pub enum ErrorKind {
     Connection,
     /// The server turned down the credentials or the write. Delivery is halted, rows are kept.
     NotAllowed,
-    /// The server refused rows. From `wait` or `close`: delivery is halted, rows are kept.
+    /// The server refused rows, and a policy has halted delivery. The rows are kept.
     Refused,
     /// The server keeps failing on the same rows. They are kept, and the sender keeps trying.
     Stalled,
-    /// Rows went to the dead letters, or were lost to damage. The rest arrived.
+    /// Rows went to the [dead letters](Error::dead_letters), or were lost to damage. The others are
+    /// delivered.
     SetAside,
     /// Time ran out with rows still unconfirmed.
     Timeout,
@@ -67,6 +68,8 @@ struct Detail {
     status: Option<Status>,
     /// The frames that a failed `close` hands back. Their type belongs to a layer above.
     unsent: Option<Arc<dyn Any + Send + Sync>>,
+    /// Likewise the dead letters.
+    letters: Option<Arc<dyn Any + Send + Sync>>,
     /// What the holder of the sender can do about it.
     advice: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
@@ -130,6 +133,7 @@ impl Error {
             kept: None,
             status: None,
             unsent: None,
+            letters: None,
             advice: None,
             source: None,
         }))
@@ -181,6 +185,15 @@ impl Error {
     /// What [`Self::handing_back`] was given, unless that was nothing.
     pub(crate) fn unsent_frames<F: Any>(&self) -> Option<&[F]> {
         self.0.unsent.as_ref()?.downcast_ref::<Vec<F>>().map(Vec::as_slice)
+    }
+
+    pub(crate) fn with_letters<L: Any + Send + Sync>(self, letters: Vec<L>) -> Self {
+        self.edit(|detail| detail.letters = Some(Arc::new(letters)))
+    }
+
+    pub(crate) fn letters<L: Any>(&self) -> &[L] {
+        let letters = self.0.letters.as_ref().and_then(|letters| letters.downcast_ref::<Vec<L>>());
+        letters.map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn advising(self, advice: Option<&'static str>) -> Self {

@@ -64,6 +64,7 @@ impl Builder {
             durable_acks: &[],
             ilp_versions: vec![1, 2, 3],
             release: "10.0.0".into(),
+            release_type: "OSS",
         };
         Self { settings, addr: (Ipv4Addr::LOCALHOST, 0).into(), tls: false, on_row: None }
     }
@@ -131,6 +132,12 @@ impl Builder {
     pub fn release(mut self, version: &str) -> Self {
         self.settings.release = version.into();
         self
+    }
+
+    /// Like [`Self::release`], for a version of QuestDB Enterprise.
+    pub fn enterprise_release(mut self, version: &str) -> Self {
+        self.settings.release_type = "EE";
+        self.release(version)
     }
 
     /// Hands each committed row to `on_row`, before it is acked. The receiver then counts rows and

@@ -13,7 +13,7 @@ use crate::link::{Link, hang_up};
 use crate::request::Request;
 use crate::settings::Settings;
 use crate::sync::lock;
-use crate::tables::{Refusal, Tables, is_designated};
+use crate::tables::{Refusal, Tables, UsedTables, is_designated};
 use crate::{convert, http};
 
 const JSON: &str = "Content-Type: application/json\r\n";
@@ -22,9 +22,10 @@ const JSON: &str = "Content-Type: application/json\r\n";
 pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> {
     let mut request = http::read_request(link)?;
     if let Some((fault, _)) = link.fault_at(Event::Connect) {
-        let response = play(link, fault, 0)?;
+        let response = play(link, fault, Some(0))?;
         return link.end_with(&response);
     }
+    let mut used = UsedTables::default();
     loop {
         let body = http::read_body(link, &request, settings.max_message_len)?;
         let response = match (request.method.as_str(), request.target().0) {
@@ -36,7 +37,7 @@ pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> 
                 http::response(200, JSON, &json!({ "config": config }).to_string())
             }
             ("POST", "/write" | "/api/v2/write") if request.is_authorized(settings) => {
-                write(link, settings, &request, &body)?
+                write(link, settings, &mut used, &request, &body)?
             }
             ("POST", "/write" | "/api/v2/write") => return http::decline(link, 401),
             _ => http::response(404, "Content-Type: text/plain\r\n", "Not Found\r\n"),
@@ -53,6 +54,7 @@ pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> 
 fn write(
     link: &mut Link<'_>,
     settings: &Settings,
+    used: &mut UsedTables,
     request: &Request,
     body: &[u8],
 ) -> io::Result<Vec<u8>> {
@@ -65,22 +67,27 @@ fn write(
         Some(other) => return http::reject(link, 400, format!("unknown precision {other:?}")),
     };
     let version = settings.ilp_versions.iter().copied().max().unwrap_or(1);
-    let fault = take_lines(link, Lines { rest: body, version, precision });
+    let fault = take_lines(link, used, Lines { rest: body, version, precision });
     link.shared.record_message(body);
     match fault {
-        Some((fault, row)) => play(link, fault, row + 1),
+        Some((fault, row)) => play(link, fault, row.map(|row| row + 1)),
         None => Ok(http::response(204, "", "")),
     }
 }
 
-/// Commits all the lines, or returns what is to happen instead and the row to blame.
-fn take_lines(link: &mut Link<'_>, mut lines: Lines<'_>) -> Option<(Fault, usize)> {
+/// Commits all the lines, or returns what is to happen instead and any row to blame.
+fn take_lines(
+    link: &mut Link<'_>,
+    used: &mut UsedTables,
+    mut lines: Lines<'_>,
+) -> Option<(Fault, Option<usize>)> {
     let shared = link.shared;
     let (mut rows, mut time_kinds, mut malformed) = (Vec::new(), Vec::new(), None);
     while !lines.rest.is_empty() && malformed.is_none() {
         let is_end_of_probe = lines.rest == END_OF_PROBE;
         match lines.next_line() {
             Ok((row, time_kind)) => {
+                used.add(&row.table);
                 rows.push(row);
                 time_kinds.push(time_kind);
             }
@@ -93,22 +100,28 @@ fn take_lines(link: &mut Link<'_>, mut lines: Lines<'_>) -> Option<(Fault, usize
             }
         }
     }
-    let fault = link.fault_at(Event::Message(&rows));
+    let fault = link.fault_at(Event::Message(&rows)).map(|(fault, row)| (fault, Some(row)));
     // A bad line that comes before the line of a scripted refusal is reported in its place.
     let reached = match fault {
         None | Some((Fault::DisconnectAfterCommit, _)) => rows.len(),
-        Some((Fault::Refuse(..), row)) => row,
+        Some((Fault::Refuse(..), Some(row))) => row,
         Some(_) => return fault,
     };
     for (index, (row, time_kind)) in rows[..reached].iter_mut().zip(time_kinds).enumerate() {
         if let Err(refusal) = check(&mut lock(&shared.tables), row, time_kind) {
-            return Some((shared.refuse(refusal), index));
+            return Some((shared.refuse(refusal), Some(index)));
         }
     }
     match (&fault, malformed) {
         (Some((Fault::Refuse(..), _)), _) => {}
-        (_, Some(refusal)) => return Some((refusal, rows.len())),
-        (_, None) => shared.commit(rows),
+        (_, Some(refusal)) => return Some((refusal, Some(rows.len()))),
+        (_, None) => {
+            let allowed = lock(&shared.tables).check_permission(used, &mut rows);
+            shared.commit(rows);
+            if let Err(refusal) = allowed {
+                return Some((shared.refuse(refusal), None));
+            }
+        }
     }
     fault
 }
@@ -157,7 +170,7 @@ fn check(tables: &mut Tables, row: &mut Row, time_kind: Option<Kind>) -> Result<
 }
 
 /// The response to a refusal of `line`. Any other fault ends the connection.
-fn play(link: &mut Link<'_>, fault: Fault, line: usize) -> io::Result<Vec<u8>> {
+fn play(link: &mut Link<'_>, fault: Fault, line: Option<usize>) -> io::Result<Vec<u8>> {
     http::play(link, Some(&fault))?;
     let Fault::Refuse(status, text) = fault else { return hang_up() };
     let (status, code) = match status {
@@ -169,6 +182,9 @@ fn play(link: &mut Link<'_>, fault: Fault, line: usize) -> io::Result<Vec<u8>> {
         log.last_refusal = Some(text.clone());
         format!("testkit-{}", log.message_count)
     });
-    let error = json!({ "code": code, "message": text, "line": line, "errorId": id });
+    let mut error = json!({ "code": code, "message": text, "errorId": id });
+    if let Some(line) = line {
+        error["line"] = line.into();
+    }
     Ok(http::response(status, JSON, &error.to_string()))
 }

@@ -1,6 +1,6 @@
 //! Turns QWP messages into committed rows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::mem;
 
 use qwp_protocol::limits::{ASSUMED_UNCOMMITTED_ROWS, MAX_TABLES};
@@ -10,13 +10,13 @@ use crate::acks::Txns;
 use crate::convert;
 use crate::shared::Shared;
 use crate::sync::lock;
-use crate::tables::{Refusal, Tables, is_designated};
+use crate::tables::{Refusal, Tables, UsedTables, is_designated};
 
 /// A connection's dictionary and its open group, which is rolled back by never being committed.
 pub(crate) struct Ingest<'a> {
     shared: &'a Shared,
     dictionary: Vec<String>,
-    tables_seen: HashSet<String>,
+    tables_seen: UsedTables,
     in_group: bool,
     pending: Vec<Row>,
     /// By folded table name.
@@ -73,8 +73,7 @@ impl<'a> Ingest<'a> {
         let mut rows = rows.into_iter();
         for block in &message.blocks {
             let table = names::fold(block.table).into_owned();
-            self.tables_seen.insert(table.clone());
-            if self.tables_seen.len() > MAX_TABLES {
+            if self.tables_seen.add(&table) > MAX_TABLES {
                 let text = format!("too many distinct tables, limit: {MAX_TABLES}");
                 return Err(Refusal::violation(Status::WRITE_ERROR, text));
             }
@@ -87,7 +86,13 @@ impl<'a> Ingest<'a> {
         if self.in_group {
             return Ok(None);
         }
-        let (tables, rows) = (mem::take(&mut self.pending_counts), mem::take(&mut self.pending));
+        let (tables, mut rows) =
+            (mem::take(&mut self.pending_counts), mem::take(&mut self.pending));
+        let allowed = lock(&self.shared.tables).check_permission(&self.tables_seen, &mut rows);
+        if let Err(refusal) = allowed {
+            self.shared.commit(rows);
+            return Err(refusal);
+        }
         self.commit(tables, rows);
         Ok(Some(mem::take(&mut self.committed)))
     }

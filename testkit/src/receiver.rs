@@ -245,6 +245,13 @@ impl Receiver {
         self
     }
 
+    /// Creates a table unless it exists, and takes away the permission to insert into it, or gives
+    /// that back. As on QuestDB this shows only at a commit, which may have stored other tables.
+    pub fn forbid_table(&self, table: &str, is_forbidden: bool) -> &Self {
+        lock(&self.shared.tables).open(table, None).is_forbidden = is_forbidden;
+        self
+    }
+
     /// Drops a table, so that the next row creates it again and its transactions count from the
     /// start, as on QuestDB 10.0. The rows that it had stay in [`rows`](Self::rows).
     pub fn drop_table(&self, table: &str) -> &Self {

@@ -28,6 +28,7 @@ pub(crate) struct Settings {
     pub durable_acks: &'static [Tier],
     pub ilp_versions: Vec<u8>,
     pub release: String,
+    pub release_type: &'static str,
 }
 
 impl Settings {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use qwp_protocol::{ColumnType, Kind, Status, Timestamp, names};
+use qwp_protocol::{ColumnType, Kind, Row, Status, Timestamp, names};
 
 /// What a table that rows created calls its designated column.
 const DESIGNATED: &str = "timestamp";
@@ -29,6 +29,21 @@ pub(crate) fn is_designated(column: &str) -> bool {
     column.is_empty() || names::same(column, DESIGNATED)
 }
 
+/// The tables that one connection has used, each with its place in that order.
+#[derive(Default)]
+pub(crate) struct UsedTables(HashMap<String, usize>);
+
+impl UsedTables {
+    /// Returns how many there are now.
+    pub fn add(&mut self, table: &str) -> usize {
+        let (folded, count) = (names::fold(table), self.0.len());
+        if !self.0.contains_key(&*folded) {
+            self.0.insert(folded.into_owned(), count);
+        }
+        self.0.len()
+    }
+}
+
 /// By folded name.
 #[derive(Default)]
 pub(crate) struct Tables(HashMap<String, Table>);
@@ -40,6 +55,7 @@ impl Tables {
             name: name.into(),
             time: time.filter(|it| it.ty.is_timestamp()).unwrap_or(Kind::of(ColumnType::Timestamp)),
             columns: HashMap::new(),
+            is_forbidden: false,
             txn: 0,
         })
     }
@@ -50,6 +66,24 @@ impl Tables {
 
     pub fn remove(&mut self, name: &str) {
         self.0.remove(&*names::fold(name));
+    }
+
+    /// Leaves those of `rows` that are committed before a forbidden table's turn comes, and refuses
+    /// the others. A connection commits its tables in the order in which it has first `used` them.
+    pub fn check_permission(&self, used: &UsedTables, rows: &mut Vec<Row>) -> Result<(), Refusal> {
+        let forbidden = self.0.iter().filter(|(_, table)| table.is_forbidden);
+        let written =
+            forbidden.filter(|(name, _)| rows.iter().any(|row| names::same(&row.table, name)));
+        let Some((turn, table)) =
+            written.map(|(name, table)| (used.0[name], table)).min_by_key(|(turn, _)| *turn)
+        else {
+            return Ok(());
+        };
+        rows.retain(|row| used.0[&*names::fold(&row.table)] < turn);
+        Err(Refusal::new(
+            Status::SECURITY_ERROR,
+            format!("Access denied [INSERT on {}]", table.name),
+        ))
     }
 
     pub fn has_committed(&self, name: &str, txn: i64) -> bool {
@@ -69,6 +103,7 @@ pub(crate) struct Table {
     time: Kind,
     /// By folded name.
     columns: HashMap<String, Kind>,
+    pub is_forbidden: bool,
     txn: i64,
 }
 

@@ -28,7 +28,9 @@ pub(crate) fn accept(link: &mut Link<'_>, settings: &Settings) -> io::Result<Upg
     let mut request = http::read_head(link)?;
     // A client asks this before each upgrade, so it is no request of a test's interest.
     while request.target().0 == "/settings" {
-        let body = json!({ "config": { "release.version": settings.release } }).to_string();
+        let config =
+            json!({ "release.version": settings.release, "release.type": settings.release_type });
+        let body = json!({ "config": config }).to_string();
         link.write(&http::response(200, "Content-Type: application/json\r\n", &body))?;
         request = http::read_head(link)?;
     }

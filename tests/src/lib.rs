@@ -24,6 +24,23 @@ pub fn with_letters(builder: Builder) -> (Sender, mpsc::Receiver<DeadLetter>) {
     (builder.on_dead_letter(move |letter| drop(post.send(letter))).connect().unwrap(), letters)
 }
 
+/// A program as it is written for questdb-rs: 3,000 rows to three tables, of which one row of the
+/// second does not fit a `SHORT`. Returns the errors that it prints.
+pub fn ported_program(conf: &str, tables: [&str; 3]) -> Vec<String> {
+    let (mut sender, mut printed) = (Sender::connect(conf).unwrap(), Vec::new());
+    for n in 0..3000_i64 {
+        let value = if n == 301 { 1 << 20 } else { n };
+        let row = sender.table(tables[n as usize % 3]).column("n", value);
+        row.at(qwp_sender::Timestamp::from_micros(n)).unwrap();
+        if n % 10 == 9 {
+            printed.extend(sender.flush().err().map(|error| error.to_string()));
+            // A real program has other work to do, during which a refusal comes back.
+            eventually(|| sender.stats().rows_queued == 0);
+        }
+    }
+    printed
+}
+
 /// Waits for a state that sends no event, such as a change to the file system.
 #[track_caller]
 pub fn eventually(mut is_reached: impl FnMut() -> bool) {

@@ -70,7 +70,8 @@ pub(crate) trait RowObserver: Send {
     /// A row has ended, kept or not, with the set at its watermark.
     fn handle_watermark(&mut self, buffers: &mut BufferSet);
 
-    fn handle_refusal(&mut self, cause: &Error);
+    /// A row was not kept. Returns the error for its caller.
+    fn handle_refusal(&mut self, cause: Error) -> Error;
 
     /// Flushes, since the next row would pass `max_buf_size`.
     fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error>;

@@ -108,7 +108,8 @@ impl Builder {
         self
     }
 
-    /// Gives `handler` the rows that the server will never take, so that the rest can go on.
+    /// Gives `handler` the rows that the server will never take. Without a handler or a spool,
+    /// [errors](Error::dead_letters) hand them over.
     ///
     /// It runs on the I/O thread, and delivery waits for it. It may use this sender, but a call
     /// that would have to wait fails at once.

@@ -124,7 +124,8 @@ keys! {
     /// The server's `qwp.max.uncommitted.rows`, which a group or a transaction must stay below in
     /// each table. Default: what the server says, or else 1,000,000.
     "max_uncommitted_rows" on WS: pub max_uncommitted_rows(u64) = number, at_least(2);
-    /// Whether writes and flushes fail during a halt, with its cause. Default: they are queued.
+    /// Whether writes and flushes fail during a halt, with its cause. Default: they do, unless a
+    /// spool keeps their rows.
     "fail_on_halt" on ACKED: pub fail_on_halt(bool) = switch;
 
     /// Keeps flushed rows on disk, in `<sf_dir>/<sender_id>/`, until the server has them.
@@ -236,7 +237,11 @@ const REFUSED: &[(&str, &str)] = &[
     ("azure_*", TOKEN_SOURCE),
     ("auth_failure_max_duration_millis", "a running sender never stops retrying, so leave it out"),
     ("symbol_dict_reset*", "the dictionary starts over by itself when it is full, so leave it out"),
-    ("owned_by", "QWP cannot say who owns a new table, so create the table in SQL"),
+    (
+        "owned_by",
+        "only the newest servers take a new table's owner over QWP, and this client does not send it; \
+         create the table with `CREATE TABLE … OWNED BY`",
+    ),
 ];
 
 /// What to do instead of `name`, if it is refused. A `*` stands for any ending.

@@ -117,9 +117,6 @@ impl Builder {
         let (username, password) = (given.username.is_some(), given.password.is_some());
         let no_spool = given.sf_dir.is_none();
         let syncs = given.sf_durability.is_some_and(|it| it != Durability::Memory);
-        let Policies { schema, parse, security, internal, write } = self.policies();
-        let sets_aside =
-            [schema, parse, security, internal, write].contains(&ErrorPolicy::DeadLetter);
         first_fault(&[
             (given.addr.is_none(), "`addr` is missing: add one such as `addr=localhost:9000;`"),
             (
@@ -140,10 +137,6 @@ impl Builder {
                 given.sf_sync_interval.is_some()
                     && given.sf_durability != Some(Durability::Periodic),
                 "`sf_sync_interval_millis` needs `sf_durability=periodic`",
-            ),
-            (
-                sets_aside && no_spool && self.on_dead_letter.is_none(),
-                "the policy `dead_letter` needs `sf_dir` or an `on_dead_letter` handler",
             ),
         ])
     }
@@ -226,7 +219,7 @@ impl Builder {
                 (limit, _) => CloseLimit::Total(time(limit, 5000)),
             },
             transaction: given.transaction.unwrap_or(false),
-            fail_on_halt: given.fail_on_halt.unwrap_or(false),
+            fail_on_halt: given.fail_on_halt.unwrap_or(given.sf_dir.is_none()),
         }
     }
 

@@ -13,8 +13,7 @@ use crate::link::{CloseReason, Connector, Link, Prober, Reactor};
 use crate::queue::{Command, Progress, Queue};
 use crate::session::{Failure, Outbox, Session};
 use crate::status::{DeadLetter, Event, EventKind};
-use crate::store::Extent;
-use crate::store::Stored;
+use crate::store::{Extent, Stored};
 
 pub(super) struct Driver {
     pub settings: Settings,
@@ -53,9 +52,14 @@ impl Driver {
         };
         let mut link: Option<Box<dyn Link>> = None;
         let mut prober = Prober::new(connector.clone(), queue.clone());
+        let mut is_hurried = false;
 
         loop {
             let (tail, is_stopping) = (queue.tail(), queue.is_stopping());
+            if !is_hurried && queue.is_closing() {
+                is_hurried = true;
+                session.hurry(Instant::now());
+            }
             queue.take_command(|command| {
                 if command == Command::Discard {
                     session.discard(Instant::now())
@@ -154,8 +158,13 @@ impl Outbox for QueueOutbox {
             return Err(Error::closed());
         }
         self.queue.store.keep(&letter)?;
-        let Some(handler) = &self.on_dead_letter else { return Ok(()) };
         letter.receipts = self.queue.receipts_in(position, &letter.frame);
+        let Some(handler) = &self.on_dead_letter else {
+            if !self.queue.is_on_disk {
+                self.queue.keep_letter(position, letter);
+            }
+            return Ok(());
+        };
         let reason = letter.reason.clone();
         match catch_unwind(AssertUnwindSafe(|| handler(letter))) {
             // Without a disk, the handler was the rows' only way out.
@@ -171,6 +180,10 @@ impl Outbox for QueueOutbox {
 
     fn lose(&mut self, rows: Extent, cause: Error) {
         self.queue.record_loss(&rows, cause);
+    }
+
+    fn confirm_early(&mut self, rows: Extent) {
+        self.queue.record_early(&rows);
     }
 
     fn discard(&mut self, extent: Extent, rows: u64) {

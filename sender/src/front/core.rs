@@ -1,6 +1,12 @@
 //! What every sender has besides its producer, and how a sender comes to its end.
 
+use std::fmt;
+use std::io::{self, Write};
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tracing::subscriber::NoSubscriber;
 
 use super::flush::{Access, Deadline, Request};
 use super::producer::{Admission, Producer};
@@ -12,7 +18,7 @@ use crate::frame::{Frame, GroupId};
 use crate::queue::{Intent, Queue};
 use crate::spool::Drainers;
 use crate::status::Receipt;
-use crate::sync::{block_on, block_until, lock};
+use crate::sync::{block_on, block_until, deadline_in, lock};
 
 pub(super) struct Core {
     drainers: Mutex<Option<Drainers>>,
@@ -80,7 +86,7 @@ impl Core {
         if group.is_some() && self.engine.timer.hurry() {
             self.queue().wake_io();
         }
-        Receipt::of_group(self.queue().id(), group)
+        Receipt::of_store(self.queue().id(), group)
     }
 
     /// Flushes the producer, waits for the server and stops. Only the first call does so, and later
@@ -159,17 +165,45 @@ impl Core {
             awaited = queue.tail();
         }
         if rows > 0 {
-            tracing::warn!(
-                sender = self.name(),
-                "a sender was dropped without `close`, and abandoned its open transaction of {}",
-                Rows(rows)
+            self.report_drop(
+                format_args!(", and abandoned its open transaction of {}", Rows(rows)),
+                true,
             );
         }
         Ok(LastFlush { wanted, awaited, unflushed: Vec::new(), error: None })
     }
 
-    fn name(&self) -> Option<&str> {
-        self.engine.settings.observers.name.as_deref()
+    /// Logs what a drop has come to. If nobody would see that, a loss goes to standard error.
+    fn report_drop(&self, what: fmt::Arguments<'_>, are_rows_lost: bool) {
+        let sender = self.engine.settings.observers.name.as_deref();
+        tracing::warn!(sender, "a sender was dropped without `close`{what}");
+        let has_subscriber =
+            tracing::dispatcher::get_default(|current| !current.is::<NoSubscriber>());
+        if are_rows_lost && !has_subscriber && log::max_level() == log::LevelFilter::Off {
+            let _ =
+                writeln!(io::stderr(), "qwp-sender: a sender was dropped without `close`{what}");
+        }
+    }
+
+    /// Waits for the rows before `position`, until they have stood still for `limit`, or for as long
+    /// as the server may take over them.
+    fn drain_while_rows_move(&self, position: u64, limit: Duration) {
+        /// Time is counted in steps, so that a pause of this process counts as just one.
+        const STEP: Duration = Duration::from_millis(100);
+        let queue = self.queue();
+        let (mut drained, mut seen, mut still) =
+            (pin!(queue.drained(position)), None, Duration::ZERO);
+        while block_until(deadline_in(STEP), drained.as_mut()).is_none() {
+            let (movement, grace) = queue.movement();
+            still = if seen.replace(movement) == Some(movement) {
+                still + STEP
+            } else {
+                Duration::ZERO
+            };
+            if still >= limit.max(grace) {
+                return;
+            }
+        }
     }
 
     fn drain_and_stop(
@@ -179,20 +213,18 @@ impl Core {
         mut deadline: Deadline,
     ) -> Result<(), Error> {
         let queue = self.queue();
-        let mut until = deadline.at();
-        while block_until(until, queue.drained(last.awaited)).is_none()
-            && let CloseLimit::WithoutProgress(limit) = queue.settings.close_limit
-            && let Some(later) =
-                queue.moved_at().map(|at| at + limit).filter(|&later| later > until)
-        {
-            until = later;
+        match queue.settings.close_limit {
+            CloseLimit::Total(_) => _ = block_until(deadline.at(), queue.drained(last.awaited)),
+            CloseLimit::WithoutProgress(limit) => self.drain_while_rows_move(last.awaited, limit),
         }
         self.stop();
 
         let verdict = queue.verdict(last.wanted, last.unflushed, last.error);
         queue.finish_closing(verdict.clone());
         if let (Ending::Drop, Err(error)) = (ending, &verdict) {
-            tracing::warn!(sender = self.name(), "a sender was dropped without `close`: {error}");
+            let are_rows_lost =
+                error.unsent_frames::<Frame>().is_some() || !error.dead_letters().is_empty();
+            self.report_drop(format_args!(": {error}"), are_rows_lost);
         }
         verdict
     }

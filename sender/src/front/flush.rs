@@ -142,7 +142,7 @@ pub(super) fn flush(
     access: &mut impl Access,
     caller: Option<Caller>,
 ) -> Result<Receipt, Error> {
-    queue.check_halt()?;
+    queue.check_flush()?;
     let mut deadline = Deadline::for_room(queue, Duration::MAX);
     let receipt = Request::explicit(Intent::Commit, caller).run(queue, access, &mut deadline)?;
     receipt.ok_or_else(Error::closed)

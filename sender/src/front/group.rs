@@ -77,7 +77,7 @@ macro_rules! writes {
         #[inline]
         pub fn write(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
             let (buffers, owner) = self.parts();
-            buffers.put_in_group(record).inspect_err(|error| owner.handle_refusal(error))
+            buffers.put_in_group(record).map_err(|error| owner.handle_refusal(error))
         }
 
         /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before
@@ -130,6 +130,9 @@ impl<'a, T> Group<'a, T> {
             }
             return Err(error);
         }
+        if let Some(flusher) = self.owner.flusher() {
+            flusher.queue.check_letters()?;
+        }
         Ok(self.buffers.commit_group())
     }
 
@@ -154,7 +157,7 @@ impl Group<'_> {
         check_may_store(&self.owner.flusher().ok_or_else(no_sender)?.queue)?;
         let Some(group) = self.keep()? else { return Ok(()) };
         let flusher = self.owner.flusher().ok_or_else(no_sender)?;
-        let receipt = Receipt::of_group(self.queue, Some(group));
+        let receipt = Receipt::of_store(self.queue, Some(group));
         let waited = match flusher.flush_within(self.buffers, timeout) {
             Ok(()) => {
                 flusher.queue.wait(receipt, deadline.saturating_duration_since(Instant::now()))
@@ -163,7 +166,7 @@ impl Group<'_> {
             Err(error) => Err(error
                 .restated(ErrorKind::Timeout, |cause| format!("the rows stay pending: {cause}"))),
         };
-        flusher.queue.conclude_store(receipt, waited)
+        waited.map_err(|error| error.having_kept(1))
     }
 }
 
@@ -321,10 +324,11 @@ pub(super) struct Unflushed<'a>(pub Option<&'a Queue>);
 impl RowObserver for Unflushed<'_> {
     fn handle_watermark(&mut self, _: &mut BufferSet) {}
 
-    fn handle_refusal(&mut self, cause: &Error) {
+    fn handle_refusal(&mut self, cause: Error) -> Error {
         if let Some(queue) = self.0 {
-            queue.count_refused_row(cause);
+            queue.count_refused_row(&cause);
         }
+        cause
     }
 
     fn make_room(&mut self, _: &mut BufferSet) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 //! All threads and tasks write to the same buffers, so a table's rows are in the program's order.
 //! Nothing waits, logs or touches a disk under the lock.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::core::Core;
@@ -30,6 +31,7 @@ impl Locked {
         let (mut producer, queue) = (core.producer(), core.engine.queue.clone());
         producer.flusher.pushes_in_background |= never_blocks && queue.is_on_disk;
         producer.flusher.allow_for_delivery();
+        queue.is_shared.store(true, Ordering::Relaxed);
         let locked = Arc::new(Self { queue, producer: Mutex::new(producer).into() });
         let weak = Arc::downgrade(&locked);
         core.engine

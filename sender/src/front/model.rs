@@ -173,7 +173,7 @@ impl World {
             progress.stats.rows_acked += self.settle(&mut progress.mark, next, true);
         } else if one_in(2) {
             (progress.stats.state, progress.cause) = (State::Halted, Some(refusal));
-            progress.alarms += 1;
+            progress.alarm.raise(u64::MAX);
         } else {
             // A dead-letter handler that uses its own sender.
             self.write(1000 + next as i64);

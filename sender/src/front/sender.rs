@@ -9,7 +9,7 @@ use super::flush::{check_may_store, flush, rollback};
 use super::handle::Handle;
 use super::producer::Producer;
 use super::write::{Exclusive, Put, finish_write, try_write};
-use crate::buffer::{Batch, BufferSet, Record, Row, write_each};
+use crate::buffer::{Batch, Record, Row, write_each};
 use crate::config::Builder;
 use crate::error::Error;
 use crate::queue::{Command, Queue};
@@ -71,7 +71,7 @@ impl Sender {
         if flusher.admits_at_once() {
             buffers.begin(name);
         } else {
-            flusher.admit_and(buffers, move |buffers| buffers.begin(name), BufferSet::fail);
+            flusher.admit_row(buffers, name);
         }
         Row::new(buffers, flusher)
     }
@@ -97,7 +97,11 @@ impl Sender {
         check_may_store(self.core.queue())?;
         let mut group = self.group();
         group.write(record)?;
-        group.store(timeout)
+        group.store(timeout).inspect_err(|error| {
+            if error.kept().is_none() {
+                self.core.queue().count_refused_row(error);
+            }
+        })
     }
 
     /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.

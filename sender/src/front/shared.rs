@@ -106,7 +106,7 @@ impl SharedSender {
     ) -> Result<(), Error> {
         let receipt = self.core().hurry(group);
         let waited = self.wait(receipt, deadline.saturating_duration_since(Instant::now()));
-        self.queue().conclude_store(receipt, waited)
+        waited.map_err(|error| error.having_kept(1))
     }
 
     /// Writes records in order, up to the first that fails. [`Error::kept`] counts those before it.

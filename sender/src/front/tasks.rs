@@ -204,7 +204,7 @@ impl AsyncSender {
     ///
     /// If it is cancelled, it happens in full or not at all, and takes no row written afterwards.
     pub async fn flush(&self) -> Result<Receipt, Error> {
-        self.queue().check_halt()?;
+        self.queue().check_flush()?;
         let request = Request::explicit(Intent::Commit, Some(Caller::current()));
         let mut deadline = Deadline::for_room(self.queue(), Duration::MAX);
         self.run(request, &mut deadline).await?.ok_or_else(Error::closed)
@@ -283,7 +283,7 @@ impl AsyncSender {
     ) -> Result<(), Error> {
         let receipt = self.core().hurry(group);
         let waited = self.wait(receipt, deadline.saturating_duration_since(Instant::now())).await;
-        self.queue().conclude_store(receipt, waited)
+        waited.map_err(|error| error.having_kept(1))
     }
 
     /// Keeps all the rows of `source` or none, and returns the last group among them.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::flush::{Access, Deadline, Request};
 use super::producer::{Admission, Flusher};
 use crate::buffer::{BufferSet, RowObserver};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::queue::Queue;
 use crate::sync::Caller;
 
@@ -79,7 +79,7 @@ pub(super) fn write_after_flush(
 #[cold]
 #[inline(never)]
 fn refusal(buffers: &BufferSet, flusher: &Flusher) -> Option<Next> {
-    if let Err(error) = flusher.check_open() {
+    if let Err(error) = flusher.check_open().and_then(|()| flusher.queue.check_letters()) {
         return Some(Next::Return(Err(error)));
     }
     let Admission::AfterFlush { has_waited } = flusher.admission else { return None };
@@ -147,6 +147,17 @@ impl Access for Exclusive<'_> {
 /// The calls of a `Sender`'s fluent rows and groups, which are written in place and end by
 /// themselves.
 impl Flusher {
+    /// Opens a row that may not be admitted.
+    #[cold]
+    #[inline(never)]
+    pub fn admit_row(&mut self, buffers: &mut BufferSet, table: &str) {
+        self.admit_and(buffers, |buffers| buffers.begin(table), BufferSet::fail);
+        // The row may yet be cancelled, so the letters stay where they are until it ends.
+        if self.queue.are_letters_full() {
+            buffers.fail(Error::new(ErrorKind::SetAside, "too many dead letters have gathered"));
+        }
+    }
+
     /// Lets `open` open a row or a group, and `fail` doom it unless it is admitted.
     #[cold]
     #[inline(never)]
@@ -188,8 +199,12 @@ impl RowObserver for Flusher {
         }
     }
 
-    fn handle_refusal(&mut self, cause: &Error) {
-        self.queue.count_refused_row(cause);
+    fn handle_refusal(&mut self, cause: Error) -> Error {
+        self.queue.count_refused_row(&cause);
+        if cause.kind() == ErrorKind::SetAside {
+            return self.queue.check_letters().err().unwrap_or(cause);
+        }
+        cause
     }
 
     fn make_room(&mut self, buffers: &mut BufferSet) -> Result<(), Error> {

@@ -9,7 +9,8 @@ use mio::net::TcpStream;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::endpoint::{Endpoint, HostMemory};
-use super::head::{Head, HeadReader, retry_after};
+use super::exchange::Exchange;
+use super::reply::{Reply, quoting};
 use super::stream::{Stream, Tcp};
 use super::{network, peer, tls};
 use crate::config::{Credentials, Host, Proxy, Settings, basic_authorization};
@@ -85,21 +86,47 @@ impl Dialer<'_> {
         }
     }
 
-    /// Sends the head of a request, and reads that of the response.
+    /// Makes a request without a body. The peer may have closed a `stream` that `is_used` without
+    /// saying so, so if that fails before any reply, a new one takes its place.
     pub fn ask(
         &mut self,
-        stream: &mut (impl Read + Write),
-        request: &SecretString,
+        stream: &mut Stream,
+        is_used: bool,
+        request: impl Fn() -> io::Result<Exchange>,
         doing: &str,
-    ) -> Result<Head, Error> {
-        let (mut bytes, mut reader) = (request.expose_secret().as_bytes(), HeadReader::default());
-        let head = self.retry(|| {
-            while !bytes.is_empty() {
-                bytes = &bytes[stream.write(bytes)?..];
+    ) -> Result<Reply, ConnectFailure> {
+        let exchange = request().map_err(|cause| network(doing, cause))?;
+        match self.exchange(stream, exchange) {
+            Ok(reply) => Ok(reply),
+            Err((_, false)) if is_used && Instant::now() < self.deadline => {
+                *stream = self.stream()?;
+                self.ask(stream, false, request, doing)
             }
-            stream.flush().and_then(|()| reader.poll(stream))
+            Err((cause, _)) if cause.kind() == io::ErrorKind::InvalidData => {
+                Err(network("the answer is not HTTP", cause).into())
+            }
+            Err((cause, _)) => Err(network(doing, cause).into()),
+        }
+    }
+
+    /// An error comes with whether any of the reply had come.
+    fn exchange(
+        &mut self,
+        stream: &mut (impl Read + Write),
+        mut exchange: Exchange,
+    ) -> Result<Reply, (io::Error, bool)> {
+        /// The body of a refusal only explains it, and some peers never end theirs.
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let start = self.retry(|| match exchange.poll(stream, &[]) {
+            Err(_) if exchange.is_refusal() => Ok(None),
+            polled => polled.map(Some),
         });
-        head.map_err(|cause| network(doing, cause))?
+        if let Some(reply) = start.map_err(|cause| (cause, exchange.is_answered()))? {
+            return Ok(reply);
+        }
+        let deadline = self.deadline.min(Instant::now() + PATIENCE);
+        let end = self.reactor.retry(deadline, || exchange.poll(stream, &[]));
+        end.or_else(|cause| exchange.into_partial().ok_or((cause, true)))
     }
 
     /// Has `proxy` connect to the host, whose name the proxy looks up.
@@ -113,17 +140,19 @@ impl Dialer<'_> {
             request.extend(["Proxy-Authorization: ", authorization.expose_secret(), "\r\n"]);
         }
         let mut tcp = self.reach(&proxy.host).map_err(through)?;
-        let head =
-            self.ask(&mut tcp, &(request + "\r\n").into(), "CONNECT failed").map_err(through)?;
-        match head.status {
+        let failed = |cause| through(network("CONNECT failed", cause));
+        let exchange = Exchange::of_head(&(request + "\r\n").into()).map_err(failed)?;
+        let reply = self.exchange(&mut tcp, exchange).map_err(|(cause, _)| failed(cause))?;
+        match reply.status() {
             200..300 => Ok(tcp),
             407 => {
                 let cause = "not authorized (HTTP 407); check the user and password in `proxy`";
                 Err(ConnectFailure::Denied(through(Error::new(ErrorKind::NotAllowed, cause))))
             }
             status => {
-                let error = through(peer(format_args!("it answered CONNECT with HTTP {status}")));
-                Err(ConnectFailure::TurnedAway(error, retry_after(head.header("Retry-After"))))
+                let error = peer(format_args!("it answered CONNECT with HTTP {status}"));
+                let error = quoting(error, &reply.text(), proxy.authorization.as_ref());
+                Err(ConnectFailure::TurnedAway(through(error), reply.retry_after()))
             }
         }
     }

@@ -16,9 +16,9 @@ pub(super) struct Endpoint {
 
 #[derive(Debug, Default)]
 pub(super) struct HostMemory {
-    /// Whether the last write was turned away as one request too many. The next connection then
-    /// asks for no settings, since that would use up what a rate limit allows.
-    pub was_busy: bool,
+    /// Whether the next connection is to ask for no settings. That would use up what a rate limit
+    /// allows, or a connection that the host closes after one request.
+    pub skips_settings: bool,
     /// `http.context.web.console` moves a server's settings under a path, but not its writes.
     pub writes_at_root: bool,
     pub ilp_version: Option<IlpVersion>,

@@ -2,38 +2,20 @@
 
 use std::io::{self, Read, Write};
 
-use secrecy::ExposeSecret;
-use serde_json::Value as Json;
+use secrecy::{ExposeSecret, SecretString};
 use ureq_proto::BodyMode;
 use ureq_proto::client::state::{RecvBody, RecvResponse};
 use ureq_proto::client::{Call, RecvBodyResult, RecvResponseResult, SendRequestResult};
-use ureq_proto::http::{Request, Response, header};
+use ureq_proto::http::{Request, header, request};
 
-use crate::config::Host;
 use crate::link::endpoint::Endpoint;
-use crate::link::stream::{Stream, would_block};
+use crate::link::reply::Reply;
+use crate::link::stream::would_block;
 
 /// More than any answer of QuestDB's. The rest of a longer body is not read.
 const MAX_REPLY_LEN: usize = 1 << 20;
 /// A body up to this size shares its head's packet.
 const SMALL_BODY_LEN: usize = 16 << 10;
-
-pub(super) struct Reply {
-    pub head: Response<()>,
-    pub body: Vec<u8>,
-    /// Whether the connection can take another request.
-    pub keeps_alive: bool,
-}
-
-impl Reply {
-    pub fn status(&self) -> u16 {
-        self.head.status().as_u16()
-    }
-
-    pub fn json(&self) -> Option<Json> {
-        serde_json::from_slice(&self.body).ok().filter(Json::is_object)
-    }
-}
 
 /// What a request carries.
 #[derive(Clone, Copy)]
@@ -70,24 +52,24 @@ enum Stage {
 impl Exchange {
     /// A POST of `body` or, without one, a GET.
     pub fn new(endpoint: &Endpoint, target: &str, body: Body<'_>) -> io::Result<Self> {
-        let (mut head, call) =
-            write_head(&endpoint.host, target, body).map_err(io::Error::other)?;
+        let post =
+            || Request::post(target).header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
+        let request = match body {
+            Body::None => Request::get(target),
+            Body::Whole(body) => post().header(header::CONTENT_LENGTH, body.len()),
+            Body::Chunked(_) => post().header(header::TRANSFER_ENCODING, "chunked"),
+        };
+        let request = request
+            .header(header::HOST, endpoint.host.to_string())
+            .header(header::USER_AGENT, concat!("qwp-sender/", env!("CARGO_PKG_VERSION")));
+        let len = endpoint.host.name.len() + target.len();
+        let (mut head, call) = write_head(request, len, body).map_err(io::Error::other)?;
         // This header is not given to ureq-proto, which logs all that it writes.
         if let Some(authorization) = &endpoint.authorization {
             head.truncate(head.len() - "\r\n".len());
             write!(head, "authorization: {}\r\n\r\n", authorization.expose_secret())?;
         }
-        let mut exchange = Self {
-            prefix: head,
-            suffix: b"",
-            sent: [0; 3],
-            is_body_in_prefix: false,
-            is_sent: false,
-            is_unfinished: false,
-            input: Vec::new(),
-            received: 0,
-            stage: Some(Stage::Head(call)),
-        };
+        let mut exchange = Self::of(head, call);
         match body {
             Body::Whole(body) if body.len() <= SMALL_BODY_LEN => {
                 exchange.prefix.extend_from_slice(body);
@@ -97,6 +79,45 @@ impl Exchange {
             Body::Whole(_) | Body::None => {}
         }
         Ok(exchange)
+    }
+
+    /// A GET or a CONNECT whose `head` is written already, and that may switch protocols.
+    pub fn of_head(head: &SecretString) -> io::Result<Self> {
+        let head = head.expose_secret();
+        // Its parser has to know only the method.
+        let like = if head.starts_with("CONNECT") {
+            Request::connect("host:1")
+        } else {
+            Request::get("/")
+        };
+        let (_, call) = write_head(like.header(header::HOST, "host"), 0, Body::None)
+            .map_err(io::Error::other)?;
+        Ok(Self::of(head.into(), call))
+    }
+
+    fn of(head: Vec<u8>, call: Call<RecvResponse>) -> Self {
+        Self {
+            prefix: head,
+            suffix: b"",
+            sent: [0; 3],
+            is_body_in_prefix: false,
+            is_sent: false,
+            is_unfinished: false,
+            input: Vec::new(),
+            received: 0,
+            stage: Some(Stage::Head(call)),
+        }
+    }
+
+    /// Whether the head of a reply has come, and says that the request has failed.
+    pub fn is_refusal(&self) -> bool {
+        matches!(&self.stage, Some(Stage::Body(_, reply)) if reply.status() >= 300)
+    }
+
+    /// The reply as far as it has come, if its head has.
+    pub fn into_partial(self) -> Option<Reply> {
+        let Some(Stage::Body(_, reply)) = self.stage else { return None };
+        Some(*reply)
     }
 
     /// Goes on to a chunk of `len` bytes, once the one before is sent. Only the last may be empty.
@@ -128,7 +149,7 @@ impl Exchange {
 
     /// Sends and receives what it can. `WouldBlock` until the reply is whole, and `InvalidData` if
     /// it is not HTTP. `body` is the body, or the present chunk of it.
-    pub fn poll(&mut self, stream: &mut Stream, body: &[u8]) -> io::Result<Reply> {
+    pub fn poll(&mut self, stream: &mut (impl Read + Write), body: &[u8]) -> io::Result<Reply> {
         let sent = self.send(stream, body);
         // A server may refuse a request, and hang up, before it has read all of it.
         match (self.receive(stream), sent) {
@@ -137,7 +158,7 @@ impl Exchange {
         }
     }
 
-    fn send(&mut self, stream: &mut Stream, body: &[u8]) -> io::Result<()> {
+    fn send(&mut self, stream: &mut (impl Read + Write), body: &[u8]) -> io::Result<()> {
         /// TLS copies all that it is given.
         const WRITE_LEN: usize = 256 << 10;
         let body = if self.is_body_in_prefix { &[] } else { body };
@@ -149,7 +170,7 @@ impl Exchange {
         stream.flush().map(|()| self.is_sent = true)
     }
 
-    fn receive(&mut self, stream: &mut Stream) -> io::Result<Reply> {
+    fn receive(&mut self, stream: &mut (impl Read + Write)) -> io::Result<Reply> {
         let mut chunk = [0; 4096];
         loop {
             let len = match stream.read(&mut chunk) {
@@ -164,7 +185,11 @@ impl Exchange {
                 Some(reply) => {
                     let is_clean = self.is_sent && !self.is_unfinished && self.input.is_empty();
                     let keeps_alive = reply.keeps_alive && is_clean;
-                    return Ok(Reply { keeps_alive, ..reply });
+                    return Ok(Reply {
+                        keeps_alive,
+                        rest: std::mem::take(&mut self.input),
+                        ..reply
+                    });
                 }
                 None if self.received > MAX_REPLY_LEN => {
                     return Err(io::Error::new(io::ErrorKind::InvalidData, "its head has no end"));
@@ -185,7 +210,8 @@ impl Exchange {
                 Some(Stage::Head(mut call)) => match call.try_response(&self.input, false)? {
                     (used, None) => (used, Stage::Head(call)),
                     (used, Some(head)) => {
-                        let mut reply = Reply { head, body: Vec::new(), keeps_alive: false };
+                        let mut reply =
+                            Reply { head, body: Vec::new(), keeps_alive: false, rest: Vec::new() };
                         match call.proceed() {
                             Some(RecvResponseResult::RecvBody(call)) => {
                                 (used, Stage::Body(call, reply.into()))
@@ -228,24 +254,16 @@ impl Exchange {
     }
 }
 
-/// A request's head, and the call as it will stand once the body has followed.
+/// A request's head, and the call as it will stand once the body has followed. Its host and its
+/// target take `len` bytes.
 fn write_head(
-    host: &Host,
-    target: &str,
+    request: request::Builder,
+    len: usize,
     body: Body<'_>,
 ) -> Result<(Vec<u8>, Call<RecvResponse>), Box<dyn std::error::Error + Send + Sync>> {
     const UNFINISHED: &str = "cannot write the request's head";
-    let post = || Request::post(target).header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
-    let request = match body {
-        Body::None => Request::get(target),
-        Body::Whole(body) => post().header(header::CONTENT_LENGTH, body.len()),
-        Body::Chunked(_) => post().header(header::TRANSFER_ENCODING, "chunked"),
-    };
-    let request = request
-        .header(header::HOST, host.to_string())
-        .header(header::USER_AGENT, concat!("qwp-sender/", env!("CARGO_PKG_VERSION")));
     let mut call = Call::new(request.body(())?)?.proceed();
-    let mut head = vec![0; 512 + host.name.len() + target.len()];
+    let mut head = vec![0; 512 + len];
     let len = call.write(&mut head)?;
     head.truncate(len);
     match call.proceed()? {

@@ -5,11 +5,11 @@ mod dial;
 mod endpoint;
 #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "a WebSocket only asks for settings"))]
 mod exchange;
-mod head;
 #[cfg_attr(not(feature = "http"), path = "no_http.rs")]
 mod http;
 mod prober;
 mod reactor;
+mod reply;
 mod stream;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
@@ -167,16 +167,6 @@ fn network(doing: &str, cause: impl std::error::Error + Send + Sync + 'static) -
 /// A fault of the peer that has no source.
 fn peer(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Connection, message)
-}
-
-/// The error for a 401 or a 403.
-fn not_allowed(status: u16) -> Error {
-    Error::new(
-        ErrorKind::NotAllowed,
-        format_args!(
-            "not authorized (HTTP {status}); check the username and password, or the token"
-        ),
-    )
 }
 
 impl From<Error> for ConnectFailure {

@@ -10,8 +10,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Connector, ProbeLink, Reactor};
+use crate::frame::Frame;
 use crate::queue::Queue;
-use crate::session::{Answer, ConnectFailure, Probe};
+use crate::session::{Answer, ConnectFailure, Probe, ProbeEnd};
 use crate::sync::{deadline_in, lock};
 
 /// A connection keeps the server's resources, so one that is not used is given up.
@@ -102,27 +103,68 @@ impl Worker {
     }
 
     fn run(&mut self, reactor: &mut Reactor) {
-        match self.shared.connector.connect_probe(self.host, reactor) {
-            Ok(mut link) => self.serve(&mut *link, reactor),
-            Err(ConnectFailure::TurnedAway(_, retry_after)) => self.retry_after = retry_after,
-            Err(_) => {}
-        }
-    }
-
-    fn serve(&mut self, link: &mut dyn ProbeLink, reactor: &mut Reactor) {
-        let take = || lock(&self.shared.state).probe.take().ok_or(io::ErrorKind::WouldBlock.into());
+        let Some(mut link) = self.connect(reactor) else { return };
+        let shared = self.shared.clone();
+        let take = || lock(&shared.state).probe.take().ok_or(io::ErrorKind::WouldBlock.into());
         while let Ok(probe) = reactor.retry(deadline_in(IDLE_TIMEOUT), take) {
             self.answer = Some(Answer::failed());
             if probe.host != self.host {
                 return;
             }
-            self.answer = Some(link.check(&probe.frames, reactor));
+            self.answer = Some(self.answer_for(probe, &mut link, reactor));
             if link.is_spent() {
                 return;
             }
             lock(&self.shared.state).answer = self.answer.take();
             self.shared.queue.wake_io();
         }
+    }
+
+    fn connect(&mut self, reactor: &mut Reactor) -> Option<Box<dyn ProbeLink>> {
+        let link = self.shared.connector.connect_probe(self.host, reactor);
+        if let Err(ConnectFailure::TurnedAway(_, retry_after)) = link {
+            self.retry_after = retry_after;
+        }
+        link.ok()
+    }
+
+    fn answer_for(
+        &mut self,
+        probe: Probe,
+        link: &mut Box<dyn ProbeLink>,
+        reactor: &mut Reactor,
+    ) -> Answer {
+        let Some(control) = probe.control else { return self.check(&probe.frames, link, reactor) };
+        // A hang-up names no frame, so the control must be seen to pass alone first.
+        let frames = Vec::from_iter([control].into_iter().chain(probe.frames));
+        let alone = self.check(&frames[..1], link, reactor);
+        if !matches!(alone.end, ProbeEnd::Complete) {
+            return alone;
+        }
+        let mut answer = self.check(&frames, link, reactor);
+        answer.bytes_sent += alone.bytes_sent;
+        if matches!(answer.end, ProbeEnd::Unplaced(_)) {
+            answer.passed = 1;
+        }
+        answer
+    }
+
+    /// The peer may have closed a connection that has waited, so a failure gets a new one at once.
+    fn check(
+        &mut self,
+        frames: &[Frame],
+        link: &mut Box<dyn ProbeLink>,
+        reactor: &mut Reactor,
+    ) -> Answer {
+        if !link.is_spent() {
+            let answer = link.check(frames, reactor);
+            if !matches!(answer.end, ProbeEnd::Failed) {
+                return answer;
+            }
+        }
+        let Some(new) = self.connect(reactor) else { return Answer::turned_away(self.retry_after) };
+        *link = new;
+        link.check(frames, reactor)
     }
 }
 

@@ -1,11 +1,12 @@
 //! A queue's steps from open to closed, and what it then says of the rows that it still holds.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use super::Queue;
+use super::letters::Taker;
 use super::lifecycle::Phase;
 use super::losses::set_aside;
-use super::state::QueueState;
+use super::state::{Progress, QueueState};
 use super::waiters::Topic;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::Frame;
@@ -15,10 +16,9 @@ use crate::sync::lock;
 impl Queue {
     /// Says whether this caller is the first, and so the one to do the closing.
     pub fn begin_closing(&self) -> bool {
-        self.announce(|state| {
-            state.moved_at.get_or_insert_with(Instant::now);
-            state.lifecycle.begin_closing()
-        })
+        let is_first = self.announce(|state| state.lifecycle.begin_closing());
+        self.wake_io();
+        is_first
     }
 
     /// Has the I/O thread end.
@@ -40,9 +40,13 @@ impl Queue {
         self.announce(|state| state.lifecycle.finish_closing(verdict));
     }
 
-    /// When rows last moved, or else when the closing began.
-    pub fn moved_at(&self) -> Option<Instant> {
-        lock(&self.state).moved_at
+    /// A value that changes whenever rows move, and how long they may stand still just now.
+    pub fn movement(&self) -> ((u64, u64, u64), Duration) {
+        let state = lock(&self.state);
+        let Progress { first_sent_bytes, grace, .. } = state.progress;
+        // A long run of dead letters is recorded before the session reports any progress.
+        let set_aside = state.set_aside.as_ref().map_or(0, |(rows, _)| *rows);
+        ((state.progress.rows_settled(), set_aside, first_sent_bytes), grace)
     }
 
     /// Where the open transaction starts or else the tail, and how many of its rows are queued.
@@ -75,6 +79,16 @@ impl Queue {
     /// What `close` returns, once delivery has stopped. The rows before `wanted` were to arrive.
     /// The `unflushed` frames never reached the queue, for the reason given.
     pub fn verdict(
+        &self,
+        wanted: u64,
+        unflushed: Vec<Frame>,
+        flush_error: Option<Error>,
+    ) -> Result<(), Error> {
+        let letters = lock(&self.state).letters.take(0..u64::MAX, Taker::Owner);
+        self.account(wanted, unflushed, flush_error).map_err(|error| error.with_letters(letters))
+    }
+
+    fn account(
         &self,
         wanted: u64,
         unflushed: Vec<Frame>,

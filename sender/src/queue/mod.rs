@@ -4,6 +4,7 @@ mod ages;
 mod callers;
 mod closing;
 mod coalescer;
+mod letters;
 mod lifecycle;
 mod losses;
 mod push;
@@ -19,18 +20,19 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Instant;
 
+use letters::Taker;
 pub(crate) use lifecycle::Command;
 use lifecycle::Phase;
 pub(crate) use push::{Flush, Parcel, Pusher, Shortage};
-pub(crate) use state::Progress;
 use state::QueueState;
+pub(crate) use state::{Alarm, Progress};
 pub(crate) use transaction::Intent;
 use waiters::Topic;
 
 use crate::config::{Host, QueueSettings, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::status::{Pending, State, Stats};
+use crate::status::{DeadLetter, Pending, State, Stats};
 use crate::store::{Backlog, Store};
 use crate::sync::{Padded, lock, this_thread, thread_number};
 
@@ -47,8 +49,12 @@ pub(crate) struct Queue {
     state: Padded<Mutex<QueueState>>,
     pub shared: Padded<SharedBuffers>,
     io_waker: Waker,
-    /// Whether a halt fails writes now. Each write reads it, so it is apart from `state`.
+    /// Whether a halt or the letters' cap fails writes now, and whether letters concern the next
+    /// flush. Each call reads these, so they are apart from `state`.
     fails_writes: AtomicBool,
+    fails_flush: AtomicBool,
+    /// Whether its buffers are shared.
+    pub is_shared: AtomicBool,
     /// Whether the last wait for an ack that blocked was so short that spinning would have paid.
     was_ack_quick: AtomicBool,
     rows_refused: AtomicU64,
@@ -109,6 +115,8 @@ impl Queue {
             shared: Padded::default(),
             io_waker,
             fails_writes: AtomicBool::new(false),
+            fails_flush: AtomicBool::new(false),
+            is_shared: AtomicBool::new(false),
             was_ack_quick: AtomicBool::new(false),
             rows_refused: AtomicU64::new(0),
             rows_dropped: AtomicU64::new(0),
@@ -158,6 +166,37 @@ impl Queue {
         }
         self.check_process()?;
         self.halt_to_report(&lock(&self.state)).map_or(Ok(()), Err)
+    }
+
+    /// Fails during such a halt, or else hands over the letters that a flush is to report.
+    pub fn check_flush(&self) -> Result<(), Error> {
+        self.check_halt()?;
+        if self.settings.transaction || !self.fails_flush.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.check_caller()?;
+        let letters = self.update(|state| state.letters.take_for_flush());
+        fail_with(letters, "this flush was not made, and its rows are still pending")
+    }
+
+    pub fn are_letters_full(&self) -> bool {
+        !self.is_forked() && lock(&self.state).letters.is_full()
+    }
+
+    /// Hands over all the letters if they have reached their cap. The caller's write is to fail.
+    #[inline]
+    pub fn check_letters(&self) -> Result<(), Error> {
+        if !self.fails_writes.load(Ordering::Relaxed) || self.is_forked() {
+            return Ok(());
+        }
+        let letters = self.update(|state| {
+            let end = if state.letters.is_full() { u64::MAX } else { 0 };
+            state.letters.take(0..end, Taker::Owner)
+        });
+        fail_with(
+            letters,
+            "this write was not kept, since no other call has asked for so many dead letters",
+        )
     }
 
     /// The rows of a shared sender's buffers, and those on their way to the store.
@@ -229,6 +268,16 @@ impl Queue {
             let room =
                 if state.holds_only_open_transaction() { u64::MAX } else { self.room(&state) };
             state.waiters.notify(Topic::Room(0)..=Topic::Room(room));
+        }
+        let is_halted = self.settings.fail_on_halt && state.delivery() == State::Halted;
+        for (flag, is_set) in [
+            (&self.fails_writes, is_halted || state.letters.is_full()),
+            (&self.fails_flush, state.letters.concern_flush()),
+        ] {
+            // Its cache line is left alone while nothing changes.
+            if flag.load(Ordering::Relaxed) != is_set {
+                flag.store(is_set, Ordering::Relaxed);
+            }
         }
         let due = state.waiters.take_due();
         drop(state);
@@ -305,6 +354,10 @@ impl Queue {
         lock(&self.state).lifecycle.phase == Phase::Stopped
     }
 
+    pub fn is_closing(&self) -> bool {
+        lock(&self.state).lifecycle.phase >= Phase::Closing
+    }
+
     pub fn is_stopping(&self) -> bool {
         lock(&self.state).lifecycle.phase >= Phase::Stopping
     }
@@ -317,28 +370,19 @@ impl Queue {
         self.store.release(progress.mark);
         self.announce(|state| {
             state.lifecycle.finish_command();
-            self.handle_progress(state, progress);
+            state.handle_progress(progress);
         });
     }
 
     pub fn publish(&self, progress: Progress) {
         self.store.release(progress.mark);
         let has_command = self.update(|state| {
-            self.handle_progress(state, progress);
+            state.handle_progress(progress);
             state.lifecycle.command().is_some()
         });
         if has_command {
             self.wake_io();
         }
-    }
-
-    fn handle_progress(&self, state: &mut QueueState, progress: Progress) {
-        let fails_writes = self.settings.fail_on_halt && progress.stats.state == State::Halted;
-        // Each write reads it, so its cache line is left alone while nothing changes.
-        if self.fails_writes.load(Ordering::Relaxed) != fails_writes {
-            self.fails_writes.store(fails_writes, Ordering::Relaxed);
-        }
-        state.handle_progress(progress);
     }
 
     /// Whether to look at the socket again rather than sleep, with the tail still at `seen`.
@@ -358,4 +402,11 @@ impl Queue {
     pub fn wake_up(&self) {
         lock(&self.state).coalescer.wake_up();
     }
+}
+
+fn fail_with(letters: Vec<DeadLetter>, consequence: &'static str) -> Result<(), Error> {
+    let Some(first) = letters.first() else { return Ok(()) };
+    let rows = letters.iter().map(DeadLetter::row_count).sum();
+    let error = losses::set_aside(rows, first.cause());
+    Err(error.advising(Some(consequence)).with_letters(letters))
 }

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Queue;
+use super::letters::Taker;
 use super::lifecycle::Phase;
 use super::losses::Fate;
 use super::state::QueueState;
 use super::waiters::Topic;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::{Frame, GroupId};
-use crate::status::{Origin, Outcome, Receipt, State};
+use crate::status::{DeadLetter, Origin, Outcome, Receipt, State};
 use crate::store::Extent;
 use crate::sync::{Caller, deadline_in, lock, poll_once, spin_then_block};
 
@@ -51,10 +52,24 @@ impl Queue {
         if receipt.queue != self.id {
             return Err(Error::misuse("the receipt comes from another sender"));
         }
-        self.watch(Topic::Tickets(receipt.end), |state, is_alarmed| {
+        let watch = self.watch(Topic::Tickets(receipt.end), |state, is_alarmed| {
+            if receipt.origin == Origin::Store {
+                state.letters.note_store(receipt.start);
+            }
             state.answer(receipt).or_else(|| is_alarmed.then(|| Err(state.unconfirmed(receipt))))
-        })
-        .await
+        });
+        watch.await.map_err(|error| self.with_letters_of(receipt, error))
+    }
+
+    fn with_letters_of(&self, receipt: Receipt, error: Error) -> Error {
+        if error.kind() != ErrorKind::SetAside {
+            return error;
+        }
+        let taker =
+            if matches!(receipt.origin, Origin::Flush { .. }) { Taker::Wait } else { Taker::Owner };
+        error.with_letters(
+            self.update(|state| state.letters.take(receipt.start..receipt.end, taker)),
+        )
     }
 
     /// Blocks for [`Self::confirmation`].
@@ -90,18 +105,6 @@ impl Queue {
         }
     }
 
-    /// What a `store` returns once the wait for its `group` has ended. Its caller now knows of a
-    /// loss, so no flush has to report that.
-    pub fn conclude_store(&self, group: Receipt, waited: Result<(), Error>) -> Result<(), Error> {
-        let Err(error) = waited else { return Ok(()) };
-        if matches!(error.kind(), ErrorKind::SetAside | ErrorKind::Discarded) {
-            let mut state = lock(&self.state);
-            let is_in_time = state.receipts_end <= group.start;
-            state.losses.report_store(group.start, is_in_time);
-        }
-        Err(error.having_kept(1))
-    }
-
     /// Notes that these groups were cleared before their flush.
     pub fn record_cleared(&self, groups: &[GroupId]) {
         for run in groups.chunk_by(|a, b| a.next() == *b) {
@@ -130,7 +133,33 @@ impl Queue {
             state.set_aside.get_or_insert_with(|| (0, cause.clone())).0 += rows;
             state.losses.set_cause(cause);
             state.lose_extent(extent, rows, Fate::SetAside);
-            state.note_movement();
+        });
+    }
+
+    /// Keeps a letter from `position` for an error to hand over.
+    pub fn keep_letter(&self, position: u64, mut letter: DeadLetter) {
+        // Otherwise it would keep the sender's whole dictionary alive.
+        letter.frame = letter.frame.detached().unwrap_or(letter.frame);
+        let group = letter.receipts.first().map(|receipt| receipt.start);
+        let has_owner = group.is_some() && self.is_shared.load(Ordering::Relaxed);
+        self.update(|state| {
+            let ticket = group.unwrap_or_else(|| state.tickets.flush_before(position + 1));
+            state.letters.add(ticket, letter, has_owner);
+        });
+    }
+
+    /// Settles the groups among rows that have arrived ahead of the mark.
+    pub fn record_early(&self, extent: &Extent) {
+        if matches!(extent, Extent::Piece { frame, .. } if frame.runs().is_empty()) {
+            return;
+        }
+        self.update_outcomes(|state| {
+            for (groups, _) in
+                state.groups_in(extent).into_iter().filter(|(groups, _)| !groups.is_empty())
+            {
+                state.waiters.notify(Topic::Tickets(groups.start + 1)..=Topic::Tickets(groups.end));
+                state.tickets.handle_early(groups);
+            }
         });
     }
 
@@ -170,7 +199,11 @@ impl QueueState {
             return None;
         }
         let Origin::Flush { caller, counts_rollbacks } = origin else {
-            return Some(self.losses.answer(start..end, true));
+            let answer = self.losses.answer(start..end, true);
+            if origin == Origin::Store && answer.is_err() {
+                self.losses.report_store(start, self.receipts_end <= start);
+            }
+            return Some(answer);
         };
         self.losses.report_until(end);
         if let Some(caller) = caller {
@@ -180,9 +213,11 @@ impl QueueState {
         Some(self.losses.answer(start..end, counts_rollbacks).map_err(|loss| loss.advising(advice)))
     }
 
-    /// A group is lost as a whole, so then it need not wait for the rows before it.
+    /// A group has one fate, so once that is known it need not wait for the rows before it.
     fn is_settled(&self, Receipt { start, end, origin, .. }: Receipt) -> bool {
-        end <= self.tickets.settled() || (origin == Origin::Group && self.losses.has(start))
+        let is_group = !matches!(origin, Origin::Flush { .. });
+        end <= self.tickets.settled()
+            || (is_group && (self.losses.has(start) || self.tickets.has_arrived_early(start)))
     }
 
     pub(super) fn lose(&mut self, tickets: Range<u64>, rows: u64, fate: Fate) {
@@ -194,24 +229,30 @@ impl QueueState {
 
     /// Rows count under their groups where those are known, and otherwise under their flush.
     fn lose_extent(&mut self, extent: &Extent, mut rows: u64, fate: Fate) {
-        let positions = extent.positions();
-        let flush = self.tickets.flush_before(positions.end);
-        if let Extent::Piece { position, frame } = extent {
-            let own = self.tickets.groups_at(*position);
-            let runs = Vec::from_iter(frame.runs().iter().filter(|run| own.contains(&run.group.0)));
-            for runs in runs.chunk_by(|a, b| b.group <= a.group.next()) {
-                let tickets = runs[0].group.0..runs[runs.len() - 1].group.0 + 1;
-                let their_rows = runs.iter().map(|run| u64::from(run.rows)).sum();
-                self.lose(tickets, their_rows, fate);
-                rows -= their_rows.min(rows);
-            }
-        } else {
-            let first = self.tickets.first_at(positions.start);
-            self.lose(first..self.tickets.first_at(positions.end).min(flush), 0, fate);
+        for (groups, their_rows) in self.groups_in(extent) {
+            self.lose(groups, their_rows, fate);
+            rows -= their_rows.min(rows);
         }
         if rows > 0 {
+            let flush = self.tickets.flush_before(extent.positions().end);
             self.lose(flush..flush + 1, rows, fate);
         }
+    }
+
+    /// The tickets of its groups in runs, each with its rows if those are known.
+    fn groups_in(&self, extent: &Extent) -> Vec<(Range<u64>, u64)> {
+        let Extent::Piece { position, frame } = extent else {
+            let Range { start, end } = extent.positions();
+            let end = self.tickets.first_at(end).min(self.tickets.flush_before(end));
+            return vec![(self.tickets.first_at(start)..end, 0)];
+        };
+        let own = self.tickets.groups_at(*position);
+        let runs = Vec::from_iter(frame.runs().iter().filter(|run| own.contains(&run.group.0)));
+        let neighbours = runs.chunk_by(|a, b| b.group <= a.group.next()).map(|runs| {
+            let tickets = runs[0].group.0..runs[runs.len() - 1].group.0 + 1;
+            (tickets, runs.iter().map(|run| u64::from(run.rows)).sum())
+        });
+        neighbours.collect()
     }
 
     /// What the callers have yet to do for a group, if anything.

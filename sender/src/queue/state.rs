@@ -1,11 +1,12 @@
 //! What a queue keeps behind its lock.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::ages::Ages;
 use super::callers::Callers;
 use super::coalescer::WakeCoalescer;
+use super::letters::Letters;
 use super::lifecycle::{Command, Lifecycle, Phase};
 use super::losses::{Fate, Losses};
 use super::push::Transit;
@@ -30,8 +31,9 @@ pub(crate) struct Progress {
     pub awaits_ack: bool,
     /// Why it is stalled or halted or, failing that, why it is not connected.
     pub cause: Option<Error>,
-    /// Rises each time that waiters should hear of the cause.
-    pub alarms: u64,
+    pub alarm: Alarm,
+    /// How long rows may stand still before `close` is to give up, if that is longer than usual.
+    pub grace: Duration,
     /// Rises while rows leave for the first time, which shows that a large frame or transaction is
     /// moving before any of it is confirmed. A replay does not count, so it cannot rise for ever.
     pub first_sent_bytes: u64,
@@ -39,8 +41,23 @@ pub(crate) struct Progress {
     pub failed_rounds: u64,
 }
 
+/// Tells waiters that they should hear of the cause.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Alarm {
+    /// How many there have been.
+    pub count: u64,
+    /// The latest is about the frames before this position. Later ones may yet arrive.
+    pub end: u64,
+}
+
+impl Alarm {
+    pub fn raise(&mut self, end: u64) {
+        *self = Self { count: self.count + 1, end };
+    }
+}
+
 impl Progress {
-    fn rows_settled(&self) -> u64 {
+    pub(super) fn rows_settled(&self) -> u64 {
         self.stats.rows_acked + self.stats.rows_set_aside + self.stats.rows_discarded
     }
 }
@@ -57,14 +74,13 @@ pub(super) struct QueueState {
     abandoned: Option<Range<u64>>,
     pub lifecycle: Lifecycle,
     pub progress: Progress,
-    /// When rows last moved. It is kept only while the sender closes.
-    pub moved_at: Option<Instant>,
     pub ages: Ages,
     pub tickets: Tickets,
     /// No flush's receipt covers this ticket or a later one.
     pub receipts_end: u64,
     pub losses: Losses,
     pub callers: Callers,
+    pub letters: Letters,
     /// For `close`: how many rows were ever set aside, and why the first were.
     pub set_aside: Option<(u64, Error)>,
     /// Likewise, how many `discard` has dropped.
@@ -90,12 +106,12 @@ impl QueueState {
             transaction: if uses_transactions { Transaction::Idle } else { Transaction::Off },
             lifecycle: Lifecycle::default(),
             progress: Progress { mark: backlog.mark, ..Progress::default() },
-            moved_at: None,
             ages,
             tickets: Tickets::new(backlog.mark..backlog.tail),
             receipts_end: 0,
             losses: Losses::default(),
             callers: Callers::default(),
+            letters: Letters::default(),
             set_aside: None,
             discarded: 0,
             unsettled: None,
@@ -119,16 +135,13 @@ impl QueueState {
         waiters.notify(Topic::Mark(0)..=Topic::Mark(now.mark));
         self.tickets.handle_mark(now.mark);
         waiters.notify(Topic::Tickets(0)..=Topic::Tickets(self.tickets.settled()));
+        self.letters.handle_settled(self.tickets.settled());
         self.ages.handle_mark(now.mark);
-        if now.alarms != before.alarms {
+        if now.alarm != before.alarm {
             waiters.notify_all();
         }
         if (now.connections, now.failed_rounds) != (before.connections, before.failed_rounds) {
             waiters.notify(Topic::Connection..=Topic::Connection);
-        }
-        let movement = |progress: &Progress| (progress.rows_settled(), progress.first_sent_bytes);
-        if movement(now) != movement(&before) {
-            self.note_movement();
         }
         self.end_halt_on_abandoned();
     }
@@ -174,10 +187,6 @@ impl QueueState {
         if self.abandoned.take_if(|positions| is_halted && positions.contains(&mark)).is_some() {
             self.lifecycle.give_command(Command::Resume);
         }
-    }
-
-    pub fn note_movement(&mut self) {
-        self.moved_at = self.moved_at.map(|_| Instant::now());
     }
 
     pub fn delivery(&self) -> State {

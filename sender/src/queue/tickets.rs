@@ -3,7 +3,7 @@
 //! Each group has a ticket, and each flush has one for its other rows, which follows those of its
 //! groups. So tickets rise through the queue, and all below the oldest frame's are settled.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use crate::frame::Frame;
@@ -14,6 +14,8 @@ pub(super) struct Tickets {
     /// The positions of the frames that an earlier sender left, which all have ticket 0.
     inherited: Range<u64>,
     mark: u64,
+    /// By their ends, the runs of groups that have arrived ahead of the mark.
+    early: BTreeMap<u64, u64>,
     /// The tickets below this have been queued or rolled back.
     pub tail: u64,
 }
@@ -30,7 +32,13 @@ struct Stretch {
 
 impl Tickets {
     pub fn new(inherited: Range<u64>) -> Self {
-        Self { stretches: VecDeque::new(), mark: inherited.start, inherited, tail: 1 }
+        Self {
+            stretches: VecDeque::new(),
+            mark: inherited.start,
+            early: BTreeMap::new(),
+            inherited,
+            tail: 1,
+        }
     }
 
     /// Follows `frames`, which the store has taken from `position` on. `flush` is their last ticket.
@@ -64,6 +72,17 @@ impl Tickets {
         while self.stretches.front().is_some_and(|stretch| stretch.positions.end <= mark) {
             self.stretches.pop_front();
         }
+        if !self.early.is_empty() {
+            self.early = self.early.split_off(&(self.settled() + 1));
+        }
+    }
+
+    pub fn handle_early(&mut self, groups: Range<u64>) {
+        self.early.insert(groups.end, groups.start);
+    }
+
+    pub fn has_arrived_early(&self, group: u64) -> bool {
+        self.early.range(group + 1..).next().is_some_and(|(_, &start)| start <= group)
     }
 
     /// The tickets below this are settled.

@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use super::Queue;
 use super::push::Shortage;
-use super::state::QueueState;
+use super::state::{Alarm, QueueState};
 use super::waiters::Topic;
 use crate::config::InitialConnect;
 use crate::error::{Error, ErrorKind, Rows};
@@ -83,10 +83,17 @@ impl Queue {
         let (mut waiter, mut alarms) = (Waiter { queue: self, topic, number: None }, None);
         std::future::poll_fn(|context| {
             let mut state = lock(&self.state);
-            let is_new = *alarms.get_or_insert(state.progress.alarms) != state.progress.alarms;
+            let Alarm { count, end } = state.progress.alarm;
+            let is_new = *alarms.get_or_insert(count) != count;
             let is_alarmed = match state.delivery() {
                 State::Halted | State::Closed => true,
-                State::Stalled => is_new,
+                State::Stalled => match topic {
+                    Topic::Mark(position) => is_new && position <= end,
+                    Topic::Tickets(ticket) if end < u64::MAX => {
+                        is_new && ticket <= state.tickets.first_at(end)
+                    }
+                    _ => is_new,
+                },
                 State::Connecting | State::Connected | State::Idle => false,
             };
             if let Some(answer) = look(&mut state, is_alarmed) {

@@ -67,8 +67,6 @@ pub(crate) enum Cause {
     Server(Status),
     /// A request that cannot be made smaller got a 413.
     RequestTooLarge,
-    /// A row is above the largest message that the host takes.
-    RowTooLarge,
     /// ILP has no way to write a row.
     NotCarriedByIlp,
     /// A row cannot be packed into a datagram.
@@ -101,7 +99,7 @@ impl Cause {
             Self::Server(Status::SECURITY_ERROR) => policies.security,
             Self::Server(Status::INTERNAL_ERROR) => policies.internal,
             Self::Server(Status::WRITE_ERROR) => policies.write,
-            Self::Server(_) | Self::RowTooLarge => ErrorPolicy::Auto,
+            Self::Server(_) => ErrorPolicy::Auto,
         }
     }
 }
@@ -111,7 +109,7 @@ impl Cause {
 pub(super) enum Blame {
     /// Some of them are bad.
     Data,
-    /// They are bad if they go on failing while others pass.
+    /// They are bad if they go on failing while other rows of their table pass.
     Unclear,
     /// They are never set aside for it.
     Server,
@@ -131,17 +129,16 @@ pub(super) enum Remedy {
 }
 
 impl Remedy {
-    pub fn of(cause: Cause, policies: &Policies, has_dead_letters: bool) -> Self {
+    pub fn of(cause: Cause, policies: &Policies) -> Self {
         let retry = |blame| Self::Retry { blame, elsewhere: false };
-        let set_aside = if has_dead_letters { retry(Blame::Data) } else { Self::Halt };
         match cause.policy(policies) {
-            ErrorPolicy::Auto if cause.is_data_at_fault() => set_aside,
+            ErrorPolicy::Auto if cause.is_data_at_fault() => retry(Blame::Data),
             ErrorPolicy::Auto if cause == Cause::Server(Status::SECURITY_ERROR) => Self::Halt,
-            ErrorPolicy::Auto if has_dead_letters => retry(Blame::Unclear),
-            ErrorPolicy::Auto | ErrorPolicy::Retriable => retry(Blame::Server),
+            ErrorPolicy::Auto => retry(Blame::Unclear),
+            ErrorPolicy::Retriable => retry(Blame::Server),
             ErrorPolicy::RetriableOther => Self::Retry { blame: Blame::Server, elsewhere: true },
             ErrorPolicy::Terminal => Self::Halt,
-            ErrorPolicy::DeadLetter => set_aside,
+            ErrorPolicy::DeadLetter => retry(Blame::Data),
         }
     }
 }

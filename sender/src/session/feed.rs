@@ -2,10 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::failure::{Cause, Remedy};
 use super::hosts::Backoff;
-use super::search::Turn;
-use super::suspects::Suspects;
+use super::quarantine::{Quarantine, Turn};
 use super::transaction::{Fate, Transaction};
 use super::unit::{Unit, UnitKey};
 use super::window::{MAX_BYTES_IN_FLIGHT, Window};
@@ -13,8 +11,7 @@ use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::Frame;
 use crate::status::{DeadLetter, Event, EventKind, Stats};
-use crate::store::Extent;
-use crate::store::Stored;
+use crate::store::{Extent, Stored};
 
 /// The most frames to read, cut or set aside in one poll, so that a long run starves nothing.
 const STEPS_PER_POLL: usize = 64;
@@ -34,6 +31,8 @@ pub(crate) trait Outbox {
     /// These rows will never arrive. `cause` counts them. Once the mark has passed a group that
     /// neither this nor `discard` has named, it counts as stored.
     fn lose(&mut self, rows: Extent, cause: Error);
+    /// These rows have arrived ahead of the mark.
+    fn confirm_early(&mut self, _rows: Extent) {}
     /// These rows are dropped by `discard`.
     fn discard(&mut self, _extent: Extent, _rows: u64) {}
     fn report(&mut self, event: Event);
@@ -73,7 +72,7 @@ type Step = Option<Next>;
 pub(super) struct Feed {
     outbox: Box<dyn Outbox>,
     pub window: Window,
-    pub suspects: Suspects,
+    pub quarantine: Quarantine,
     pub stats: Stats,
     /// The host that events name.
     pub host: String,
@@ -88,7 +87,6 @@ pub(super) struct Feed {
     pending_halt: Option<(Error, UnitKey)>,
     /// Whether the producer makes transactions, and so may abort one.
     expects_aborts: bool,
-    halts_on_oversized_row: bool,
     /// How long to look for a host that takes a large symbol, and since when that has gone on.
     symbol_window: Duration,
     oversized_since: Option<Instant>,
@@ -97,17 +95,15 @@ pub(super) struct Feed {
 impl Feed {
     pub fn new(
         settings: &Settings,
-        has_dead_letters: bool,
         outbox: Box<dyn Outbox>,
         mark: u64,
         mut random: fastrand::Rng,
     ) -> Self {
         let (retry, has_other_hosts) = (&settings.retry, settings.hosts.len() > 1);
-        let on_oversized_row = Remedy::of(Cause::RowTooLarge, &retry.policies, has_dead_letters);
         Self {
             outbox,
             window: Window::new(mark),
-            suspects: Suspects::new(settings, random.fork()),
+            quarantine: Quarantine::new(settings, random.fork()),
             stats: Stats::default(),
             host: settings.hosts[0].to_string(),
             read_fault: None,
@@ -117,7 +113,6 @@ impl Feed {
             resume_at: None,
             pending_halt: None,
             expects_aborts: settings.queue.transaction,
-            halts_on_oversized_row: on_oversized_row == Remedy::Halt,
             symbol_window: retry.oversized_symbol_window * u32::from(has_other_hosts),
             oversized_since: None,
         }
@@ -126,7 +121,8 @@ impl Feed {
     /// When to poll again. A time that has passed is given once, so that a link that is too busy
     /// to poll is not woken in a loop.
     pub fn poll_deadline(&mut self, now: Instant) -> Option<Instant> {
-        self.resume_at.take_if(|at| *at <= now).or(self.resume_at)
+        let resume_at = self.resume_at.take_if(|at| *at <= now).or(self.resume_at);
+        resume_at.into_iter().chain(self.quarantine.next_trial(now)).min()
     }
 
     /// Works towards the next frame for `connection`. Rows that may be delivered apart come at most
@@ -162,9 +158,31 @@ impl Feed {
         let Some(mut unit) = self.window.confirm() else { return false };
         self.stats.rows_acked += unit.rows();
         self.stats.bytes_acked += unit.bytes();
-        self.suspects.note_confirmed(&mut unit, now);
+        if self.window.mark() <= unit.key.position {
+            self.outbox.confirm_early(unit.extent());
+        }
+        self.quarantine.note_confirmed(&mut unit, now);
         self.oversized_since = None;
         true
+    }
+
+    /// The control row and the frames of the next probe, if it is time for one.
+    pub fn poll_probe(&mut self, now: Instant) -> Option<(Option<Frame>, Vec<Frame>)> {
+        let fetch = &mut |position| match self.outbox.fetch(position) {
+            Ok(Some(Stored::Frame(frame))) => Some(frame),
+            _ => None,
+        };
+        let waiting = self.window.waiting.len();
+        let probe = self.quarantine.poll_probe(&mut self.window, fetch, now);
+        if self.window.waiting.len() > waiting {
+            self.wake(now);
+        }
+        probe
+    }
+
+    /// Whether it has done all that it can for now, and the server owes it no answer.
+    pub fn is_at_rest(&self) -> bool {
+        self.resume_at.is_none() && !self.window.awaits_ack() && !self.quarantine.is_probe_out()
     }
 
     /// Has the next poll come at once, since there may be new work.
@@ -202,13 +220,13 @@ impl Feed {
         // damage is then seen as early as can be.
         let has_room = self.window.has_room();
         let wants_more = self.window.current().map_or(has_room, |unit| unit.is_open());
-        if (wants_more || self.suspects.wants_look_ahead(&self.window)) && self.take(now) {
+        if wants_more && self.take(now) {
             return None;
         }
         if !has_room {
             return Some(Next::Wait);
         }
-        match self.suspects.arrange(&mut self.window, now) {
+        match self.quarantine.arrange(&mut self.window, now) {
             Turn::Send => {}
             Turn::Wait => return Some(Next::Wait),
             Turn::Changed => return None,
@@ -291,7 +309,7 @@ impl Feed {
     fn refuse_oversized(&mut self, size: usize, cap: usize, is_symbol: bool, now: Instant) -> Step {
         let since = *self.oversized_since.get_or_insert(now);
         let fails_over = is_symbol && now < since + self.symbol_window;
-        if (fails_over || self.halts_on_oversized_row) && self.window.awaits_ack() {
+        if fails_over && self.window.awaits_ack() {
             return Some(Next::Wait);
         }
         let cause =
@@ -303,9 +321,6 @@ impl Feed {
         self.stats.failures.data += 1;
         let unit = self.window.current()?;
         let (cause, culprit) = (unit.name_table_in(error), unit.key);
-        if self.halts_on_oversized_row {
-            return Some(Next::Halt { cause, culprit });
-        }
         self.window.reject(culprit, Fate::DeadLetter { cause, tried: false });
         None
     }
@@ -329,7 +344,7 @@ impl Feed {
             }
         }
         let unit = &mut self.window.rejected[index];
-        self.suspects.release(unit);
+        self.quarantine.note_settled(unit);
         let Some(Fate::DeadLetter { cause, tried }) = unit.fate.clone() else {
             if matches!(unit.fate, Some(Fate::Discarded)) {
                 self.outbox.discard(unit.extent(), unit.rows());

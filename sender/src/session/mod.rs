@@ -11,8 +11,7 @@ mod feed;
 mod hosts;
 mod piece;
 mod probe;
-mod search;
-mod suspects;
+mod quarantine;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transaction;
@@ -26,35 +25,46 @@ pub(crate) use failure::{Cause, ConnectFailure, Failure, Refusal};
 pub(crate) use feed::{Connection, Outbox};
 use feed::{Feed, Next};
 use hosts::{Backoff, Health, Hosts};
+use probe::Finding;
 pub(crate) use probe::{Answer, Probe, ProbeEnd};
 use qwp_protocol::Status;
-use suspects::Decision;
 use transaction::Fate;
 use unit::UnitKey;
 
 use crate::config::{ErrorPolicy, Host, RetrySettings, Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::queue::Progress;
+use crate::queue::{Alarm, Progress};
 use crate::status::{EventKind, State, Stats};
 use crate::store::Extent;
 
+const LOST: &str = "lost the connection to";
 /// Dialling takes about twice as long as a probe.
 const SPARE_PROBE_CONNECTIONS: usize = 2;
+/// See [`Session::allow`]. By default that comes to 16 minutes over WebSocket.
 const MAX_DOUBLINGS: u32 = 4;
 
 #[derive(Debug)]
 enum Phase {
-    Pausing { until: Instant },
+    Pausing {
+        until: Instant,
+    },
     Connecting,
-    Connected { connection: Connection, since: Instant },
-    Halted { culprit: Option<UnitKey>, cause: Error },
+    Connected {
+        connection: Connection,
+        since: Instant,
+    },
+    /// With `is_in_doubt`, only some of the culprit's tables may be at fault, or none.
+    Halted {
+        culprit: Option<UnitKey>,
+        is_in_doubt: bool,
+        cause: Error,
+    },
 }
 
 pub(crate) struct Session {
     addresses: Vec<Host>,
     retry: RetrySettings,
-    has_dead_letters: bool,
     is_http: bool,
     random: fastrand::Rng,
     feed: Feed,
@@ -71,12 +81,16 @@ pub(crate) struct Session {
     denial: Option<(usize, Error)>,
     /// How often frames have got no answer in time, since rows were last confirmed.
     timeouts: u32,
+    /// The time that the link's latest request has for its first try.
+    request_timeout: Duration,
+    /// Whether the last attempt to connect has failed.
+    is_unreachable: bool,
     /// Whether the link has lost its socket, and needs none until there are rows.
     is_idle: bool,
 
     /// The last failure. This and the counts below are as in [`Progress`].
     cause: Option<Error>,
-    alarms: u64,
+    alarm: Alarm,
     first_sent_bytes: u64,
     connections: u64,
     failed_rounds: u64,
@@ -91,15 +105,12 @@ impl Session {
         seed: u64,
         now: Instant,
     ) -> Self {
-        let has_dead_letters =
-            settings.observers.on_dead_letter.is_some() || settings.spool.is_some();
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             addresses: settings.hosts.clone(),
             retry: settings.retry,
-            has_dead_letters,
             is_http: settings.transport == Transport::Http,
-            feed: Feed::new(settings, has_dead_letters, outbox, mark, random.fork()),
+            feed: Feed::new(settings, outbox, mark, random.fork()),
             random,
             phase: Phase::Pausing { until: now },
             hosts: Hosts::new(settings.hosts.len()),
@@ -108,9 +119,11 @@ impl Session {
             round_errors: Vec::new(),
             denial: None,
             timeouts: 0,
+            request_timeout: Duration::ZERO,
+            is_unreachable: false,
             is_idle: false,
             cause: None,
-            alarms: 0,
+            alarm: Alarm::default(),
             first_sent_bytes: 0,
             connections: 0,
             failed_rounds: 0,
@@ -121,7 +134,7 @@ impl Session {
         let is_waiting =
             !self.is_connected() || self.feed.window.mark() < self.feed.window.next_position();
         let denial = self.denial.as_ref().filter(|_| is_waiting).map(|(_, cause)| cause);
-        let stall = denial.or(self.feed.suspects.stall());
+        let stall = denial.or(self.feed.quarantine.stall.as_ref().map(|stall| &stall.cause));
         let (state, cause) = match (&self.phase, stall) {
             (Phase::Halted { cause, .. }, _) => (State::Halted, Some(cause)),
             (_, Some(cause)) => (State::Stalled, Some(cause)),
@@ -137,7 +150,8 @@ impl Session {
             host: (self.is_connected() && !self.is_idle).then_some(self.hosts.current),
             awaits_ack: self.feed.window.awaits_ack(),
             cause: cause.cloned(),
-            alarms: self.alarms,
+            alarm: self.alarm,
+            grace: self.grace(),
             first_sent_bytes: self.first_sent_bytes,
             connections: self.connections,
             failed_rounds: self.failed_rounds,
@@ -183,6 +197,7 @@ impl Session {
         // Over HTTP, only a write shows whether the credentials are taken.
         self.denial.take_if(|_| !self.is_http);
         self.is_idle = false;
+        self.is_unreachable = false;
         self.round_errors.clear();
         if std::mem::take(&mut self.is_renewing) {
             return;
@@ -194,6 +209,7 @@ impl Session {
 
     pub fn handle_connect_failure(&mut self, failure: ConnectFailure, now: Instant) {
         self.is_renewing = false;
+        self.is_unreachable = true;
         self.denial.take_if(|(host, _)| *host == self.hosts.current);
         let is_denial = matches!(failure, ConnectFailure::Denied(_));
         let (health, error) = match failure {
@@ -267,39 +283,56 @@ impl Session {
     /// The next probe, if it is time for one. Its [`Answer`] must come before there is another.
     pub fn poll_probe(&mut self, now: Instant) -> Option<Probe> {
         let Phase::Connected { connection, .. } = self.phase else { return None };
-        let Feed { suspects, window, .. } = &mut self.feed;
-        if suspects.stall().is_some() {
-            return None;
+        let probe = self.feed.poll_probe(now);
+        // Waits hear of a stall only once the other tables have gone as far as they can.
+        if self.feed.is_at_rest() && self.take_alarm() {
+            let window = &self.feed.window;
+            self.alarm.raise(if window.waiting.is_empty() {
+                window.next_position()
+            } else {
+                u64::MAX
+            });
         }
-        let search = &mut suspects.search;
-        let (has_unparked, frames) = (search.unpark(window, now), search.poll_probe(window, now));
-        let needs_spares = search.is_in_burst() && !connection.survives_refusal;
-        if has_unparked {
-            self.feed.wake(now);
-        }
+        let (control, frames) = probe?;
+        let needs_spares = self.feed.quarantine.is_in_burst() && !connection.survives_refusal;
         let spares = if needs_spares { SPARE_PROBE_CONNECTIONS } else { 0 };
-        Some(Probe { host: self.hosts.current, frames: frames?, spares })
+        Some(Probe { host: self.hosts.current, control, frames, spares })
     }
 
     pub fn handle_answer(&mut self, Answer { passed, end, bytes_sent }: Answer, now: Instant) {
         self.count_sent(bytes_sent);
         self.feed.wake(now);
-        let refusal = match end {
-            ProbeEnd::Complete | ProbeEnd::Failed => None,
-            ProbeEnd::Pause(pause) => {
-                return self.feed.suspects.search.pause(&mut self.feed.window, pause, now);
-            }
+        let finding = match end {
+            ProbeEnd::Pause(pause) => Finding::Pause(pause),
             ProbeEnd::Refused(cause, error) => {
+                // The waits are to hear of the newest failure.
+                self.denial = None;
                 let error = self.count_refusal(cause, error);
                 self.report(EventKind::Refused, Some(error.clone()));
                 match self.remedy(cause) {
-                    Remedy::Retry { blame, .. } => Some((blame, error)),
-                    // The first connection halts when it meets the same rows.
-                    Remedy::Halt => None,
+                    Remedy::Retry { blame, .. } => Finding::Refused(blame, error),
+                    // The link halts when it meets the same rows.
+                    Remedy::Halt => Finding::Nothing,
                 }
             }
+            ProbeEnd::Unplaced(error) if self.blame_for_hang_up() == Blame::Unclear => {
+                self.feed.stats.failures.transient += 1;
+                let what = if error.status().is_some() { "refused by" } else { LOST };
+                Finding::Unplaced(self.about_host(what, error))
+            }
+            ProbeEnd::Complete | ProbeEnd::Failed | ProbeEnd::Unplaced(_) => Finding::Nothing,
         };
-        self.feed.suspects.search.handle_answer(&mut self.feed.window, passed, refusal, now);
+        self.feed.quarantine.handle_answer(&mut self.feed.window, passed, finding, now);
+        self.report_stall();
+    }
+
+    /// The sender is closing, so whatever pauses is to be tried now, and then soon again.
+    pub fn hurry(&mut self, now: Instant) {
+        self.pauses = 0;
+        self.feed.quarantine.hurry();
+        if let Phase::Pausing { until } = &mut self.phase {
+            *until = now;
+        }
     }
 
     /// Ends a halt, and tries the same rows again.
@@ -312,8 +345,16 @@ impl Session {
 
     /// Ends a halt, and drops the rows that caused it.
     pub fn discard(&mut self, now: Instant) {
-        if let Phase::Halted { culprit: Some(key), .. } = self.phase {
-            self.feed.window.reject(key, Fate::Discarded);
+        if let Phase::Halted { culprit: Some(key), is_in_doubt, .. } = self.phase {
+            let window = &mut self.feed.window;
+            match window.waiting.iter().position(|unit| unit.key == key).filter(|_| is_in_doubt) {
+                // Its other tables may be stored already, so they cannot count as discarded.
+                Some(index) => {
+                    window.waiting[index].suspicion.is_unwanted = true;
+                    quarantine::separate_tables(window, index);
+                }
+                None => window.reject(key, Fate::Discarded),
+            }
         }
         self.resume(now);
     }
@@ -383,10 +424,11 @@ impl Session {
         }
     }
 
-    /// By how much to multiply the time allowed for an answer. A frame that is merely slow would
-    /// otherwise be sent again for ever, and be committed each time.
-    pub fn patience(&self) -> u32 {
-        1 << self.timeouts.min(MAX_DOUBLINGS)
+    /// The time for an answer, where a first try has `timeout`. It doubles with each try that runs
+    /// out, or a frame that is merely slow would be sent again for ever, and be committed each time.
+    pub fn allow(&mut self, timeout: Duration) -> Duration {
+        self.request_timeout = timeout;
+        timeout * (1 << self.timeouts.min(MAX_DOUBLINGS))
     }
 
     /// The link has lost its socket, and has no rows to make another for.
@@ -442,17 +484,27 @@ impl Session {
         let error = self.count_refusal(cause, error);
         let Some(index) = culprit else { return self.halt(error, None) };
 
-        let Feed { suspects, window, .. } = &mut self.feed;
+        let Feed { quarantine, window, .. } = &mut self.feed;
         // An answer over HTTP that names no line is about the whole request.
         let is_certain = !self.is_http || row.is_some() || window.is_one_in_flight();
         window.rewind();
-        let index = suspects.isolate(window, index, row, now);
+        let index = quarantine.isolate(window, index, row, now);
         let unit = &window.waiting[index];
-        let (error, key) = (unit.name_table_in(error), unit.key);
+        let (mut error, key) = (unit.name_table_in(error), unit.key);
+        let is_in_doubt = is_not_allowed && (!is_certain || unit.has_several_tables());
+        if is_in_doubt {
+            error = error.restated(ErrorKind::NotAllowed, |cause| {
+                format!("{cause} (it commits table by table, so it may have stored the other tables' rows)")
+            });
+        }
+        if is_not_allowed && is_certain && unit.suspicion.is_unwanted {
+            window.reject(key, Fate::Discarded);
+            return self.reconnect(now);
+        }
         self.report(EventKind::Refused, Some(error.clone()));
         self.cause = Some(error.clone());
         let Remedy::Retry { blame, elsewhere } = self.remedy(cause) else {
-            return self.halt(error, Some(key));
+            return self.halt_in_doubt(error, Some(key), is_in_doubt);
         };
         let survives = matches!(self.phase, Phase::Connected { connection, .. } if connection.survives_refusal);
         let culprit = is_certain.then_some(index);
@@ -478,7 +530,7 @@ impl Session {
     fn note_denial(&mut self, error: Error) {
         self.feed.stats.failures.not_allowed += 1;
         self.denial = Some((self.hosts.current, error));
-        self.alarms += 1;
+        self.alarm.raise(u64::MAX);
     }
 
     /// Counts a refusal, and returns its error as the caller is to read it.
@@ -504,7 +556,7 @@ impl Session {
     /// Such a failure names no unit, so any `blame` goes to the oldest in flight. If its rows may be
     /// the cause, it is then sent alone, so that the next failure leaves no doubt.
     fn lose_connection(&mut self, error: Error, blame: Option<Blame>, now: Instant) {
-        let error = self.about_host("lost the connection to", error);
+        let error = self.about_host(LOST, error);
         self.report(EventKind::Disconnected, Some(error.clone()));
         let Some(blame) = blame.filter(|_| self.feed.window.in_flight() > 0) else {
             return self.fail_over(error, now);
@@ -527,23 +579,53 @@ impl Session {
         error: Error,
         now: Instant,
     ) -> bool {
-        let Feed { suspects, window, .. } = &mut self.feed;
-        let decision = suspects.handle_failure(window, culprit, blame, error.clone(), now);
-        let Decision::Retry { pause, new_stall } = decision else { return false };
-        self.alarms += u64::from(suspects.stall().is_some());
-        if new_stall.is_some() {
-            self.report(EventKind::Stalled, new_stall);
-        }
-        match elsewhere {
-            true => self.fail_over(error, now),
-            false => self.reconnect(now),
+        let Feed { quarantine, window, .. } = &mut self.feed;
+        let pause = quarantine.handle_failure(window, culprit, blame, error.clone(), now);
+        self.report_stall();
+        let Some(pause) = pause else { return false };
+        if elsewhere {
+            self.fail_over(error, now);
+        } else {
+            self.reconnect(now);
         }
         self.phase = Phase::Pausing { until: now + pause };
         true
     }
 
+    fn report_stall(&mut self) {
+        let Some(stall) = &mut self.feed.quarantine.stall else { return };
+        let news = std::mem::take(&mut stall.is_new).then(|| stall.cause.clone());
+        if stall.blocks_link && self.take_alarm() {
+            self.alarm.raise(u64::MAX);
+        }
+        if news.is_some() {
+            self.report(EventKind::Stalled, news);
+        }
+    }
+
+    fn take_alarm(&mut self) -> bool {
+        self.feed
+            .quarantine
+            .stall
+            .as_mut()
+            .is_some_and(|stall| std::mem::take(&mut stall.owes_alarm))
+    }
+
+    /// How long rows may stand still although the server is there, and at work on them.
+    fn grace(&self) -> Duration {
+        let Feed { window, quarantine, .. } = &self.feed;
+        let mut grace = Duration::ZERO;
+        if window.awaits_ack() || window.is_in_transaction() || quarantine.is_probe_out() {
+            grace = self.request_timeout;
+        }
+        if quarantine.is_busy() && !self.is_unreachable {
+            grace = grace.max(self.retry.rejection_window + self.retry.max_backoff);
+        }
+        grace
+    }
+
     fn remedy(&self, cause: Cause) -> Remedy {
-        Remedy::of(cause, &self.retry.policies, self.has_dead_letters)
+        Remedy::of(cause, &self.retry.policies)
     }
 
     /// A hang-up or an unreadable reply may set rows aside only if an internal error may.
@@ -575,27 +657,30 @@ impl Session {
     }
 
     fn halt(&mut self, cause: Error, culprit: Option<UnitKey>) {
+        self.halt_in_doubt(cause, culprit, false);
+    }
+
+    fn halt_in_doubt(&mut self, cause: Error, culprit: Option<UnitKey>, is_in_doubt: bool) {
         let advised = cause.clone().advising(Some(match culprit {
             Some(_) => "delivery is halted until `resume` or `discard`",
             None => "delivery is halted until `resume`",
         }));
         self.report(EventKind::Halted, Some(advised.clone()));
-        (self.alarms, self.denial) = (self.alarms + 1, None);
+        self.alarm.raise(u64::MAX);
+        self.denial = None;
         // A sender that never connected is not handed to the caller, who then cannot resume it.
         let cause = if self.connections == 0 { cause } else { advised };
-        self.disconnect(Phase::Halted { culprit, cause });
+        self.disconnect(Phase::Halted { culprit, is_in_doubt, cause });
     }
 
     fn disconnect(&mut self, next: Phase) {
         self.feed.window.rewind();
-        self.feed.suspects.note_disconnected();
         self.phase = next;
     }
 
     fn next_pause(&mut self) -> Duration {
         self.pauses = self.pauses.saturating_add(1);
-        let earlier = if self.feed.suspects.stall().is_some() { u32::MAX } else { self.pauses - 1 };
-        Backoff::of(&self.retry).pause(earlier, &mut self.random)
+        Backoff::of(&self.retry).pause(self.pauses - 1, &mut self.random)
     }
 
     fn about_host(&self, what: &str, error: Error) -> Error {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::failure::Cause;
+use super::failure::{Blame, Cause};
 use crate::error::Error;
 use crate::frame::Frame;
 
@@ -10,6 +10,8 @@ use crate::frame::Frame;
 #[derive(Debug)]
 pub(crate) struct Probe {
     pub host: usize,
+    /// A row to check first. In the answer it counts as the first frame.
+    pub control: Option<Frame>,
     /// One row or group each.
     pub frames: Vec<Frame>,
     /// How many connections to dial ahead, since each refusal ends one.
@@ -30,9 +32,19 @@ pub(crate) enum ProbeEnd {
     Complete,
     /// The frame behind those that passed was.
     Refused(Cause, Error),
+    /// One of the frames that did not pass has caused this, but the server has not said which.
+    Unplaced(Error),
     /// Nothing is known of the frames that did not pass.
     Failed,
     /// Likewise, and there is to be no other probe for this long.
+    Pause(Duration),
+}
+
+/// What the end of a probe says of the rows, under the sender's policies.
+pub(super) enum Finding {
+    Nothing,
+    Refused(Blame, Error),
+    Unplaced(Error),
     Pause(Duration),
 }
 

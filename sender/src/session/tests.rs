@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use qwp_protocol::{Block, Column, ColumnType, Kind, Status};
 
-use super::{Cause, Connection, Failure, Outbox, Refusal, Session};
+use super::{Answer, Cause, Connection, Failure, Outbox, ProbeEnd, Refusal, Session};
 use crate::config::{Builder, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
@@ -128,6 +128,16 @@ impl Rig {
         self.connect();
     }
 
+    /// Has the next probe pass `passed` frames and refuse the next, for a cause that may pass. Says
+    /// whether it had a control.
+    fn probe(&mut self, passed: usize) -> bool {
+        self.send();
+        let probe = self.session.poll_probe(self.now).unwrap();
+        let end = ProbeEnd::Refused(Cause::Server(Status::INTERNAL_ERROR), Error::closed());
+        self.session.handle_answer(Answer { passed, end, bytes_sent: 0 }, self.now);
+        probe.control.is_some()
+    }
+
     fn break_connection(&mut self) {
         self.session.handle_failure(Failure::Broken(Error::closed()), self.now);
         self.now = self.session.poll_deadline(self.now).unwrap();
@@ -159,51 +169,31 @@ fn a_request_that_is_refused_as_a_whole_costs_no_row_until_that_has_failed_alone
 }
 
 #[test]
-fn a_canary_clears_the_server_only_for_the_connection_that_it_passed_on() {
-    let mut rig = Rig::new(STALLS_AT_ONCE);
-    rig.connect();
-    rig.push(&[(Loose, 1), (Loose, 1)]);
-    rig.send();
-    rig.fail();
-    assert_eq!(rig.send(), [1]);
-    rig.session.handle_confirmed(1, rig.now);
-    rig.break_connection();
-    rig.connect();
-    assert_eq!(rig.send(), [1]);
-    rig.fail();
-    rig.send();
-    assert_eq!((rig.state(), rig.accounts()), (State::Stalled, [0, 1, 0, 0]));
-}
-
-#[test]
-fn a_canary_comes_from_another_table_than_the_stalled_rows() {
+fn a_row_is_convicted_only_right_behind_a_control_of_its_table_and_other_tables_go_on() {
     let mut rig = Rig::new(STALLS_AT_ONCE);
     rig.connect();
     rig.push(&[(Loose, 1)]);
-    rig.push_to(&["other", "t"], &[(Loose, 2)]);
     rig.send();
     rig.fail();
-    let canary = rig.session.poll_frame(rig.now).unwrap();
-    assert_eq!(Vec::from_iter(canary.tables()), [("other", 1)]);
-}
+    rig.push_to(&["other"], &[(Loose, 2)]);
+    assert_eq!(rig.send(), [2]);
+    rig.session.handle_confirmed(1, rig.now);
+    assert!(!rig.probe(0), "a row of another table is no control");
+    assert_eq!((rig.state(), rig.accounts()), (State::Stalled, [0, 2, 0, 0]));
 
-#[test]
-fn a_stall_ends_when_the_server_blames_its_rows() {
-    let mut rig = Rig::new(STALLS_AT_ONCE);
-    rig.connect();
     rig.push(&[(Loose, 3)]);
-    rig.send();
-    rig.fail();
-    rig.send();
-    rig.fail();
-    assert_eq!((rig.send(), rig.state()), (vec![2], State::Stalled));
-    rig.refuse(Status::SCHEMA_MISMATCH, 0);
-    rig.connect();
-    assert_eq!(rig.state(), State::Connected);
+    for (passed, accounts) in [(0, [0, 2, 0, 0]), (1, [2, 2, 1, 0])] {
+        assert!(rig.send().is_empty() && rig.session.poll_probe(rig.now).is_none());
+        rig.now += 2 * rig.settings.retry.max_backoff;
+        assert!(!rig.probe(0) && rig.probe(passed));
+        rig.session.peek_frame(rig.now, u64::MAX);
+        assert_eq!(rig.accounts(), accounts);
+    }
+    assert_eq!((rig.send(), rig.state()), (vec![3], State::Connected));
 }
 
 #[test]
-fn an_open_transaction_does_not_overtake_rows_in_the_search() {
+fn an_open_transaction_does_not_overtake_rows_in_the_quarantine() {
     let mut rig = Rig::new(TRANSACTIONS);
     rig.connect();
     rig.push(&[(Loose, 2)]);

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use qwp_protocol::Status;
+
 use super::piece::Piece;
 use super::transaction::{Fate, Transaction};
 use crate::error::Error;
@@ -51,15 +53,18 @@ enum Content {
     Transaction(Box<Transaction>),
 }
 
-/// What the search for bad rows knows of a unit.
+/// What the quarantine knows of a unit.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Suspicion {
-    pub diagnosis: Diagnosis,
     /// How often it has failed for a cause that may pass, and since when.
     pub failures: Option<(u32, Instant)>,
+    /// Whether it has used up its retries.
+    pub is_spent: bool,
     pub check: Check,
     /// How often it has been refused although it had passed.
     pub misses: u8,
+    /// Whether `discard` is to drop it, once it alone is refused for want of a permission.
+    pub is_unwanted: bool,
 }
 
 /// What the server has said of a unit's rows.
@@ -69,22 +74,12 @@ pub(super) enum Check {
     Unchecked,
     /// It has refused one of them, or of the unit that they were cut from, and not said which.
     Refused,
+    /// It has refused them for a cause that may be its own, so they wait for a trial.
+    Accused,
     /// It has taken each of them, without a commit.
     Passed,
     /// Likewise, but out of turn. It is offered again in its turn, where it ends a run of refusals.
     Sampled,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub(super) enum Diagnosis {
-    #[default]
-    Ordinary,
-    /// It has used up its retries.
-    Stalled,
-    /// It overtakes a stalled unit, to show whether the server takes any rows.
-    Canary,
-    /// It went on failing while other rows passed, so any refusal now counts against its data.
-    Poisoned,
 }
 
 /// A count on this connection, and the highest on any. What lies below that is a replay.
@@ -152,6 +147,11 @@ impl Unit {
         }
     }
 
+    /// The memory that its frames take while it is parked. A transaction's are read again later.
+    pub fn weight_at_rest(&self) -> u64 {
+        if self.transaction().is_some() { 0 } else { self.weight }
+    }
+
     pub fn bytes(&self) -> u64 {
         match &self.content {
             Content::Frame(piece) => piece.frame.body().len() as u64,
@@ -179,15 +179,28 @@ impl Unit {
         of_frame.chain(transaction.into_iter().flatten())
     }
 
-    /// Adds its table to an error, if it has just one.
+    pub fn has_several_tables(&self) -> bool {
+        self.tables().any(|table| Some(table) != self.tables().next())
+    }
+
+    /// Adds the table at fault to an error: its only one, or else the one that the server names.
     pub fn name_table_in(&self, error: Error) -> Error {
-        let mut tables = self.tables();
-        match tables.next() {
-            Some(first) if error.table().is_none() && tables.all(|table| table == first) => {
-                error.in_table(first)
-            }
-            _ => error,
-        }
+        let table = if error.table().is_some() {
+            None
+        } else if !self.has_several_tables() {
+            self.tables().next()
+        } else if error.status() == Some(Status::SECURITY_ERROR) {
+            // The server may name the wrong one there.
+            None
+        } else {
+            self.tables().find(|table| names_table(error.message(), table))
+        };
+        table.into_iter().fold(error, Error::in_table)
+    }
+
+    /// Whether it is one row, one group or one transaction.
+    pub fn is_single(&self) -> bool {
+        self.divisible().is_none() || self.rows() <= 1
     }
 
     /// Its rows, if it may be split: it is neither a transaction nor one group.
@@ -325,4 +338,11 @@ impl Unit {
         self.rows_sent = self.rows_sent.split_off(rows);
         rows
     }
+}
+
+/// Whether a refusal has `table` in one of the forms that servers use.
+fn names_table(message: &str, table: &str) -> bool {
+    let forms =
+        [("table: ", ','), ("table: ", ';'), ("table=", ','), ("table=", ']'), ("table \"", '"')];
+    forms.into_iter().any(|(before, after)| message.contains(&format!("{before}{table}{after}")))
 }

@@ -13,7 +13,7 @@ use crate::store::Stored;
 
 /// Enough to fill a long, fast link, and a bound on what a spool's backlog takes in memory.
 pub(super) const MAX_BYTES_IN_FLIGHT: u64 = 16 << 20;
-/// Once the frames that have rows parked come to this, all tables wait for the search.
+/// Once the frames that have rows parked come to this, all tables wait for the quarantine.
 const MAX_BYTES_PARKED: u64 = 64 << 20;
 /// A unit, the spare capacity beside it, and the epoch that a spooled frame has to itself.
 const UNIT_OVERHEAD: u64 = 2 * size_of::<Unit>() as u64 + 256;
@@ -26,7 +26,7 @@ pub(super) struct Window {
     next: u64,
     /// To be sent, in this order.
     pub waiting: VecDeque<Unit>,
-    /// Kept back by the search for bad rows, in the order of their keys.
+    /// Kept back by the quarantine, in the order of their keys.
     pub parked: VecDeque<Unit>,
     /// Given to the link on this connection.
     in_flight: VecDeque<Unit>,
@@ -325,8 +325,8 @@ impl Window {
 /// Parking.
 impl Window {
     /// Parks the `wanted` tables of the first waiting unit, with all that cannot be sent apart from
-    /// them. Gives what it has parked, or `None` if there is no room.
-    pub fn park(&mut self, wanted: impl Fn(&str) -> bool) -> Option<&Unit> {
+    /// them. Gives the index of what it has parked, or `None` if there is no room.
+    pub fn park(&mut self, wanted: impl Fn(&str) -> bool) -> Option<usize> {
         let &Unit { key, weight, .. } = self.waiting.front()?;
         let index = self.parked.partition_point(|unit| unit.key < key);
         let weight_parked = self.weight_parked + self.parked.len() as u64 * UNIT_OVERHEAD;
@@ -337,23 +337,23 @@ impl Window {
         let mut unit = self.waiting.pop_front()?;
         // Even a few rows keep their frame's epoch alive, and the mark from passing the frame.
         self.weight += weight - unit.weight;
-        self.weight_parked += weight;
         (unit.weight, unit.is_barrier) = (weight, false);
+        self.weight_parked += unit.weight_at_rest();
         unit.rewind();
         self.parked.insert(index, unit);
-        self.parked.get(index)
+        Some(index)
     }
 
-    /// Puts the first `count` parked units back among those that wait. Says whether there were any.
-    pub fn unpark(&mut self, count: usize) -> bool {
-        for unit in self.parked.drain(..count).rev() {
-            self.weight_parked -= unit.weight;
-            self.waiting.push_front(unit);
-        }
-        if count > 0 {
-            self.waiting.make_contiguous().sort_by_key(|unit| unit.key);
-        }
-        count > 0
+    /// Puts a parked unit back among those that wait, which must then be [sorted](Self::sort).
+    pub fn unpark(&mut self, index: usize) {
+        let Some(unit) = self.parked.remove(index) else { return };
+        self.weight_parked -= unit.weight_at_rest();
+        self.waiting.push_back(unit);
+    }
+
+    /// Puts the waiting units in the queue's order.
+    pub fn sort(&mut self) {
+        self.waiting.make_contiguous().sort_by_key(|unit| unit.key);
     }
 
     /// Like [`Self::split_near`].
@@ -396,7 +396,7 @@ impl Window {
         if let Ok(index) = self.parked.binary_search_by_key(&key, |unit| unit.key)
             && let Some(mut unit) = self.parked.remove(index)
         {
-            self.weight_parked -= unit.weight;
+            self.weight_parked -= unit.weight_at_rest();
             unit.fate = Some(Fate::DeadLetter { cause: unit.name_table_in(cause), tried });
             self.rejected.push(unit);
         }

@@ -98,6 +98,8 @@ impl Http {
                 };
                 let line = if is_named { format!(r#","line":{}"#, at + 1) } else { String::new() };
                 let body = format!(r#"{{"code":"invalid","message":"no","errorId":"1"{line}}}"#);
+                let body =
+                    if code == 403 && model.plan.random.bool() { "denied".into() } else { body };
                 let refused = if is_named { vec![ids[at]] } else { ids };
                 Reply { refused, ..respond(code, &body) }
             }

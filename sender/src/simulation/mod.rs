@@ -49,10 +49,10 @@ fn a_good_sample_ends_the_run_that_it_lies_in() {
 }
 
 #[test]
-fn only_the_first_of_many_rows_that_cause_an_http_500_needs_a_stall() {
+fn only_the_first_of_many_rows_that_cause_an_http_500_spends_its_retries() {
     let model = World::new(Plan::draw(Theme::ManyBadRows, 30816)).run();
     let Model { dead, refusals, .. } = *model.borrow();
-    assert!(dead > 1000 && (refusals as u64) < dead, "{refusals} refusals for {dead} rows");
+    assert!(dead > 1000 && (refusals as u64) < 3 * dead, "{refusals} refusals for {dead} rows");
 }
 
 #[test]

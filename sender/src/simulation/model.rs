@@ -14,8 +14,7 @@ use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
 use crate::queue::Progress;
 use crate::session::Outbox;
 use crate::status::{DeadLetter, Event, State};
-use crate::store::Extent;
-use crate::store::Stored;
+use crate::store::{Extent, Stored};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Account {
@@ -65,8 +64,8 @@ pub struct Model {
     refused_alone: BTreeSet<usize>,
     /// The bad rows that are left of a burst.
     burst: usize,
-    /// The units that were committed ahead of an earlier row of their table.
-    overtakers: Vec<usize>,
+    /// By table, the newest row that has been committed.
+    newest: [Option<usize>; TABLES.len()],
     pub has_stalled: bool,
 }
 
@@ -90,7 +89,7 @@ impl Model {
             refusals: 0,
             refused_alone: BTreeSet::new(),
             burst: 0,
-            overtakers: Vec::new(),
+            newest: Default::default(),
             has_stalled: false,
         }
     }
@@ -124,9 +123,9 @@ impl Model {
         self.write(&tables, defers, false);
     }
 
-    /// Queues one row that the server takes.
-    pub fn write_good_row(&mut self) {
-        self.write(&[1], false, true);
+    /// Queues a row that the server takes, in each table.
+    pub fn write_good_rows(&mut self) {
+        self.write(&[0, 1, 2, 3], false, true);
     }
 
     /// Queues a row for each of `tables`: as one frame or, as if they were an oversized group, as
@@ -251,7 +250,7 @@ impl Model {
             position: self.queue.len(),
             unit,
             group,
-            is_bad: is_unlucky || (plan.has_bad_table && table == 0),
+            is_bad: is_unlucky || (plan.has_bad_table && table == 0 && !is_good),
             is_committed: false,
             is_aborted: false,
             is_untried: false,
@@ -280,10 +279,10 @@ impl Model {
             }
             assert!(!self.rows[id].is_aborted, "row {id} was aborted");
             assert!(position >= self.mark, "row {id} is sent from behind the mark");
-            let earlier = self.rows[..id].iter().rfind(|row| row.table == table && !row.is_aborted);
-            if earlier.is_some_and(|row| row.account == Account::Open && !row.is_committed) {
-                self.overtakers.push(unit);
-            }
+            let newest = &mut self.newest[table];
+            let is_in_order = self.rows[id].is_committed || *newest < Some(id);
+            assert!(is_in_order, "row {id} was overtaken by row {newest:?}");
+            *newest = Some(id).max(*newest);
             self.rows[id].is_committed = true;
         }
     }
@@ -342,21 +341,13 @@ impl Model {
             let aborted = self.rows.iter().filter(|row| row.is_aborted).count() as u64;
             assert!(self.discarded <= aborted && (self.dead == 0 || self.plan.has_small_caps));
         }
-        self.overtakers.dedup();
-        if matches!(theme, Theme::Outage | Theme::Aborts)
-            || (!self.has_stalled && self.discarded == 0)
-        {
-            let canaries = usize::from(self.has_stalled);
-            assert!(self.overtakers.len() <= canaries, "out of order: {:?}", self.overtakers);
-        }
     }
 
     /// Whether one of the unit's tables has had rows refused on both sides of it, and has had many
-    /// set aside there with none acked between, but for canaries.
+    /// set aside there with none acked between.
     fn is_in_long_run(&self, unit: &[Row]) -> bool {
         unit.iter().any(|row| {
-            let is_in_table =
-                |it: &&Row| it.table == row.table && !self.overtakers.contains(&it.unit);
+            let is_in_table = |other: &&Row| other.table == row.table;
             let is_dead = |it: &&Row| it.account == Account::Dead;
             let (before, after) = self.rows.split_at(row.unit);
             let before =

@@ -1,6 +1,6 @@
 //! What a seed decides before the run: the settings, the rows, and which faults are possible.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -47,7 +47,8 @@ pub struct Plan {
     pub max_rows: usize,
     pub has_groups: bool,
     pub has_small_caps: bool,
-    /// Whether the server allows a second connection.
+    /// Whether the server allows a second connection. If not, nothing can tell a bad row from a
+    /// fault of the server's, so those rows that look like one pass from [`CALM`] on.
     pub takes_probes: bool,
     /// One message in this many meets a fault of chance.
     pub fault_odds: u32,
@@ -126,8 +127,15 @@ impl Plan {
     /// from [`CALM`] on.
     pub fn can_set_aside(&self) -> bool {
         let Policies { schema, write, .. } = self.settings.retry.policies;
-        self.settings.observers.on_dead_letter.is_some()
-            && [schema, write] == [ErrorPolicy::Auto; 2]
+        [schema, write] == [ErrorPolicy::Auto; 2]
+    }
+
+    pub fn can_convict(&self) -> bool {
+        self.takes_probes
+            || matches!(
+                self.poison,
+                Reaction::Refuse(Status::SCHEMA_MISMATCH | Status::PARSE_ERROR)
+            )
     }
 
     /// How long a reply takes.
@@ -170,8 +178,6 @@ fn draw_settings(theme: Theme, random: &mut Rng) -> Settings {
     settings.retry.rejection_window = Duration::from_millis(pick(random, [0, 200, 5000]));
     settings.retry.oversized_symbol_window = Duration::from_secs(2);
 
-    let has_dead_letters = theme != Theme::Anything || random.u8(..3) > 0;
-    settings.observers.on_dead_letter = has_dead_letters.then(|| Arc::new(drop) as _);
     if theme == Theme::Anything && random.u8(..3) == 0 {
         use ErrorPolicy::*;
         let mut policy = || pick(random, [Auto, Terminal, Retriable, RetriableOther, DeadLetter]);

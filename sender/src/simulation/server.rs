@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use qwp_protocol::Status;
 
-use super::model::{Account, Model, cells};
-use super::plan::{Reaction, pick};
+use super::model::{Account, Model, Row, cells};
+use super::plan::{Reaction, TABLES, pick};
 use crate::config::Transport;
 use crate::error::{Error, ErrorKind};
 use crate::session::{Answer, Cause, Connection, Failure, Probe, ProbeEnd, Session};
@@ -54,7 +54,8 @@ pub fn reaction_to(ids: &[usize], model: &Model, now: Duration) -> Option<Reacti
         return Some(plan.outage_reaction);
     }
     let is_poisoned = ids.iter().any(|&id| model.rows[id].is_bad);
-    (is_poisoned && (!model.is_calm || plan.can_set_aside())).then_some(plan.poison)
+    let stays_bad = plan.can_set_aside() && plan.can_convict();
+    (is_poisoned && (!model.is_calm || stays_bad)).then_some(plan.poison)
 }
 
 pub fn answer(probe: &Probe, model: &mut Model, now: Duration) -> Answer {
@@ -63,21 +64,26 @@ pub fn answer(probe: &Probe, model: &mut Model, now: Duration) -> Answer {
         return Answer::failed();
     }
     let chance = reaction_of_chance(model);
-    let chance_at = model.plan.random.usize(..probe.frames.len().max(1));
+    let frames = Vec::from_iter(probe.control.iter().chain(&probe.frames));
+    let chance_at = model.plan.random.usize(..frames.len());
 
-    for (passed, frame) in probe.frames.iter().enumerate() {
+    for (passed, frame) in frames.iter().enumerate() {
         let blocks = Vec::from_iter(frame.blocks().map(Result::unwrap));
         let ids = Vec::from_iter(blocks.iter().flat_map(cells).map(|(id, _)| id));
-        let unit = model.rows[ids[0]].unit;
+        let Row { unit, table, account, .. } = model.rows[ids[0]];
         assert!(ids.iter().all(|&id| model.rows[id].unit == unit), "not one row or group: {ids:?}");
-        let is_control = passed == 0;
-        assert!(is_control || model.rows[ids[0]].account == Account::Open, "{ids:?} are settled");
+        if passed == 0 && probe.control.is_some() {
+            let next = Vec::from_iter(probe.frames[0].tables());
+            assert_eq!(next, [(TABLES[table], 1)], "the control is of another table");
+        } else {
+            assert_eq!(account, Account::Open, "{ids:?} are settled");
+        }
 
         match chance.filter(|_| passed == chance_at).or_else(|| reaction_to(&ids, model, now)) {
             None => {}
             Some(Reaction::Refuse(status)) => {
                 model.note_refusal(&ids);
-                // In the words of the first connection, since the search compares them.
+                // In the words of the first connection, since the quarantine compares them.
                 let words = match model.plan.settings.transport {
                     Transport::Http => format!("HTTP {}: no", http_code(status)),
                     _ => format!("{status}: no"),
@@ -86,8 +92,14 @@ pub fn answer(probe: &Probe, model: &mut Model, now: Duration) -> Answer {
                 let end = ProbeEnd::Refused(Cause::Server(status), error);
                 return Answer { passed, end, bytes_sent: 0 };
             }
+            Some(Reaction::HangUp | Reaction::Garbage)
+                if model.plan.settings.transport != Transport::Http =>
+            {
+                let passed = passed.min(probe.control.iter().len());
+                return Answer { passed, end: ProbeEnd::Unplaced(fault()), bytes_sent: 0 };
+            }
             Some(_) => return Answer::failed(),
         }
     }
-    Answer { passed: probe.frames.len(), end: ProbeEnd::Complete, bytes_sent: 0 }
+    Answer { passed: frames.len(), end: ProbeEnd::Complete, bytes_sent: 0 }
 }

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use super::http::Http;
 use super::model::Model;
 use super::plan::{CALM, Plan, pick};
-use super::server::{self, SimulatedLink, fault};
+use super::server::{self, SimulatedLink, fault, http_code};
 use super::websocket::WebSocket;
 use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::link::HttpClient;
 use crate::queue::Progress;
-use crate::session::{Answer, ConnectFailure, Session};
+use crate::session::{Answer, Cause, ConnectFailure, ProbeEnd, Session};
 use crate::status::State;
 
 /// Far more than any plan needs, so reaching it means that a recovery does not end.
@@ -36,9 +36,9 @@ pub struct World {
     /// When rows were last settled or a halt was ended, and the connects since.
     busy_since: (Duration, u64),
     connects: u128,
+    /// Likewise the probes in a row that have shown no row to be good or bad.
+    idle_probes: u128,
     alarms: u64,
-    /// The earliest that a stall may be retried.
-    not_before: Duration,
 }
 
 impl World {
@@ -60,8 +60,8 @@ impl World {
             next_order: None,
             busy_since: (Duration::ZERO, 0),
             connects: 0,
+            idle_probes: 0,
             alarms: 0,
-            not_before: Duration::ZERO,
         }
     }
 
@@ -116,7 +116,6 @@ impl World {
         if self.session.poll_connect(now).is_none() {
             return;
         }
-        assert!(self.now >= self.not_before, "a stall is retried too soon");
         self.connects += 1;
         let mut model = self.model.borrow_mut();
         let (is_calm, plan) = (model.is_calm, &mut model.plan);
@@ -150,6 +149,8 @@ impl World {
         let model = &mut *self.model.borrow_mut();
         let delay = Duration::from_millis(pick(&mut model.plan.random, [0, 1, 1, 5, 50]));
         let answer = server::answer(&probe, model, self.now);
+        let is_of_data = matches!(answer.end, ProbeEnd::Refused(Cause::Server(status), _) if http_code(status) == 400);
+        self.idle_probes = if answer.passed > 0 || is_of_data { 0 } else { self.idle_probes + 1 };
         assert!(self.answer.replace((self.now + delay, answer)).is_none(), "two probes are out");
     }
 
@@ -159,7 +160,9 @@ impl World {
         let settled =
             stats.rows_acked + stats.rows_set_aside + stats.rows_discarded + progress.mark;
         if settled != self.busy_since.1 || stats.state == State::Halted {
-            (self.busy_since, self.connects) = ((self.now, settled), 0);
+            self.busy_since = (self.now, settled);
+            self.connects = 0;
+            self.idle_probes = 0;
         }
         // Only the search for a bad row may reconnect without a pause, once for each halving.
         let rounds = (self.now - self.busy_since.0).as_millis() / retry.initial_backoff.as_millis();
@@ -168,19 +171,14 @@ impl World {
             "a hot loop"
         );
 
-        // Credentials that are refused are tried again at the ordinary backoff.
-        if stats.state != State::Stalled || is_denied(progress) {
-            self.not_before = Duration::ZERO;
-        }
-        if std::mem::replace(&mut self.alarms, progress.alarms) != progress.alarms
-            && stats.state == State::Stalled
-            && !is_denied(progress)
-        {
-            self.not_before = self.now + retry.max_backoff;
-            // Rows that fail are set aside only once others pass.
-            if self.frames_left == 0 && self.now >= CALM {
-                self.model.borrow_mut().write_good_row();
-            }
+        assert!(self.idle_probes <= 60 + rounds, "a hot loop of probes");
+
+        // Rows that fail are set aside only once others of their table pass.
+        let is_new =
+            std::mem::replace(&mut self.alarms, progress.alarm.count) != progress.alarm.count;
+        let is_stalled = is_new && stats.state == State::Stalled && !is_denied(progress);
+        if is_stalled && self.frames_left == 0 && self.now >= CALM {
+            self.model.borrow_mut().write_good_rows();
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::retry::{Retried, Retry};
 use super::slot::Slot;
-use crate::config::{Builder, ErrorPolicy, InitialConnect, Settings, Transport};
+use crate::config::{Builder, ErrorPolicy, InitialConnect, Policies, Settings, Transport};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::status::DeadLetter;
@@ -80,10 +80,15 @@ impl Resender {
     fn start_for_transactions(&self) -> Result<Engine, Error> {
         let mut settings = self.settings.clone();
         settings.queue.transaction = true;
-        let it = &mut settings.retry.policies;
-        let policies =
-            [&mut it.schema, &mut it.parse, &mut it.security, &mut it.internal, &mut it.write];
-        for policy in policies.into_iter().filter(|policy| **policy == ErrorPolicy::DeadLetter) {
+        // The letter is the caller's already, so a refusal is to halt and not make another.
+        let Policies { schema, parse, security, internal, write } = &mut settings.retry.policies;
+        let (of_data, others) = ([schema, parse], [security, internal, write]);
+        let of_data = of_data
+            .into_iter()
+            .filter(|policy| matches!(policy, ErrorPolicy::Auto | ErrorPolicy::DeadLetter));
+        for policy in
+            of_data.chain(others.into_iter().filter(|policy| **policy == ErrorPolicy::DeadLetter))
+        {
             *policy = ErrorPolicy::Terminal;
         }
         Engine::start(settings)

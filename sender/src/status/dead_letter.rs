@@ -5,7 +5,7 @@ use std::fmt;
 use qwp_protocol::{Row as DecodedRow, Status, names};
 
 use super::receipt::Receipt;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 
 /// Rows that could not be delivered, with the reason.
@@ -29,6 +29,22 @@ impl DeadLetter {
     pub(crate) fn caused_by(cause: &Error, frame: Frame, tried: bool) -> Self {
         let (status, table) = (cause.status(), cause.table().map(str::to_owned));
         Self { status, table, ..Self::new(frame, cause.to_string(), tried) }
+    }
+
+    /// Its reason as an error.
+    pub(crate) fn cause(&self) -> Error {
+        let error = Error::new(ErrorKind::SetAside, &self.reason).with_status(self.status);
+        let error = error.counting(self.row_count());
+        let Some(table) = self.table() else { return error };
+        let named = format!("table {table:?}");
+        let unnamed = |reason: &str| {
+            reason
+                .strip_prefix(&named)
+                .unwrap_or(reason)
+                .trim_start_matches([':', ',', ' '])
+                .to_owned()
+        };
+        error.restated(ErrorKind::SetAside, unnamed).in_table(table)
     }
 
     /// Why the rows were set aside, with the server's own words where it gave any.
@@ -75,6 +91,17 @@ impl DeadLetter {
     /// Decodes the rows.
     pub fn rows(&self) -> Vec<DecodedRow> {
         self.frame.decode_rows()
+    }
+}
+
+impl Error {
+    /// The refused rows that this error hands over. They are nowhere else.
+    ///
+    /// A sender with neither an [`on_dead_letter`](crate::Builder::on_dead_letter) handler nor a
+    /// spool keeps each dead letter for the first error that reports it: that of `store`, `wait`,
+    /// `flush` or `close`. Once 64 MiB of letters have gathered, a write fails to hand them over.
+    pub fn dead_letters(&self) -> &[DeadLetter] {
+        self.letters()
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Receipt {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Origin {
     Group,
+    /// A group that only the `store` which wrote it waits for.
+    Store,
     Flush {
         /// Whom its answer counts as told to. `None` on a sender that is not shared.
         caller: Option<Caller>,
@@ -38,6 +40,10 @@ impl Receipt {
     pub(crate) fn of_group(queue: u64, group: Option<GroupId>) -> Self {
         let tickets = group.map_or(0..0, |group| group.0..group.0 + 1);
         Self { queue, end: tickets.end, start: tickets.start, origin: Origin::Group }
+    }
+
+    pub(crate) fn of_store(queue: u64, group: Option<GroupId>) -> Self {
+        Self { origin: Origin::Store, ..Self::of_group(queue, group) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The first connection: its three modes, its deadline, and servers that answer wrongly.
 
-use std::io::Read;
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use super::*;
 
@@ -112,12 +112,12 @@ fn a_server_without_qwp_gets_an_error_that_says_so() {
 
 #[test]
 fn a_bad_answer_to_the_upgrade_is_named() {
-    let endless = format!("HTTP/1.1 101 OK\r\nX-Filler: {}", "x".repeat(40_000));
+    let endless = format!("HTTP/1.1 101 OK\r\nX-Filler: {}", "x".repeat(1_100_000));
     for (answer, words) in [
-        (&*endless, "longer than"),
+        (&*endless, "has no end"),
         ("SSH-2.0-OpenSSH\r\n", "not HTTP"),
         ("HTTP/1.1 101 OK\r\nSec-WebSocket-Accept: other\r\n\r\n", "Sec-WebSocket-Accept"),
-        ("HTTP/1.1 101 OK\r\n", "closed the connection"),
+        ("HTTP/1.1 101 OK\r\n", "cut short"),
     ] {
         let server = Receiver::ws();
         server.once(When::connect(), Fault::Raw(answer.into()));
@@ -133,4 +133,78 @@ fn a_ping_in_the_packet_of_the_101_is_answered() {
     let _sender = quick(&server.conf()).silence_timeout(PATIENCE * 10).connect().unwrap();
     server.wait_for_pongs(1);
     assert_eq!(server.connections(), 1);
+}
+
+#[test]
+fn a_refused_upgrade_shows_its_text_and_blames_no_password_for_a_host_name() {
+    let answer = |status: u16, rest: &str| {
+        let server = Receiver::ws();
+        server.once(When::connect(), Fault::Raw(format!("HTTP/1.1 {status} X\r\n{rest}").into()));
+        Sender::connect(server.conf() + "token=hunter2;").unwrap_err().to_string()
+    };
+    let text = answer(403, "\r\nhost name rejected: add it to http.allowed.hosts");
+    assert!(text.contains("http.allowed.hosts") && !text.contains("password"), "{text}");
+    for status in [400, 401, 404, 426, 503] {
+        // The body is cut short, and quotes the credentials.
+        let text = answer(status, "Content-Length: 99\r\n\r\nits own words on hunter2");
+        assert!(text.contains("its own words on ***"), "{text}");
+    }
+}
+
+#[test]
+fn enterprise_is_refused_before_version_4() {
+    let old = server(|builder| builder.enterprise_release("3.3.1"));
+    assert_says(
+        &Sender::connect(old.conf()).unwrap_err(),
+        ErrorKind::Connection,
+        &["Enterprise 3.3.1", "http::"],
+    );
+    let new = server(|builder| builder.enterprise_release("4.0.0"));
+    Sender::connect(new.conf()).unwrap();
+}
+
+/// Passes connections on to `server`, but first lets `meddle` see the start of each. It ends those
+/// for which that returns false.
+fn meddling(server: &Receiver, meddle: fn(&[u8], &mut TcpStream) -> bool) -> String {
+    let (listener, addr) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.addr());
+    let conf =
+        server.conf().replace(&addr.to_string(), &listener.local_addr().unwrap().to_string());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let mut start = [0; 4096];
+            let len = client.read(&mut start).unwrap_or(0);
+            if meddle(&start[..len], &mut client)
+                && let Ok(mut server) = TcpStream::connect(addr)
+            {
+                server.write_all(&start[..len]).unwrap();
+                let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+                std::thread::spawn(move || {
+                    (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both))
+                });
+                std::thread::spawn(move || {
+                    (std::io::copy(&mut server, &mut client), client.shutdown(Shutdown::Both))
+                });
+            }
+        }
+    });
+    conf
+}
+
+#[test]
+fn a_proxy_that_closes_behind_the_settings_without_saying_so_is_reached_and_1xx_is_skipped() {
+    for server in [Receiver::ws(), Receiver::http()] {
+        let conf = meddling(&server, |request, client| {
+            let is_for_settings = request.starts_with(b"GET /settings");
+            let answer = if is_for_settings {
+                "HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\n{\"config\":{}}"
+            } else {
+                "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
+            };
+            client.write_all(answer.as_bytes()).is_ok() && !is_for_settings
+        });
+        let mut sender = Sender::connect(conf).unwrap();
+        deliver(&mut sender, 0..3).unwrap();
+        assert_received(&server, 0..3);
+        assert_eq!(sender.stats().failures.transient, 0);
+    }
 }

@@ -93,7 +93,7 @@ fn a_row_that_fails_for_a_cause_that_may_pass_is_set_aside_once_others_pass() {
 }
 
 #[test]
-fn a_long_run_of_a_failing_table_does_not_hide_the_good_rows_behind_it() {
+fn a_table_that_keeps_failing_holds_up_no_other_and_loses_no_row() {
     let server = Receiver::ws();
     server.always(When::row(|row| row.table == "bad"), refuse(Status::INTERNAL_ERROR));
     let builder = quick(&server.conf()).poison_min_escalation_window(Duration::ZERO);
@@ -101,9 +101,14 @@ fn a_long_run_of_a_failing_table_does_not_hide_the_good_rows_behind_it() {
     write(&mut sender, "bad", 0..1);
     assert_eq!(settle(&mut sender).unwrap_err().kind(), ErrorKind::Stalled);
     write(&mut sender, "bad", 1..200);
-    write(&mut sender, "t", 200..210);
-    assert_eq!(outlast_stalls(&mut sender).unwrap_err().rows(), Some(200));
-    assert_eq!((dead_numbers(&letters).len(), server.row_count()), (200, 10));
+    let mut group = sender.group();
+    group.table("t").symbol("s", symbol_of(-1)).column("n", -1_i64).at_now().unwrap();
+    group.store(PATIENCE).unwrap();
+
+    server.heal();
+    outlast_stalls(&mut sender).unwrap();
+    assert_received(&server, -1..200);
+    assert_eq!(dead_numbers(&letters), [0; 0]);
 }
 
 #[test]

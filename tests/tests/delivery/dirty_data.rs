@@ -245,7 +245,7 @@ fn a_fault_of_the_whole_server_in_the_middle_of_the_search_sets_nothing_more_asi
 }
 
 #[test]
-fn a_fault_that_looks_transient_stalls_only_until_it_is_known_to_be_a_rows() {
+fn a_fault_that_looks_transient_is_retried_only_until_it_is_known_to_be_a_rows() {
     let server = Receiver::ws();
     server.always(When::row(|row| number(row) % 100 == 50), refuse(Status::WRITE_ERROR));
     let builder = quick(&server.conf()).poison_min_escalation_window(Duration::ZERO);
@@ -254,8 +254,9 @@ fn a_fault_that_looks_transient_stalls_only_until_it_is_known_to_be_a_rows() {
     write(&mut sender, "t", 0..10_000);
     qwp_tests::eventually(|| sender.stats().rows_queued == 0);
     assert_eq!(dead_numbers(&letters), Vec::from_iter((50..10_000).step_by(100)));
+    assert!(sender.stats().failures.transient < 3 * 100, "{:?}", sender.stats());
     drop(sender);
-    assert_eq!(events.0.iter().filter(|event| event.kind() == EventKind::Stalled).count(), 1);
+    assert!(events.0.iter().all(|event| event.kind() != EventKind::Stalled));
 }
 
 #[test]

@@ -7,6 +7,9 @@ mod dirty_data;
 mod durable_acks;
 mod failover;
 mod groups;
+mod letters_in_errors;
+mod order;
+mod permissions;
 mod proxies;
 mod refusals;
 mod resuming;
@@ -19,7 +22,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use qwp_sender::{
-    Builder, DeadLetter, Error, ErrorKind, Event, EventKind, InitialConnect, Sender, Timestamp,
+    Builder, DeadLetter, Error, ErrorKind, ErrorPolicy, Event, EventKind, InitialConnect, Sender,
+    Timestamp,
 };
 use qwp_testkit::{Fault, Receiver, Row, Scheme, Status, Value, When};
 use qwp_tests::{PATIENCE, settle, with_letters};
@@ -38,6 +42,14 @@ fn quick(conf: &str) -> Builder {
         .close_flush_timeout(PATIENCE)
 }
 
+/// One that halts at bad data, and goes on taking rows meanwhile.
+fn halting(conf: &str) -> Builder {
+    quick(conf)
+        .on_schema_error(ErrorPolicy::Terminal)
+        .on_parse_error(ErrorPolicy::Terminal)
+        .fail_on_halt(false)
+}
+
 fn conf_for(servers: &[&Receiver]) -> String {
     let addresses = Vec::from_iter(servers.iter().map(|server| server.addr().to_string()));
     format!("ws::addr={};", addresses.join(","))
@@ -51,7 +63,7 @@ fn server(setup: impl FnOnce(qwp_testkit::Builder) -> qwp_testkit::Builder) -> R
 fn write(sender: &mut Sender, table: &str, numbers: Range<i64>) {
     for n in numbers {
         let row = sender.table(table).symbol("s", symbol_of(n)).column("n", n);
-        row.at(Timestamp::from_micros(n)).unwrap();
+        row.at(Timestamp::from_micros(n.abs())).unwrap();
     }
 }
 

@@ -1,6 +1,6 @@
 //! The classes of refusal, the policies that override them, halts and stalls.
 
-use qwp_sender::{ErrorPolicy, State};
+use qwp_sender::State;
 
 use super::*;
 
@@ -29,11 +29,11 @@ fn an_error_that_blames_no_message_costs_no_rows() {
 }
 
 #[test]
-fn without_dead_letters_bad_data_halts_with_the_servers_words_and_the_count() {
+fn under_the_policy_terminal_bad_data_halts_with_the_servers_words_and_the_count() {
     for status in [Status::SCHEMA_MISMATCH, Status::PARSE_ERROR] {
         let server = Receiver::ws();
         server.always(at_row(7), refuse(status));
-        let mut sender = quick(&server.conf()).auto_flush_rows(5).connect().unwrap();
+        let mut sender = halting(&server.conf()).auto_flush_rows(5).connect().unwrap();
         let words =
             ["table \"t\"", "10 rows unconfirmed", "the server's own words", &status.to_string()];
         assert_says(&deliver(&mut sender, 0..15).unwrap_err(), ErrorKind::Refused, &words);
@@ -50,7 +50,7 @@ fn without_dead_letters_bad_data_halts_with_the_servers_words_and_the_count() {
 fn resume_tries_the_same_rows_again() {
     let server = Receiver::ws();
     server.once(at_row(7), refuse(Status::SCHEMA_MISMATCH));
-    let mut sender = quick(&server.conf()).auto_flush_rows(5).connect().unwrap();
+    let mut sender = halting(&server.conf()).auto_flush_rows(5).connect().unwrap();
     deliver(&mut sender, 0..15).unwrap_err();
     sender.resume();
     sender.close().unwrap();
@@ -61,7 +61,7 @@ fn resume_tries_the_same_rows_again() {
 fn discard_drops_only_the_refused_frame() {
     let server = Receiver::ws();
     server.always(at_row(7), refuse(Status::SCHEMA_MISMATCH));
-    let mut sender = quick(&server.conf()).auto_flush_rows(5).connect().unwrap();
+    let mut sender = halting(&server.conf()).auto_flush_rows(5).connect().unwrap();
     deliver(&mut sender, 0..15).unwrap_err();
     sender.discard();
     assert_says(&settle(&mut sender).unwrap_err(), ErrorKind::Discarded, &["`discard`"]);
@@ -119,19 +119,18 @@ fn a_fault_of_the_whole_server_stalls_and_sets_nothing_aside() {
     server.always(any_row(), refuse(Status::WRITE_ERROR));
     let (builder, events) = Events::of(quick(&server.conf()).auto_flush_rows(10));
     let (mut sender, letters) = with_letters(builder.poison_min_escalation_window(Duration::ZERO));
-    write(&mut sender, "other", 0..10);
+    write(&mut sender, "t", 0..10);
     let error = deliver(&mut sender, 10..30).unwrap_err();
     assert_says(&error, ErrorKind::Stalled, &["30 rows unconfirmed", "own words"]);
-    assert!(events.next(EventKind::Stalled).to_string().contains("after 4 tries"));
+    assert!(events.next(EventKind::Stalled).to_string().contains("own words"));
     server.wait_for_connections(20);
     assert_eq!(sender.stats().state, State::Stalled);
 
     server.heal();
     server.wait_for_rows(30);
     sender.close().unwrap();
-    let mut received = numbers(&server.rows());
-    received.sort_unstable();
-    assert_eq!((received, dead_numbers(&letters)), (Vec::from_iter(0..30), Vec::new()));
+    assert_received(&server, 0..30);
+    assert_eq!(dead_numbers(&letters), [0; 0]);
 }
 
 #[test]

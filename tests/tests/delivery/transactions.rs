@@ -60,7 +60,8 @@ fn a_transaction_is_set_aside_whole_even_if_refused_before_its_end() {
 fn discard_drops_the_whole_transaction() {
     let server = Receiver::ws();
     server.always(at_row(7), refuse(Status::SCHEMA_MISMATCH));
-    let mut sender = transactional(&server).connect().unwrap();
+    let builder = halting(&server.conf()).transaction(true).auto_flush_rows(5);
+    let mut sender = builder.connect().unwrap();
     deliver(&mut sender, 0..17).unwrap_err();
     sender.discard();
     assert_eq!(deliver(&mut sender, 17..20).unwrap_err().kind(), ErrorKind::Discarded);

@@ -43,7 +43,7 @@ fn a_record_cannot_reach_its_own_sender_through_another() {
     let server = Receiver::ws();
     let [a, b] = [(); 2].map(|()| SharedSender::connect(server.conf()).unwrap());
     let inner = Calling(|| assert_eq!(a.write(&job(1)).unwrap_err().kind(), ErrorKind::Misuse));
-    a.write(&Calling(|| b.write(&(&inner).in_table("jobs")).unwrap()).in_table("jobs")).unwrap();
+    a.write(&Calling(|| b.write(&inner.in_table("jobs")).unwrap()).in_table("jobs")).unwrap();
     [a, b].into_iter().for_each(|sender| sender.close().unwrap());
     assert_eq!(steps(&server), [0, 0]);
 }

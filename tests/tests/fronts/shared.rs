@@ -258,10 +258,10 @@ fn a_halt_ends_by_resume_or_discard() {
     let server = Receiver::ws();
     let sender = connect(&server, "auto_flush=off;");
     for (step, end_halt) in [(0, SharedSender::resume as fn(&_)), (1, SharedSender::discard)] {
-        server.once(When::row(|_| true), Fault::Refuse(Status::SCHEMA_MISMATCH, "no".into()));
+        server.once(When::row(|_| true), Fault::Refuse(Status::SECURITY_ERROR, "no".into()));
         sender.write(&job(step)).unwrap();
         let receipt = sender.flush().unwrap();
-        assert_eq!(sender.wait(receipt, PATIENCE).unwrap_err().kind(), ErrorKind::Refused);
+        assert_eq!(sender.wait(receipt, PATIENCE).unwrap_err().kind(), ErrorKind::NotAllowed);
         end_halt(&sender);
         eventually(|| sender.stats().rows_queued == 0);
     }

@@ -251,10 +251,10 @@ fn a_halt_ends_by_resume_or_discard() {
     run(async {
         let sender = connect(&server, "auto_flush=off;").await;
         for (step, end_halt) in [(0, AsyncSender::resume as fn(&_)), (1, AsyncSender::discard)] {
-            server.once(When::row(|_| true), Fault::Refuse(Status::SCHEMA_MISMATCH, "no".into()));
+            server.once(When::row(|_| true), Fault::Refuse(Status::SECURITY_ERROR, "no".into()));
             sender.write(&job(step)).await.unwrap();
             let waited = sender.wait(sender.flush().await.unwrap(), PATIENCE).await;
-            assert_eq!(waited.unwrap_err().kind(), ErrorKind::Refused);
+            assert_eq!(waited.unwrap_err().kind(), ErrorKind::NotAllowed);
             end_halt(&sender);
             eventually(|| sender.stats().rows_queued == 0);
         }

@@ -8,6 +8,18 @@ use super::*;
 
 #[test]
 #[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn a_program_ported_from_questdb_rs_stores_all_but_the_bad_row_and_prints_why() {
+    let tables = ["ported_a", "ported_b", "ported_c"];
+    tables.into_iter().for_each(|table| SHARED.create(table, "n short", ""));
+    let printed = qwp_tests::ported_program(&SHARED.conf(), tables);
+    assert!(printed.len() == 1 && printed[0].contains("ported_b"), "{printed:?}");
+    for (first, table) in (0..).zip(tables) {
+        assert_numbers(&SHARED, table, (first..3000).step_by(3).filter(|&n| n != 301));
+    }
+}
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
 fn one_bad_row_in_a_thousand_costs_that_row() {
     SHARED.create("narrow", "n short, note varchar", "");
     let (mut sender, letters) = with_letters(SHARED.builder());

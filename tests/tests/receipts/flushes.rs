@@ -29,7 +29,7 @@ fn a_flush_answers_for_the_rows_before_it_that_no_answer_has_covered() {
 fn an_outcome_is_pending_then_discarded_or_unconfirmed() {
     for front in FRONTS {
         let server = picky(Scheme::Ws);
-        let mut sender = front.connect(&quick(&server));
+        let mut sender = front.connect(&halting(&server));
         let (handle, receipts) = (sender.handle(), [-1..1, 1..2, -2..0].map(|it| sender.send(it)));
         await_halt(&handle);
         assert_eq!(receipts.map(|it| handle.outcome(it)), [Outcome::Pending; 3]);
@@ -84,7 +84,7 @@ fn a_thread_hears_of_the_lost_row_of_one_that_it_started_although_a_neighbour_ha
 fn a_thread_hears_that_another_has_discarded_its_rows_or_rolled_them_back() {
     for front in SHARED_FRONTS {
         let server = picky(Scheme::Ws);
-        let mut sender = front.connect(&quick(&server));
+        let mut sender = front.connect(&halting(&server));
         sender.write(0..3);
         sender.on_another_thread(|other| {
             assert_eq!(kind(other.deliver(-1..0)), Some(ErrorKind::Refused));
@@ -95,7 +95,7 @@ fn a_thread_hears_that_another_has_discarded_its_rows_or_rolled_them_back() {
         sender.deliver(3..4).unwrap();
         assert_eq!(kind(sender.close()), Some(ErrorKind::Discarded));
 
-        let mut sender = front.connect(&quick(&server).transaction(true));
+        let mut sender = front.connect(&halting(&server).transaction(true));
         sender.write(4..6);
         sender.on_another_thread(|other| {
             other.rollback().unwrap();

@@ -82,8 +82,8 @@ fn only_a_sender_with_one_caller_refuses_to_wait_for_a_flush() {
 #[test]
 fn clear_discard_and_rollback_discard_their_groups_and_no_others() {
     let server = picky(Scheme::Ws);
-    let mut sender = Front::Single.connect(&quick(&server));
-    let [kept, cleared, halting] = [0..1, 0..2, -2..-1].map(|numbers| sender.group(numbers));
+    let mut sender = Front::Single.connect(&halting(&server));
+    let [kept, cleared, bad] = [0..1, 0..2, -2..-1].map(|numbers| sender.group(numbers));
     let handle = sender.handle();
     let waiter = std::thread::spawn(move || handle.wait(cleared, PATIENCE));
     let Any::Single(single) = &mut sender else { unreachable!() };
@@ -91,15 +91,15 @@ fn clear_discard_and_rollback_discard_their_groups_and_no_others() {
     assert_eq!(kind(waiter.join().unwrap()), Some(ErrorKind::Discarded));
     assert_eq!(sender.outcome(kept), Outcome::Pending);
     sender.flush().unwrap();
-    assert_eq!(kind(sender.wait(halting)), Some(ErrorKind::Refused));
+    assert_eq!(kind(sender.wait(bad)), Some(ErrorKind::Refused));
     sender.handle().discard();
     let later = sender.group(2..4);
     sender.flush().unwrap();
-    assert_told(&sender, halting, Outcome::Discarded);
+    assert_told(&sender, bad, Outcome::Discarded);
     assert_told(&sender, later, Outcome::Stored);
 
     for front in FRONTS {
-        let mut sender = front.connect(&quick(&server).transaction(true).auto_flush_rows(3));
+        let mut sender = front.connect(&halting(&server).transaction(true).auto_flush_rows(3));
         let before = sender.group(0..2);
         sender.flush().unwrap();
         let abandoned = [0..3, 0..3, 0..2].map(|numbers| sender.group(numbers));

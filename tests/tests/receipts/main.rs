@@ -40,6 +40,11 @@ fn quick(server: &Receiver) -> Builder {
         .auto_flush_interval(None)
 }
 
+/// One that halts at bad data, and goes on taking rows meanwhile.
+fn halting(server: &Receiver) -> Builder {
+    quick(server).on_schema_error(qwp_sender::ErrorPolicy::Terminal).fail_on_halt(false)
+}
+
 fn with_letters(builder: Builder) -> (Builder, mpsc::Receiver<DeadLetter>) {
     let (post, letters) = mpsc::channel();
     (builder.on_dead_letter(move |letter| drop(post.send(letter))), letters)

@@ -75,7 +75,8 @@ fn a_rollback_empties_a_queue_that_its_transaction_has_filled() {
 fn a_rollback_ends_the_halt_of_its_own_transaction_at_once() {
     for front in FRONTS {
         let server = picky(Scheme::Ws);
-        let mut sender = front.connect(&transactional(&server).fail_on_halt(true));
+        let mut sender = front
+            .connect(&halting(&server).transaction(true).auto_flush_rows(2).fail_on_halt(true));
         let handle = sender.handle();
         for n in 0..20 {
             sender.write(-1..1);
@@ -91,7 +92,7 @@ fn a_rollback_ends_the_halt_of_its_own_transaction_at_once() {
 #[test]
 fn a_rollback_leaves_the_halt_of_an_earlier_transaction_alone() {
     let server = picky(Scheme::Ws);
-    let mut sender = Front::Single.connect(&transactional(&server));
+    let mut sender = Front::Single.connect(&halting(&server).transaction(true).auto_flush_rows(2));
     sender.deliver(-1..0).unwrap_err();
     sender.write(0..5);
     sender.rollback().unwrap();

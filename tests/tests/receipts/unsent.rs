@@ -61,7 +61,7 @@ fn the_settled_parts_of_a_frame_do_not_come_back() {
 #[test]
 fn rows_that_were_rolled_back_do_not_come_back() {
     let server = picky(Scheme::Ws);
-    let builder = quick(&server).transaction(true).auto_flush_rows(1000);
+    let builder = halting(&server).transaction(true).auto_flush_rows(1000);
     let mut sender = Front::Single.connect(&builder);
     sender.deliver(-1..0).unwrap_err();
     sender.write(100..2500);

@@ -56,7 +56,7 @@ fn errors_letters_and_stats_give_the_status_and_the_table() {
 #[test]
 fn stats_give_the_age_of_the_oldest_queued_row() {
     let server = picky(Scheme::Ws);
-    let mut sender = Front::Single.connect(&quick(&server));
+    let mut sender = Front::Single.connect(&halting(&server));
     let handle = sender.handle();
     let age = || stats(&handle).oldest_queued_age;
     assert_eq!(age(), None);
@@ -113,7 +113,7 @@ fn stats_count_the_rows_that_were_refused_as_they_were_written() {
 fn during_a_halt_rows_are_queued_unless_fail_on_halt_is_set() {
     for (front, fails) in FRONTS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let server = picky(Scheme::Ws);
-        let mut sender = front.connect(&quick(&server).fail_on_halt(fails));
+        let mut sender = front.connect(&halting(&server).fail_on_halt(fails));
         server.down();
         let receipt = sender.send(-1..0);
         sender.write(0..1);

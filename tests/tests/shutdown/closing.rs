@@ -3,7 +3,7 @@
 use std::sync::{Barrier, Mutex, mpsc};
 use std::thread;
 
-use qwp_sender::State;
+use qwp_sender::{EventKind, State};
 
 use super::*;
 
@@ -47,6 +47,71 @@ fn by_default_close_gives_up_on_a_server_that_only_makes_it_send_again() {
     sender.write_all(rows(0..3)).unwrap();
     let error = sender.close().unwrap_err();
     assert_eq!((error.kind(), error.rows()), (ErrorKind::Timeout, Some(3)));
+}
+
+#[test]
+fn close_and_drop_dial_at_once_however_long_the_backoff_has_grown() {
+    let ends: [fn(AnySender); 2] = [|sender| sender.close().unwrap(), drop];
+    for (front, end) in AnySender::FRONTS.into_iter().zip(ends.into_iter().cycle()) {
+        let (server, (post, events)) = (Receiver::ws(), mpsc::channel());
+        let keys = "reconnect_initial_backoff_millis=600000;reconnect_max_backoff_millis=600000;";
+        let mut sender =
+            front(builder(&server, keys).on_event(move |event| _ = post.send(event.kind())));
+        server.wait_for_connections(1);
+        server.disconnect();
+        events.iter().find(|&kind| kind == EventKind::Disconnected).unwrap();
+        sender.write(0..3).unwrap();
+        end(sender);
+        assert_eq!(received(&server), [0, 1, 2]);
+    }
+}
+
+#[test]
+fn by_default_close_waits_out_a_slow_request() {
+    thread::scope(|scope| {
+        for scheme in [Scheme::Ws, Scheme::Http] {
+            scope.spawn(move || {
+                let server = slow_server(scheme, Duration::from_secs(6));
+                let mut sender = builder(&server, "").connect().unwrap();
+                sender.write_all(rows(0..1)).unwrap();
+                sender.close().unwrap();
+            });
+        }
+    });
+}
+
+#[test]
+fn by_default_close_gives_a_silent_server_one_timeout() {
+    let server = Receiver::http();
+    let mut sender = builder(&server, "request_timeout=5500;").connect().unwrap();
+    server.always(When::row(|_| true), Fault::Silence);
+    sender.write_all(rows(0..1)).unwrap();
+    let handle = sender.handle();
+    assert_eq!(sender.close().unwrap_err().kind(), ErrorKind::Timeout);
+    assert!(handle.stats().failures.transient <= 1, "{:?}", handle.stats());
+}
+
+#[test]
+fn by_default_close_delivers_all_but_a_row_whose_refusal_may_pass() {
+    thread::scope(|scope| {
+        for scheme in [Scheme::Ws, Scheme::Http] {
+            scope.spawn(move || {
+                let server = Receiver::builder(scheme).on_row(drop).start().unwrap();
+                let refusal = Fault::Refuse(Status::WRITE_ERROR, "for now".into());
+                server.always(When::row(|row| number(row) == 0), refusal);
+                let mut sender = builder(&server, "").connect().unwrap();
+                for n in 0..20_000_i64 {
+                    sender.table(["a", "b"][n as usize % 2]).column("n", n).at_now().unwrap();
+                }
+                let error = sender.close().unwrap_err();
+                assert_eq!(
+                    (error.dead_letters().len(), server.row_count()),
+                    (1, 19_999),
+                    "{error}"
+                );
+            });
+        }
+    });
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod callbacks;
 mod closing;
+#[cfg(unix)]
+mod processes;
 mod transactions;
 
 use std::ops::Range;

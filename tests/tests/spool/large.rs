@@ -107,12 +107,13 @@ fn a_large_transaction_streams_over_http() {
 }
 
 #[test]
-fn a_large_transaction_is_overtaken_by_a_canary_and_streams_into_the_dead_letters() {
+fn a_large_transaction_that_keeps_failing_is_tried_against_later_rows_and_streams_into_the_dead_letters()
+ {
     let script = |server: &Receiver| {
         let is_first = When::row(|row| row.get("transaction") == Some(&Value::I64(0)));
         server.always(is_first, Fault::Refuse(Status::INTERNAL_ERROR, "no".into()));
     };
-    // These are a frame each, and more than the search for a canary may read.
+    // These are a frame each, and more than the quarantine may hold.
     let small = [7; 160];
     let sizes = [&[large_rows()], &small[..]].concat();
     let Some(site) = drain_in_child(Scheme::Ws, &sizes, script) else { return };

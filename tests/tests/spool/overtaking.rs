@@ -86,7 +86,7 @@ fn closes_in_the_middle_of_a_search_repeat_only_rows_in_flight() {
             assert_eq!((stats.rows_queued, report.tables.values().sum()), (left, left));
             if let Some(error) = error.filter(|_| left > 0) {
                 assert!(
-                    error.to_string().contains(&format!("(the spool keeps {left} in the")),
+                    error.to_string().contains(&format!("(the spool keeps {left} ")),
                     "{error}"
                 );
             }

@@ -17,7 +17,7 @@ pub struct History {
     pub lives: Vec<LifeHistory>,
     /// The rows that the server committed, in order.
     pub arrived: Vec<DecodedRow>,
-    /// What the dead-letter handler was given.
+    /// What the dead-letter handler was given, or else what errors handed over.
     pub handled: Vec<Letter>,
     /// The spool's dead letters at the very end.
     pub spooled_letters: Vec<Letter>,

@@ -19,6 +19,8 @@ pub struct Plan {
     pub has_transactions: bool,
     pub has_durable_acks: bool,
     pub fails_on_halt: bool,
+    /// Whether a bad row halts delivery. If not, it becomes a dead letter.
+    pub is_terminal: bool,
     pub handler: Option<Handler>,
     pub triggers: Triggers,
     pub limits: Limits,
@@ -245,13 +247,13 @@ impl Life {
 
 /// What follows from a plan.
 impl Plan {
-    pub fn has_dead_letters(&self) -> bool {
-        self.has_spool || self.handler.is_some()
+    pub fn has_letters_in_errors(&self) -> bool {
+        self.has_poison && !self.is_terminal && !self.has_spool && self.handler.is_none()
     }
 
     pub fn may_halt(&self) -> bool {
         let denies = |fault: &Fault| matches!(fault, Fault::Refuse(Status::SECURITY_ERROR, _));
-        (self.has_poison && !self.has_dead_letters()) || self.faults.iter().any(|it| denies(&it.1))
+        (self.has_poison && self.is_terminal) || self.faults.iter().any(|it| denies(&it.1))
     }
 
     pub fn may_reconnect(&self) -> bool {
@@ -297,7 +299,8 @@ impl Plan {
             has_spool: false,
             has_transactions: false,
             has_durable_acks: false,
-            fails_on_halt: false,
+            fails_on_halt: true,
+            is_terminal: false,
             handler: None,
             triggers: Triggers::Default,
             limits: Limits::default(),
@@ -429,12 +432,12 @@ impl Plan {
             [None, None, Some(Handler::Nothing), Some(Handler::Sleeps), Some(Handler::Writes)],
         );
         if self.is_dirty() {
-            // The search needs dead letters, and has nothing to find within a transaction.
+            // There is nothing to find within a transaction.
             self.has_poison = true;
             self.has_spool |= one_in(rng, 3);
             self.has_transactions &= one_in(rng, 3);
-            self.handler = self.handler.or(rng.bool().then_some(Handler::Nothing));
         }
+        self.is_terminal = !self.is_dirty() && !self.has_spool && one_in(rng, 3);
         self.limits.segment = maybe_size(rng, 3, 1024, 100_000);
         self.limits.message = maybe_size(rng, 3, 1024, 100_000).filter(|_| is_ws);
         self.limits.commit_rows = maybe_size(rng, 4, 10, 1000).filter(|_| is_ws);
@@ -476,11 +479,16 @@ impl Plan {
             append_millis,
             has_watcher: rng.bool(),
             // The stats do not say whose rows were discarded, so they must be this sender's own.
-            discards: self.lives.is_empty() && (!self.has_dead_letters() || rng.bool()),
+            discards: self.lives.is_empty() && (self.is_terminal || rng.bool()),
             settled_phase,
             last_phase,
             ends_in_outage,
-            ending: pick(rng, [Close, Close, CloseUnderLoad, Drop, EarlyReturn, Panic]),
+            // A drop has no error to hand the last letters over in.
+            ending: if self.has_letters_in_errors() {
+                pick(rng, [Close, CloseUnderLoad])
+            } else {
+                pick(rng, [Close, Close, CloseUnderLoad, Drop, EarlyReturn, Panic])
+            },
         }
     }
 

@@ -16,7 +16,7 @@ pub fn check(plan: &Plan, history: &History) {
     model.rows_repeat_only_for_a_reason();
     model.transactions_arrive_whole();
     model.groups_stay_whole();
-    model.a_refusal_halts_without_dead_letters();
+    model.a_terminal_refusal_halts();
     model.letters_name_their_groups();
     if plan.scheme != Scheme::Udp {
         model.rows_arrive_in_order();
@@ -180,8 +180,8 @@ impl<'a> Model<'a> {
     }
 
     /// Nothing is set aside, and no later flush of any table gets past the bad row.
-    fn a_refusal_halts_without_dead_letters(&self) {
-        if self.plan.has_dead_letters() {
+    fn a_terminal_refusal_halts(&self) {
+        if !self.plan.is_terminal {
             return;
         }
         assert_eq!(self.history.lives[0].last_stats.rows_set_aside, 0);

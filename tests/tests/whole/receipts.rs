@@ -39,6 +39,7 @@ impl World {
     /// The outcome that a wait or a `store` stands for, or its error if the rows may not be settled.
     fn outcome_of(&self, result: Result<(), Error>) -> Result<Outcome, Error> {
         let Err(error) = result else { return Ok(Outcome::Stored) };
+        self.collect_letters(&error);
         match error.kind() {
             ErrorKind::SetAside if self.plan.has_poison => Ok(Outcome::SetAside),
             ErrorKind::Discarded => Ok(Outcome::Discarded),

@@ -279,6 +279,7 @@ async fn hand_over(mut writer: Writer, steps: Vec<Step>) -> Writer {
 
 async fn close(world: &World, sender: AnySender, spool: Option<&Path>) {
     let error = sender.close().await.err();
+    error.iter().for_each(|error| world.collect_letters(error));
     let unsent = error.as_ref().and_then(|error| error.unsent());
     world.history().life().unsent = unsent.map(|buffer| buffer.rows()).unwrap_or_default();
     world.history().life().close_error = error;
@@ -353,8 +354,11 @@ fn keys(plan: &Plan, life: &Life) -> String {
     if plan.has_transactions {
         set("transaction", &"on");
     }
-    if plan.fails_on_halt {
-        set("fail_on_halt", &"on");
+    if plan.fails_on_halt == plan.has_spool && plan.scheme != Scheme::Udp {
+        set("fail_on_halt", &if plan.fails_on_halt { "on" } else { "off" });
+    }
+    if plan.is_terminal {
+        set("on_schema_error", &"terminal");
     }
     if plan.has_durable_acks {
         set("request_durable_ack", &"on");

@@ -8,7 +8,7 @@ use std::time::Duration;
 use qwp_sender::{Buffer, Error, ErrorKind, Handle, State};
 
 use crate::front::{AnySender, on_any};
-use crate::history::{History, Subject};
+use crate::history::{History, Letter, Subject};
 use crate::plan::{Ending, Flaw, Front, Life, Plan, Step, Triggers};
 use crate::row::{Columns, MAX_OTHER_BYTES, Shape, TestRow};
 use crate::server::Server;
@@ -26,6 +26,12 @@ pub struct World {
 impl World {
     pub fn history(&self) -> MutexGuard<'_, History> {
         self.history.lock().unwrap()
+    }
+
+    pub fn collect_letters(&self, error: &Error) {
+        let letters = error.dead_letters();
+        assert!(letters.is_empty() || self.plan.has_letters_in_errors(), "{error:?}");
+        self.history().handled.extend(letters.iter().map(|letter| Letter::new(0, letter)));
     }
 
     /// Names a new thread or task. A `Sender` has one caller all its life.
@@ -231,7 +237,13 @@ impl Writer {
         let receipt = match self.sender.flush().await {
             Ok(receipt) => receipt,
             Err(error) => {
-                assert!(self.may_be_turned_away(&error), "a flush failed: {error:?}");
+                self.world.collect_letters(&error);
+                let has_letters =
+                    !error.dead_letters().is_empty() && !self.world.plan.has_transactions;
+                assert!(
+                    has_letters || self.may_be_turned_away(&error),
+                    "a flush failed: {error:?}"
+                );
                 return None;
             }
         };

@@ -110,9 +110,7 @@ fn commit_or_make_room(
         }
         (kept, _) => kept,
     };
-    if let Err(error) = &kept {
-        owner.handle_refusal(error);
-    }
+    let kept = kept.map_err(|error| owner.handle_refusal(error));
     if buffers.is_at_watermark() {
         owner.handle_watermark(buffers);
     }

@@ -101,7 +101,6 @@ fn what_a_setter_could_still_supply_is_missed_only_on_connecting() {
         ("ws::addr=h;drain_orphans=on", "needs `sf_dir`"),
         ("ws::addr=h;sf_max_dead_letter_bytes=1", "needs `sf_dir`"),
         ("ws::addr=h;sf_dir=d;sf_sync_interval_millis=1", "needs `sf_durability=periodic`"),
-        ("ws::addr=h;on_server_error=dead_letter", "`on_dead_letter` handler"),
     ] {
         let message = message(Builder::from_conf(conf).unwrap().settings());
         assert!(message.contains(expected), "{conf} gave: {message}");

@@ -3,8 +3,8 @@
 mod negotiate;
 mod pace;
 mod probe;
-mod reply;
 mod request;
+mod verdict;
 
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
@@ -14,17 +14,19 @@ use qwp_protocol::Status;
 
 use super::dial::Dialer;
 use super::endpoint::{Endpoint, IlpVersion};
-use super::exchange::{Body, Exchange, Reply};
+use super::exchange::{Body, Exchange};
 use super::reactor::Reactor;
+use super::reply::Reply;
 use super::stream::{Stream, would_block};
 use super::{Link, ProbeLink, network, peer};
 use crate::config::{Credentials, HttpSettings, Settings};
+use crate::error::Error;
 use crate::session::{Cause, ConnectFailure, Connection, Failure, Session};
 use crate::sync::lock;
 use pace::Pace;
 use probe::HttpProbe;
-use reply::Verdict;
 use request::{Request, WRITE_PATH};
+use verdict::Verdict;
 
 /// Once a table is dropped, QuestDB confirms and discards the next request for it on each
 /// connection that has written to it. A new connection is safe, and costs little after a pause this
@@ -49,8 +51,9 @@ impl Client {
         dialer: &mut Dialer<'_>,
     ) -> Result<(Box<dyn Link>, IlpVersion), ConnectFailure> {
         let endpoint = dialer.endpoint()?;
-        let (stream, version) = negotiate::negotiate(dialer, &endpoint)?;
+        let (stream, has_only_asked, version) = negotiate::negotiate(dialer, &endpoint)?;
         let mut link = self.link(stream, endpoint, version, dialer.settings);
+        link.has_only_asked = has_only_asked;
         // Until a guess has been seen to work, the next request may well find the server back.
         let life = if link.endpoint.memory().has_taken_guess { GUESS_LIFE } else { Duration::ZERO };
         link.guess_expires = (version == IlpVersion::Guess).then(|| Instant::now() + life);
@@ -84,6 +87,7 @@ impl Client {
             next: Request::default(),
             attempt: None,
             is_fresh: true,
+            has_only_asked: false,
             retires_at: None,
             guess_expires: None,
         }
@@ -112,6 +116,8 @@ pub(crate) struct HttpLink {
     /// Whether the connection has neither served a write nor sat idle. Once it has, the server may
     /// close it at any moment, and a token may have expired, so a failure gets a quiet second try.
     is_fresh: bool,
+    /// Whether it has served the question about the settings, and nothing since.
+    has_only_asked: bool,
     /// See [`MAX_PAUSE`]. Unset behind a proxy, which chooses its own connections.
     retires_at: Option<Instant>,
     /// When to make a new connection, so as to ask for the version again.
@@ -165,11 +171,8 @@ impl HttpLink {
                 session.handle_idle();
             }
             return Ok(None);
-        } else if self.stream.is_none() && self.is_fresh {
-            return Err(Failure::Broken(peer("the server hung up")));
         } else if self.stream.is_none() {
-            session.renew_connection(now);
-            return Ok(None);
+            return self.replace_stream(peer("the server hung up"), session, now).map(|()| None);
         }
 
         let body = &self.request.body;
@@ -196,8 +199,8 @@ impl HttpLink {
         *started += writing_since.take().map_or(Duration::ZERO, |since| now - since);
         let request = &mut self.request;
         let millis = (1000 * request.len() as u64).checked_div(self.settings.min_throughput);
-        let timeout = (self.settings.request_timeout + Duration::from_millis(millis.unwrap_or(0)))
-            * session.patience();
+        let extra = Duration::from_millis(millis.unwrap_or(0));
+        let timeout = session.allow(self.settings.request_timeout + extra);
         let polled = if exchange.is_sent {
             exchange.poll(stream, &[])
         } else {
@@ -239,7 +242,9 @@ impl HttpLink {
                 let cause = format_args!("it did not answer a request within {timeout:?}");
                 return Err(Failure::Undelivered(peer(cause)));
             }
-            Err(_) if !self.is_fresh && !exchange.is_answered() => session.renew_connection(now),
+            Err(error) if !exchange.is_answered() => {
+                self.replace_stream(network("the link broke", error), session, now)?;
+            }
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 return Err(Failure::Unreadable(network("the answer is not HTTP", error)));
             }
@@ -248,6 +253,21 @@ impl HttpLink {
         self.request.clear();
         self.next.clear();
         Ok(Some(now))
+    }
+
+    /// The connection has ended before any reply. That is a failure only if it was a new one.
+    fn replace_stream(
+        &self,
+        error: Error,
+        session: &mut Session,
+        now: Instant,
+    ) -> Result<(), Failure> {
+        if self.is_fresh && !self.has_only_asked {
+            return Err(Failure::Broken(error));
+        }
+        self.endpoint.memory().skips_settings |= self.is_fresh;
+        session.renew_connection(now);
+        Ok(())
     }
 
     fn handle_reply(

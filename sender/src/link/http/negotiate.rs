@@ -9,31 +9,33 @@ use serde_json::Value as Json;
 use super::request::WRITE_PATH;
 use crate::link::dial::Dialer;
 use crate::link::endpoint::{Endpoint, IlpVersion};
-use crate::link::exchange::{Body, Exchange, Reply};
+use crate::link::exchange::{Body, Exchange};
+use crate::link::peer;
+use crate::link::reply::Reply;
 use crate::link::stream::Stream;
-use crate::link::{network, peer};
 use crate::session::ConnectFailure;
 
-/// A stream that is ready for a write, and the version to write in.
+/// A stream that is ready for a write, whether it has been used, and the version to write in.
 pub(super) fn negotiate(
     dialer: &mut Dialer<'_>,
     endpoint: &Endpoint,
-) -> Result<(Stream, IlpVersion), ConnectFailure> {
+) -> Result<(Stream, bool, IlpVersion), ConnectFailure> {
     let mut stream = dialer.stream()?;
     let configured = dialer.settings.http.protocol_version.map(IlpVersion::Known);
     let earlier = endpoint.memory().ilp_version;
     let is_settled = match configured {
         Some(_) if dialer.settings.hosts.len() == 1 => true,
-        _ => dialer.is_for_probes || std::mem::take(&mut endpoint.memory().was_busy),
+        _ => dialer.is_for_probes || std::mem::take(&mut endpoint.memory().skips_settings),
     };
     if let Some(version) = configured.or(earlier).filter(|_| is_settled) {
-        return Ok((stream, version));
+        return Ok((stream, false, version));
     }
 
+    let mut is_used = false;
     let mut ask = |what, target: &str, body| -> Result<Reply, ConnectFailure> {
-        let reply = Exchange::new(endpoint, target, body)
-            .and_then(|mut exchange| dialer.retry(|| exchange.poll(&mut stream, &[])))
-            .map_err(|cause| network(what, cause))?;
+        let reply =
+            dialer.ask(&mut stream, is_used, || Exchange::new(endpoint, target, body), what)?;
+        is_used = reply.keeps_alive;
         if !reply.keeps_alive && matches!(reply.status(), 200 | 204 | 403..=405 | 429 | 503) {
             stream = dialer.stream()?;
         }
@@ -69,7 +71,7 @@ pub(super) fn negotiate(
         IlpVersion::Guess
     });
     endpoint.memory().ilp_version = Some(version);
-    Ok((stream, version))
+    Ok((stream, is_used, version))
 }
 
 /// Older servers give their settings with no `config` around them.

@@ -5,11 +5,12 @@
 
 use std::time::Duration;
 
+use qwp_protocol::Status;
 use qwp_protocol::ilp::END_OF_PROBE;
 
 use super::negotiate;
-use super::reply::Verdict;
 use super::request::{Stop, WRITE_PATH, write_lines};
+use super::verdict::Verdict;
 use crate::frame::Frame;
 use crate::link::dial::Dialer;
 use crate::link::endpoint::{Endpoint, IlpVersion};
@@ -30,7 +31,7 @@ pub(super) struct HttpProbe {
 impl HttpProbe {
     pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
         let endpoint = dialer.endpoint()?;
-        let (stream, version) = negotiate::negotiate(dialer, &endpoint)?;
+        let (stream, _, version) = negotiate::negotiate(dialer, &endpoint)?;
         let timeout = dialer.settings.http.request_timeout;
         Ok(Self { stream: Some(stream), endpoint, version, timeout })
     }
@@ -70,6 +71,9 @@ impl ProbeLink for HttpProbe {
             Some(Verdict::Refused { line: Some(line), status, error }) if line < lines => {
                 let passed = ends.partition_point(|&end| end <= line);
                 (passed, ProbeEnd::Refused(Cause::Server(status), error))
+            }
+            Some(Verdict::Refused { line: None, status: Status::INTERNAL_ERROR, error }) => {
+                (0, ProbeEnd::Unplaced(error.with_status(Some(Status::INTERNAL_ERROR))))
             }
             Some(Verdict::Accepted) => (0, ProbeEnd::COMMITTED),
             Some(Verdict::Failed(Failure::TurnedAway(_, pause))) => {

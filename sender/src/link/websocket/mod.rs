@@ -180,6 +180,6 @@ fn failure(error: WsError) -> Failure {
         | WsError::Protocol(ResetWithoutClosingHandshake) => {
             Failure::Broken(peer("the server hung up"))
         }
-        cause => Failure::Unreadable(network("cannot read the server's reply", cause)),
+        cause => Failure::Unreadable(network(protocol::UNREADABLE, cause)),
     }
 }

@@ -13,13 +13,13 @@ use tungstenite::protocol::frame::coding::CloseCode;
 use tungstenite::{Error as WsError, Message, WebSocket};
 
 use super::outbound::Outbound;
-use super::protocol::refusal_error;
+use super::protocol::{UNREADABLE, refusal_error};
 use super::upgrade::Limits;
 use crate::frame::{Frame, Role, StandaloneEncoder};
 use crate::link::dial::Dialer;
 use crate::link::stream::would_block;
-use crate::link::{ProbeLink, Reactor};
-use crate::session::{Answer, Cause, ConnectFailure, ProbeEnd};
+use crate::link::{ProbeLink, Reactor, network};
+use crate::session::{Answer, Cause, ConnectFailure, Failure, ProbeEnd};
 use crate::sync::deadline_in;
 
 /// The server holds a connection's rows until it ends, so it is replaced after this many.
@@ -76,18 +76,17 @@ impl WebSocketProbe {
         Ok(indices)
     }
 
-    /// Sends what is ready and then a ping. Gives the first reply, or `None` if that is the pong.
-    fn exchange(&mut self, reactor: &mut Reactor) -> io::Result<Option<Bytes>> {
-        let lift = |error| if let WsError::Io(it) = error { it } else { io::Error::other(error) };
+    /// Sends what is ready and then a ping. Gives the first message that is not a ping.
+    fn exchange(&mut self, reactor: &mut Reactor) -> io::Result<Message> {
+        let lift =
+            |error| if let WsError::Io(cause) = error { cause } else { io::Error::other(error) };
         let mut ping = Some(Message::Ping(Bytes::new()));
         reactor.retry(deadline_in(self.timeout), || {
             let written = ping.take().map_or(Ok(()), |ping| self.socket.write(ping));
             let unsent = written.and_then(|()| self.socket.flush()).map_err(lift).err();
             match self.socket.read().map_err(lift) {
-                Ok(Message::Binary(reply)) => Ok(Some(reply)),
-                Ok(Message::Pong(_)) => Ok(None),
                 Ok(Message::Ping(_)) => Err(io::ErrorKind::Interrupted.into()),
-                Ok(_) => Err(io::ErrorKind::InvalidData.into()),
+                Ok(message) => Ok(message),
                 Err(unread) => Err(unsent.filter(|_| would_block(&unread)).unwrap_or(unread)),
             }
         })
@@ -102,16 +101,25 @@ impl ProbeLink for WebSocketProbe {
         let (first, bytes_sent) = (self.messages, self.socket.get_ref().unsent());
         self.messages += indices.len() as i64;
 
-        let reply = self.exchange(reactor);
-        let (passed, end) = match reply.as_ref().map(|it| it.as_deref().map(Response::decode)) {
-            Ok(None) => (frames.len(), ProbeEnd::Complete),
-            Ok(Some(Ok(Response::Error { status, sequence, text })))
-                if (first..self.messages).contains(&sequence) =>
-            {
-                let end = ProbeEnd::Refused(Cause::Server(status), refusal_error(status, &text));
-                (indices[(sequence - first) as usize], end)
-            }
-            Ok(Some(Ok(Response::Ok { .. }))) => (0, ProbeEnd::COMMITTED),
+        let (passed, end) = match self.exchange(reactor) {
+            // Unless it has sent any, it has shown nothing.
+            Ok(Message::Pong(_)) if !indices.is_empty() => (frames.len(), ProbeEnd::Complete),
+            Ok(Message::Binary(reply)) => match Response::decode(&reply) {
+                Ok(Response::Error { status, sequence, text })
+                    if (first..self.messages).contains(&sequence) =>
+                {
+                    let end =
+                        ProbeEnd::Refused(Cause::Server(status), refusal_error(status, &text));
+                    (indices[(sequence - first) as usize], end)
+                }
+                Ok(Response::Ok { .. }) => (0, ProbeEnd::COMMITTED),
+                Ok(_) => (0, ProbeEnd::Failed),
+                Err(cause) => (0, ProbeEnd::Unplaced(network(UNREADABLE, cause))),
+            },
+            Ok(Message::Close(frame)) => match super::closed_by_server(frame) {
+                Failure::HungUp(error) => (0, ProbeEnd::Unplaced(error)),
+                _ => (0, ProbeEnd::Failed),
+            },
             _ => (0, ProbeEnd::Failed),
         };
         self.is_used_up = passed < offered;

@@ -15,6 +15,7 @@ use crate::session::{Cause, Failure, Refusal, Session};
 
 /// The server answers no ping while it works on a frame, so with frames it gets this many timeouts.
 const WORK_ALLOWANCE: u32 = 4;
+pub(super) const UNREADABLE: &str = "cannot read the server's reply";
 const TABLE_LIMIT: &str = "too many distinct tables";
 const FIRST_PROMPT: Duration = Duration::from_millis(1);
 
@@ -45,8 +46,8 @@ pub(crate) struct Protocol {
     /// Whether the refusal is only for the server's limit on a connection's tables.
     is_used_up: bool,
     silence_timeout: Duration,
-    /// See [`Session::patience`].
-    patience: u32,
+    /// How long it may be silent while it has frames to work on.
+    work_timeout: Duration,
     last_heard: Instant,
     /// The first ping since the server was last heard.
     unanswered_ping: Option<Instant>,
@@ -77,7 +78,7 @@ impl Protocol {
             has_served: false,
             is_used_up: false,
             silence_timeout: settings.silence_timeout,
-            patience: 1,
+            work_timeout: settings.silence_timeout,
             last_heard: now,
             unanswered_ping: None,
             last_ping: now,
@@ -92,7 +93,7 @@ impl Protocol {
         out: &mut Vec<u8>,
     ) -> Option<Frame> {
         let mut frame = self.next_frame(session, now)?;
-        self.patience = session.patience();
+        self.work_timeout = session.allow(self.silence_timeout * WORK_ALLOWANCE);
         // The server lets ids be defined again, so a new epoch simply starts over from 0.
         if !frame.epoch().is(&self.epoch) && frame.symbol_count() > 0 {
             (self.epoch, self.defined) = (frame.epoch().clone(), 0);
@@ -144,8 +145,7 @@ impl Protocol {
         now: Instant,
     ) -> Result<(), Failure> {
         self.handle_sign_of_life(now);
-        let unreadable =
-            |cause| Failure::Unreadable(network("cannot read the server's reply", cause));
+        let unreadable = |cause| Failure::Unreadable(network(UNREADABLE, cause));
         match Response::decode(reply).map_err(unreadable)? {
             Response::Ok { .. } | Response::Error { .. } if self.refusal.is_some() => {}
             Response::Ok { sequence, tables } => self.handle_ok(sequence, &tables, session, now)?,
@@ -219,7 +219,7 @@ impl Protocol {
     }
 
     fn allowed_silence(&self) -> Duration {
-        self.silence_timeout * if self.has_work() { WORK_ALLOWANCE * self.patience } else { 1 }
+        if self.has_work() { self.work_timeout } else { self.silence_timeout }
     }
 
     /// Whether the server may be working on a frame.

@@ -15,9 +15,9 @@ use crate::error::{Error, ErrorKind};
 use crate::link::dial::Dialer;
 use crate::link::endpoint::Endpoint;
 use crate::link::exchange::{Body, Exchange};
-use crate::link::head::{Head, is_busy, retry_after};
+use crate::link::peer;
+use crate::link::reply::{Reply, quoting};
 use crate::link::stream::Stream;
-use crate::link::{not_allowed, peer};
 use crate::session::ConnectFailure;
 
 const USE_HTTP: &str = "for an older server use http:: or https::";
@@ -41,49 +41,59 @@ pub(super) struct Upgraded {
 
 pub(super) fn upgrade(dialer: &mut Dialer<'_>) -> Result<Upgraded, ConnectFailure> {
     let endpoint = dialer.endpoint()?;
-    let mut stream = dialer.stream()?;
-    if !dialer.is_for_probes && !std::mem::take(&mut endpoint.memory().was_busy) {
-        stream = check_release(dialer, &endpoint, stream)?;
+    let mut used = None;
+    if !dialer.is_for_probes && !std::mem::take(&mut endpoint.memory().skips_settings) {
+        used = check_release(dialer, &endpoint)?;
     }
     loop {
-        let key = generate_key();
+        let (is_used, key) = (used.is_some(), generate_key());
+        let mut stream = used.take().map_or_else(|| dialer.stream(), Ok)?;
         let request = request(dialer, &endpoint, &key);
-        let head = dialer.ask(&mut stream, &request, "the upgrade failed")?;
-        endpoint.memory().was_busy = is_busy(head.status);
-        let is_from_questdb = head.header("Server").is_some_and(|it| it.starts_with("questDB"));
-        if head.status != 404 || !is_from_questdb || !endpoint.try_root() {
-            let cap = check(&head, &key, dialer.settings.link.durable_ack)?;
-            let limits = Limits { cap, commit_rows: commit_rows(&head, &dialer.settings.link) };
-            return Ok(Upgraded { stream, early_bytes: head.rest, limits });
+        let reply = dialer.ask(
+            &mut stream,
+            is_used,
+            || Exchange::of_head(&request),
+            "the upgrade failed",
+        )?;
+        endpoint.memory().skips_settings = reply.is_busy();
+        if reply.status() == 101 {
+            let cap = check(&reply, &key, dialer.settings.link.durable_ack)?;
+            let limits = Limits { cap, commit_rows: commit_rows(&reply, &dialer.settings.link) };
+            return Ok(Upgraded { stream, early_bytes: reply.rest, limits });
+        } else if reply.status() != 404 || !reply.is_from_questdb() || !endpoint.try_root() {
+            return Err(refusal(&reply, &endpoint));
         }
-        stream = dialer.stream()?;
     }
 }
 
 /// Refuses QuestDB 9.4, which takes the upgrade but acks deferred rows that it has not committed.
-/// Only its settings tell it from 10. Returns a stream that is ready for the upgrade.
+/// Only its settings tell it from 10. Returns its stream, if that can take the upgrade.
 fn check_release(
     dialer: &mut Dialer<'_>,
     endpoint: &Endpoint,
-    mut stream: Stream,
-) -> Result<Stream, ConnectFailure> {
+) -> Result<Option<Stream>, ConnectFailure> {
+    let mut stream = dialer.stream()?;
     // A host that does not answer this must leave time for the upgrade.
     let now = Instant::now();
     let deadline = now + dialer.deadline.saturating_duration_since(now) / 3;
     let reply = Exchange::new(endpoint, &endpoint.settings_target(), Body::None).and_then(
         |mut exchange| dialer.reactor.retry(deadline, || exchange.poll(&mut stream, &[])),
     );
-    let Ok(reply) = reply else { return dialer.stream() };
+    let Ok(reply) = reply else { return Ok(None) };
 
-    let settings = reply.json().unwrap_or_default();
-    let release = settings["config"]["release.version"].as_str().unwrap_or_default();
-    // The releases of QuestDB Enterprise have lower numbers of their own.
-    if release.starts_with("9.") {
+    let config = &reply.json().unwrap_or_default()["config"];
+    let release = config["release.version"].as_str().unwrap_or_default();
+    // Enterprise has numbers of its own.
+    let (name, first) =
+        if config["release.type"] == "EE" { ("QuestDB Enterprise", 4) } else { ("QuestDB", 10) };
+    let major = release.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    // A lower number without a type is one of Enterprise's, or a server that has no QWP at all.
+    if major.is_some_and(|major| major < first && (first == 4 || major == 9)) {
         let cause =
-            format_args!("it is QuestDB {release:.20}, and QWP needs QuestDB 10; {USE_HTTP}");
+            format_args!("it is {name} {release:.20}, and QWP needs {name} {first}; {USE_HTTP}");
         return Err(peer(cause).into());
     }
-    if reply.keeps_alive { Ok(stream) } else { dialer.stream() }
+    Ok(reply.keeps_alive.then_some(stream))
 }
 
 fn request(dialer: &Dialer<'_>, endpoint: &Endpoint, key: &str) -> SecretString {
@@ -104,7 +114,7 @@ fn request(dialer: &Dialer<'_>, endpoint: &Endpoint, key: &str) -> SecretString 
 }
 
 /// The server commits a table as soon as it reaches its cap, so a commit must stay one row below.
-fn commit_rows(head: &Head, settings: &LinkSettings) -> u64 {
+fn commit_rows(head: &Reply, settings: &LinkSettings) -> u64 {
     let header = head.header("X-QWP-Max-Uncommitted-Rows").and_then(|rows| rows.parse().ok());
     let caps = header.filter(|&rows| rows > 1).into_iter().chain(settings.max_uncommitted_rows);
     caps.min().unwrap_or(ASSUMED_UNCOMMITTED_ROWS) - 1
@@ -121,32 +131,33 @@ fn tier_words(durable_ack: DurableAck) -> Option<(&'static str, &'static str)> {
     }
 }
 
-/// Returns the size cap, if the response accepts the upgrade.
-fn check(head: &Head, key: &str, durable_ack: DurableAck) -> Result<usize, ConnectFailure> {
-    let header = |name| head.header(name);
-    match (head.status, header("X-QuestDB-Role")) {
-        (101, _) => {}
-        (status @ (401 | 403), _) => return Err(ConnectFailure::Denied(not_allowed(status))),
-        (421, Some(role)) => {
-            let error = peer(format_args!("it is not the writer (HTTP 421, role {role})"));
-            return Err(ConnectFailure::WrongRole {
-                is_catching_up: role.eq_ignore_ascii_case("PRIMARY_CATCHUP"),
-                error,
-            });
-        }
+fn refusal(reply: &Reply, endpoint: &Endpoint) -> ConnectFailure {
+    let quoted = |error| quoting(error, &reply.text(), endpoint.authorization.as_ref());
+    match (reply.status(), reply.header("X-QuestDB-Role")) {
+        (401 | 403, _) => ConnectFailure::Denied(quoted(reply.not_allowed())),
+        (421, Some(role)) => ConnectFailure::WrongRole {
+            is_catching_up: role.eq_ignore_ascii_case("PRIMARY_CATCHUP"),
+            error: quoted(peer(format_args!("it is not the writer (HTTP 421, role {role:.100})"))),
+        },
         (404, _) => {
-            let cause = format_args!(
-                "it does not speak QWP (HTTP 404), which needs QuestDB 10; {USE_HTTP}, and for one \
-                 under a path set base_path"
-            );
-            return Err(peer(cause).into());
+            let error = quoted(peer("it does not speak QWP (HTTP 404)"));
+            let advise = |cause: &str| {
+                format!(
+                    "{cause}; QWP needs QuestDB 10, so {USE_HTTP}, and for one under a path set base_path"
+                )
+            };
+            error.restated(ErrorKind::Connection, advise).into()
         }
         (status, _) => {
-            let error = peer(format_args!("it answered the upgrade with HTTP {status}"));
-            return Err(ConnectFailure::TurnedAway(error, retry_after(header("Retry-After"))));
+            let error = quoted(peer(format_args!("it answered the upgrade with HTTP {status}")));
+            ConnectFailure::TurnedAway(error, reply.retry_after())
         }
     }
+}
 
+/// Returns the size cap, if the switch of protocols is the one that was asked for.
+fn check(head: &Reply, key: &str, durable_ack: DurableAck) -> Result<usize, ConnectFailure> {
+    let header = |name| head.header(name);
     let faults = [
         (
             header("Sec-WebSocket-Accept") != Some(&derive_accept_key(key.as_bytes())),
@@ -169,7 +180,7 @@ fn check(head: &Head, key: &str, durable_ack: DurableAck) -> Result<usize, Conne
     if let Some(version) = header("X-QWP-Version").filter(|version| version.parse() != Ok(VERSION))
     {
         return Err(peer(format_args!(
-            "it speaks QWP version {version}, and this client only {VERSION}"
+            "it speaks QWP version {version:.100}, and this client only {VERSION}"
         ))
         .into());
     }
@@ -186,9 +197,9 @@ fn check(head: &Head, key: &str, durable_ack: DurableAck) -> Result<usize, Conne
     let Some(cap) = header("X-QWP-Max-Batch-Size") else { return Ok(ASSUMED_MESSAGE_LEN) };
     match cap.parse::<u64>() {
         Ok(cap) if cap >= MIN_CAP as u64 => Ok(cap.min(MAX_MESSAGE_LEN as u64) as usize),
-        _ => {
-            Err(peer(format_args!("its X-QWP-Max-Batch-Size, {cap:?}, is not a usable size"))
-                .into())
-        }
+        _ => Err(peer(format_args!(
+            "its X-QWP-Max-Batch-Size, \"{cap:.100}\", is not a usable size"
+        ))
+        .into()),
     }
 }

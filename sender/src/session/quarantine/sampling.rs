@@ -97,8 +97,8 @@ fn find_stretch(
 }
 
 fn unchecked_rows(unit: &Unit) -> Option<&Frame> {
-    let has_passed = matches!(unit.suspicion.check, Check::Passed | Check::Sampled);
-    unit.loose().filter(|_| !has_passed).map(|piece| &piece.frame)
+    let is_open = matches!(unit.suspicion.check, Check::Unchecked | Check::Refused);
+    unit.loose().filter(|_| is_open).map(|piece| &piece.frame)
 }
 
 /// Whether each row of `frame` is in `table`, or in a group that has a row there.

@@ -1,20 +1,13 @@
 //! What the reply to a write means.
 
-use std::time::Duration;
-
 use qwp_protocol::Status;
-use secrecy::ExposeSecret;
-use serde_json::Value as Json;
-use ureq_proto::http::header::{CONTENT_TYPE, HeaderName, LOCATION, RETRY_AFTER, SERVER};
 
 use crate::error::Error;
 use crate::link::endpoint::Endpoint;
-use crate::link::exchange::Reply;
-use crate::link::head::{is_busy, retry_after};
-use crate::link::{not_allowed, peer};
+use crate::link::peer;
+use crate::link::reply::{Reply, quoting};
 use crate::session::{ConnectFailure, Failure};
 
-const MAX_REASON_CHARS: usize = 500;
 /// Faults of the data that the server reports as its own, though no retry mends them.
 const DISGUISED_AS_INTERNAL: [&str; 2] =
     ["cannot be created automatically", "UnsupportedOperationException"];
@@ -40,23 +33,20 @@ impl Reply {
         self.status() == 204
     }
 
-    /// Whether it says that it is QuestDB's, which most proxies do not pass on.
-    pub fn is_from_questdb(&self) -> bool {
-        self.header(SERVER).starts_with("questDB")
-    }
-
     /// Only QuestDB's own answer may judge a row. A proxy's can say that a request is too large.
     pub(super) fn verdict(&self, endpoint: &Endpoint) -> Verdict {
         let status = self.status();
         if self.is_acceptance() {
             return Verdict::Accepted;
         }
-        endpoint.memory().was_busy = is_busy(status);
+        endpoint.memory().skips_settings = self.is_busy();
         let (error, json) = (self.error(endpoint), self.questdb_error());
         let line = json.as_ref().and_then(|json| json["line"].as_u64()?.checked_sub(1));
         let says = |words| self.message().is_some_and(|message| message.contains(words));
         let status = match status {
-            401 | 403 if line.is_some() => Status::SECURITY_ERROR,
+            401 if line.is_some() => Status::SECURITY_ERROR,
+            // A missing permission on a table, which the server finds only when it commits.
+            403 if json.is_some() => Status::SECURITY_ERROR,
             401 | 403 => return Verdict::Failed(Failure::Denied(error)),
             404 | 405 if self.is_from_questdb() && endpoint.try_root() => return Verdict::Moved,
             413 => return Verdict::TooLarge(error),
@@ -82,79 +72,32 @@ impl Reply {
         }
     }
 
-    fn retry_after(&self) -> Duration {
-        retry_after(Some(self.header(RETRY_AFTER)))
-    }
-
-    /// Its body, if that has the form of QuestDB's errors. Gateways answer in JSON too.
-    fn questdb_error(&self) -> Option<Json> {
-        let has_id = |json: &Json| json["errorId"].is_string() || json["line"].is_u64();
-        self.json().filter(|json| json["message"].is_string() && has_id(json))
-    }
-
     /// The status and the server's reason, with advice where there is any.
     fn error(&self, endpoint: &Endpoint) -> Error {
         let status = self.status();
         let reason = match status {
             ..300 => "that is not QuestDB's answer; is a proxy in the way?".to_owned(),
             300..400 => {
-                let to = self.header(LOCATION).split(['?', '#']).next().unwrap_or_default();
+                let to = self
+                    .header("Location")
+                    .unwrap_or_default()
+                    .split(['?', '#'])
+                    .next()
+                    .unwrap_or_default();
                 format!("a redirect to {to}, which is not followed; put the right address in addr")
             }
             404 | 405 => {
                 "it does not take ILP over HTTP; if it is served under a path, set base_path"
                     .to_owned()
             }
-            _ => self.reason(),
+            _ => without_preamble(&self.text()).to_owned(),
         };
-        // A proxy may quote the request back.
-        let secret =
-            endpoint.authorization.as_ref().and_then(|it| it.expose_secret().split_once(' '));
-        let reason = secret.map_or(reason.clone(), |(_, secret)| reason.replace(secret, "***"));
-        let reason: String = reason.trim().chars().take(MAX_REASON_CHARS).collect();
-
         let error = match status {
-            401 | 403 => not_allowed(status),
+            401 | 403 => self.not_allowed(),
             _ => peer(format_args!("HTTP {status}")),
         };
-        let kind = error.kind();
-        let error = match reason.is_empty() {
-            true => error,
-            false => error.restated(kind, |it| format!("{it}: {reason}")),
-        };
+        let error = quoting(error, &reason, endpoint.authorization.as_ref());
         column_named(&reason).into_iter().fold(error, Error::in_column)
-    }
-
-    fn message(&self) -> Option<String> {
-        Some(self.json()?["message"].as_str()?.to_owned())
-    }
-
-    fn reason(&self) -> String {
-        let text = String::from_utf8_lossy(&self.body);
-        match self.message() {
-            Some(message) => without_preamble(&message).to_owned(),
-            None if self.is_page() => {
-                let title = text.split_once("<title>").and_then(|(_, it)| it.split_once('<'));
-                title.map_or("an HTML page".into(), |(it, _)| format!("the HTML page \"{it}\""))
-            }
-            // It is compressed, say, although the request did not ask for that.
-            None if text.contains(|it: char| {
-                it == '\u{fffd}' || (it.is_control() && !it.is_whitespace())
-            }) =>
-            {
-                format!("{} bytes that are not text", self.body.len())
-            }
-            None => text.split_whitespace().collect::<Vec<_>>().join(" "),
-        }
-    }
-
-    /// QuestDB never answers a write in HTML.
-    fn is_page(&self) -> bool {
-        self.header(CONTENT_TYPE).contains("html") || self.body.trim_ascii_start().starts_with(b"<")
-    }
-
-    fn header(&self, name: HeaderName) -> &str {
-        self.head.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 }
 

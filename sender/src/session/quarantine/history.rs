@@ -18,6 +18,8 @@ const WATCH_TIME: Duration = Duration::from_secs(10);
 /// Sampling starts after this many refusals in a row. Runs that have ended raise that up to the
 /// second figure, since a table with many bad rows has long runs by chance.
 const RUN_TO_SAMPLE: (u64, u64) = (4, 256);
+/// After this many refusals in a burst, more are likely.
+const BURST: u32 = 4;
 /// After this long without a refusal, all is forgotten.
 const MEMORY: Duration = Duration::from_secs(600);
 
@@ -29,7 +31,7 @@ pub(super) struct History {
     good_rows: u64,
     refused_at: Option<Instant>,
     /// The refusals since the last quiet spell.
-    pub burst: u32,
+    burst: u32,
 }
 
 #[derive(Debug)]
@@ -67,8 +69,8 @@ impl History {
         table.run.filter(|run| run.len >= (least * (1 + table.longest_run)).min(most))
     }
 
-    pub fn has_poison(&self, table: &str) -> bool {
-        self.get(table).is_some_and(|it| it.poison.is_some())
+    pub fn is_in_burst(&self) -> bool {
+        self.burst >= BURST
     }
 
     pub fn is_poison(&self, table: &str, error: &Error) -> bool {
@@ -79,9 +81,14 @@ impl History {
         self.refused_at.is_none()
     }
 
-    /// The server has refused a row or group, with a cause that might have passed if there is a
-    /// `poison`.
-    pub fn note_refused(&mut self, frame: &Frame, poison: Option<&Error>, now: Instant) {
+    /// The server has refused a row or a group in `tables`. `poison` is the error, if only a trial
+    /// has shown it to be the row's fault.
+    pub fn note_refused<'a>(
+        &mut self,
+        tables: impl IntoIterator<Item = &'a str>,
+        poison: Option<&Error>,
+        now: Instant,
+    ) {
         if self.tables.len() > MAX_TABLES {
             self.tables.clear();
         }
@@ -91,7 +98,7 @@ impl History {
         let good_rows = std::mem::take(&mut self.good_rows);
         let good_rows = last.map_or(u64::MAX, |_| good_rows);
 
-        for (name, _) in frame.tables() {
+        for name in tables {
             let table = self.tables.entry(names::fold(name).into_owned()).or_insert(Table {
                 good_rows,
                 refused_at: now,
@@ -106,7 +113,11 @@ impl History {
             };
             table.refused_at = now;
             table.run.get_or_insert(Run { len: 0, since: now, has_untried: false }).len += 1;
-            table.poison = poison.map(signature).or(table.poison.take());
+            if let Some(error) = poison {
+                // Each such row needs a trial of its own, so none is sampled.
+                table.run = None;
+                table.poison = Some(signature(error));
+            }
         }
     }
 
@@ -159,7 +170,7 @@ mod tests {
     fn it_is_bounded_in_tables_and_in_time() {
         let (mut history, now) = (History::default(), Instant::now());
         for table in 0..MAX_TABLES + 10 {
-            history.note_refused(&row_of(&format!("t{table}")), None, now);
+            history.note_refused([&*format!("t{table}")], None, now);
         }
         assert!(history.tables.len() <= MAX_TABLES);
         history.note_good(&row_of("t"), now + MEMORY / 2);
