@@ -10,7 +10,7 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::{Router, routing::post};
 use qwp_examples::Target;
-use qwp_sender::{AsyncSender, Builder, ErrorKind, Record, Timestamp};
+use qwp_sender::{AsyncSender, ErrorKind, Record, Timestamp};
 use qwp_testkit::Scheme;
 use tokio::net::TcpListener;
 
@@ -47,10 +47,7 @@ async fn serve(
     conf: &str,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
-    let sender = Builder::from_conf(conf)?
-        .on_dead_letter(|letter| eprintln!("refused: {}", letter.reason()))
-        .connect_async()
-        .await?;
+    let sender = AsyncSender::connect(conf).await?;
     let app = Router::new()
         .route("/orders/{size}", post(order))
         .layer(middleware::from_fn_with_state(sender.clone(), record))

@@ -1,6 +1,6 @@
 //! Whatever a slot holds, it opens, drains to the end, and accounts for every row.
 //!
-//! The files are written from `docs/spool.md`, with good checksums over bad fields, since random
+//! The files are written from `docs/internals/spool.md`, with good checksums over bad fields, since random
 //! bytes would never get past those. A `TMPDIR` in memory makes it several times as fast.
 
 #![no_main]

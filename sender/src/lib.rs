@@ -19,7 +19,8 @@
 //! ```
 //!
 //! A row is kept whole or leaves no trace. A kept row is delivered at least once, through outages
-//! and failovers, or else it is reported: none vanishes quietly.
+//! and failovers, or else it is reported: none vanishes quietly. The [guide](manual::guide) goes from
+//! here to a service, and the [contract](manual::contract) says what you can count on.
 //!
 //! | To | Use |
 //! |---|---|
@@ -46,6 +47,8 @@ mod error;
 mod frame;
 mod front;
 mod link;
+#[cfg(all(doc, not(doctest)))]
+pub mod manual;
 mod queue;
 mod session;
 #[cfg(all(test, feature = "http"))]

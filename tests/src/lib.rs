@@ -90,7 +90,6 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     configuration: "docs/configuration.md",
-    delivery: "docs/delivery.md",
     guide: "docs/guide.md",
     testing: "docs/testing.md",
 }

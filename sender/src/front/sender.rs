@@ -144,6 +144,8 @@ impl Sender {
     ///
     /// It does not wait for the network. If the queue is full it blocks, for up to
     /// `sf_append_deadline_millis`. After an error the rows are all still pending.
+    ///
+    /// It fails once with `SetAside` if there are [dead letters](Error::dead_letters) to hand over.
     pub fn flush(&mut self) -> Result<Receipt, Error> {
         let (queue, mut producer) = self.parts();
         flush(queue, &mut producer, None)
@@ -199,9 +201,9 @@ impl Sender {
 
     /// Flushes, commits the open transaction if there is one, waits for the server and disconnects.
     ///
-    /// It waits for as long as rows move, and gives up after 5 s in which none does. With a spool
-    /// it waits 5 s in all, and with `close_flush_timeout_millis` that long in all. A halt or a
-    /// stall ends the wait at once.
+    /// It waits for as long as rows move or the server is at work on them, and gives up after 5 s
+    /// in which neither holds. With a spool it waits 5 s in all, and with
+    /// `close_flush_timeout_millis` that long in all. A halt or a stall ends the wait.
     ///
     /// Fails, with their count, if any rows are unconfirmed, or were ever set aside or dropped by
     /// [`discard`](Self::discard).

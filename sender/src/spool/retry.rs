@@ -1,7 +1,7 @@
 //! Sends a slot's dead letters again in bulk, and keeps only what is refused again.
 //!
 //! Many letters are joined into one frame, in which each row is in a group: its own, its letter's
-//! if that holds a transaction, or else one of just that row. The search for bad rows hands back
+//! if that holds a transaction, or else one of just that row. The session hands back
 //! whole groups, and their ids say which rows of which letter are still refused.
 
 use std::collections::{BTreeMap, HashMap};

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use source::{Crate, Import};
 
 /// The sender's modules, from the top. Each may use those after it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
+    "manual",
     "simulation",
     "front",
     "spool",

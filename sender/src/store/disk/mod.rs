@@ -27,7 +27,7 @@
 //! ```
 //!
 //! Rows whose `flush` returned outlive the process. They outlive the machine once they are synced,
-//! which [`Durability`](crate::Durability) decides. `docs/spool.md` gives every byte.
+//! which [`Durability`](crate::Durability) decides. `docs/internals/spool.md` gives every byte.
 
 mod append;
 pub(crate) mod checkpoint;
