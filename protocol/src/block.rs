@@ -63,6 +63,56 @@ impl<'a> Block<'a> {
     }
 }
 
+impl Block<'_> {
+    /// The rows that are `wanted`, which has an entry for each.
+    pub fn filter(&self, wanted: &[bool]) -> Block<'_> {
+        let mut columns = Vec::with_capacity(self.columns.len());
+        for column in &self.columns {
+            let mut kept = Column::empty(column.name, column.kind);
+            kept.dictionary.clone_from(&column.dictionary);
+            let (mut position, mut row) = (Position::default(), 0);
+            for &is_wanted in wanted {
+                let bytes = column.next_bytes(&mut position);
+                match bytes {
+                    _ if !is_wanted => continue,
+                    Some(bytes) => kept.push(|values| values.extend_from_slice(bytes)),
+                    None => kept.set_null(row),
+                }
+                row += 1;
+            }
+            columns.push(kept);
+        }
+        let rows = wanted.iter().filter(|is_wanted| **is_wanted).count();
+        Block { table: self.table, rows, columns }
+    }
+}
+
+/// Building one, a row at a time.
+impl<'a> Column<'a> {
+    /// One without rows.
+    pub fn empty(name: &'a str, kind: Kind) -> Self {
+        let (nulls, values, ends) = Default::default();
+        Self { name, kind, nulls, count: 0, values, ends, dictionary: None }
+    }
+
+    /// Gives its next row the value that `write` appends.
+    #[inline]
+    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(self.values.to_mut());
+        self.count += 1;
+        if self.kind.ty.has_offsets() {
+            self.ends.to_mut().extend((self.values.len() as u32).to_le_bytes());
+        }
+    }
+
+    /// Makes its next row, which is `row`, null.
+    pub fn set_null(&mut self, row: usize) {
+        let nulls = self.nulls.to_mut();
+        nulls.resize(row / 8 + 1, 0);
+        nulls[row / 8] |= 1 << (row % 8);
+    }
+}
+
 impl Column<'_> {
     /// Reads the row at `position` and steps past it. `None` is a null.
     #[inline]
@@ -109,8 +159,9 @@ impl Column<'_> {
         self.dictionary.as_ref().map_or_else(|| symbols.text(id), |own| own.text(id))
     }
 
+    /// Whether `row` is null.
     #[inline]
-    fn is_null(&self, row: usize) -> bool {
+    pub fn is_null(&self, row: usize) -> bool {
         self.nulls.get(row / 8).is_some_and(|byte| byte >> (row % 8) & 1 == 1)
     }
 

@@ -82,6 +82,23 @@ impl Decimal {
     }
 }
 
+impl Decimal {
+    /// The same number as a column of `kind` and `precision` holds it, unless that loses a digit.
+    #[doc(hidden)]
+    pub fn in_column(self, kind: Kind, precision: u8) -> Option<Self> {
+        let power = |digits: u8| I256::new(10).checked_pow(digits.into());
+        let factor = power(kind.param.abs_diff(self.scale()))?;
+        let unscaled = if kind.param >= self.scale() {
+            self.unscaled.checked_mul(factor)?
+        } else if self.unscaled % factor == 0 {
+            self.unscaled / factor
+        } else {
+            return None;
+        };
+        (unscaled.unsigned_abs() < power(precision)?.as_u256()).then_some(Self { unscaled, kind })
+    }
+}
+
 /// By the number. The same one in two scales or widths is not equal, and the smaller comes first.
 impl Ord for Decimal {
     fn cmp(&self, other: &Self) -> Ordering {

@@ -43,6 +43,7 @@ mod scalars;
 #[cfg(feature = "serde")]
 pub mod serialize;
 mod split;
+mod sql;
 mod symbols;
 mod time;
 mod types;
@@ -59,7 +60,8 @@ pub use reader::DecodeError;
 pub use response::{Response, Status, TableTxn, Tier};
 pub use scalars::{GeoHash, Long256, Uuid};
 pub use split::{OversizedRow, Splitter};
+pub use sql::SqlType;
 pub use symbols::{Dictionary, Renumbering, Symbols};
 pub use time::{Date, Timestamp};
 pub use types::{ColumnType, Flags, Kind};
-pub use value::{Row, Value};
+pub use value::{Row, Value, widen};

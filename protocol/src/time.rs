@@ -6,6 +6,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::ColumnType;
 
+/// The start of 2262, where the server's nanosecond timestamps end.
+const END_OF_NANOS: i64 = 9_214_646_400_000_000_000;
+
 /// An instant, in microseconds or nanoseconds since 1970 (UTC).
 ///
 /// The unit is part of the value: a column that the server creates takes it.
@@ -41,6 +44,19 @@ impl Timestamp {
         Self { ticks: nanos, is_nanos: true }
     }
 
+    /// Nanoseconds where they reach, and microseconds beyond. The unit depends on the year and never
+    /// on the digits, so that one source always creates the same type of column.
+    #[doc(hidden)]
+    #[inline]
+    pub fn finest(nanos: i128) -> Option<Self> {
+        // The least `i64` is the server's null.
+        if (i128::from(i64::MIN) + 1..END_OF_NANOS.into()).contains(&nanos) {
+            Some(Self::from_nanos(nanos as i64))
+        } else {
+            nanos.div_euclid(1000).try_into().ok().map(Self::from_micros)
+        }
+    }
+
     /// This machine's clock, in microseconds.
     pub fn now() -> Self {
         SystemTime::now().into()
@@ -72,7 +88,7 @@ impl Timestamp {
     /// 2262 in nanoseconds.
     #[inline]
     pub const fn can_be_designated(self) -> bool {
-        let end = if self.is_nanos { 9_214_646_400_000_000_000 } else { 253_402_300_800_000_000 };
+        let end = if self.is_nanos { END_OF_NANOS as u64 } else { 253_402_300_800_000_000 };
         (self.ticks as u64) < end
     }
 }

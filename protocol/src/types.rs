@@ -70,6 +70,20 @@ impl ColumnType {
         matches!(self, Self::Varchar | Self::Binary)
     }
 
+    /// Whether this is `BYTE`, `SHORT`, `INT` or `LONG`.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::Byte | Self::Short | Self::Int | Self::Long)
+    }
+
+    /// Whether this is `FLOAT` or `DOUBLE`.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::Float | Self::Double)
+    }
+
     /// How many digits the type holds, if it is a decimal.
     #[inline]
     pub const fn precision(self) -> Option<u8> {

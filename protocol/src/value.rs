@@ -52,7 +52,8 @@ pub enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// Reads a value from its bytes in a column. For a symbol they are its text.
-    pub(crate) fn read(kind: Kind, bytes: &'a [u8]) -> Self {
+    #[doc(hidden)]
+    pub fn read(kind: Kind, bytes: &'a [u8]) -> Self {
         match kind.ty {
             ColumnType::Boolean => Self::Bool(bytes != [0]),
             ColumnType::Byte => Self::I8(i8::from_le_bytes(padded(bytes))),
@@ -91,6 +92,64 @@ impl<'a> Value<'a> {
                 Self::Array(Array::owning(shape.collect(), data.collect()))
             }
         }
+    }
+
+    /// Appends its bytes in a column, as [`Self::read`] takes them.
+    #[doc(hidden)]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let width = self.kind().width().unwrap_or(0);
+        match self {
+            Self::Bool(value) => out.push(u8::from(*value)),
+            Self::I8(value) => out.extend(value.to_le_bytes()),
+            Self::I16(value) => out.extend(value.to_le_bytes()),
+            Self::I32(value) => out.extend(value.to_le_bytes()),
+            Self::I64(value) => out.extend(value.to_le_bytes()),
+            Self::F32(value) => out.extend(value.to_le_bytes()),
+            Self::F64(value) => out.extend(value.to_le_bytes()),
+            Self::Char(value) => out.extend(&u32::from(*value).to_le_bytes()[..width]),
+            Self::Symbol(text) | Self::Text(text) => out.extend(text.as_bytes()),
+            Self::Binary(bytes) => out.extend(&**bytes),
+            Self::Timestamp(value) => out.extend(value.ticks().to_le_bytes()),
+            Self::Date(value) => out.extend(value.as_millis().to_le_bytes()),
+            Self::Uuid(value) => out.extend(value.as_u128().to_le_bytes()),
+            Self::Long256(value) => out.extend(value.to_le_bytes()),
+            Self::Ipv4(value) => out.extend(value.to_bits().to_le_bytes()),
+            Self::GeoHash(value) => out.extend(value.value().to_le_bytes().iter().take(width)),
+            Self::Decimal(value) => out.extend(&value.to_le_bytes()[..width]),
+            Self::Array(array) => {
+                out.push(array.shape().len() as u8);
+                out.extend(array.shape().iter().flat_map(|&len| (len as u32).to_le_bytes()));
+                out.extend(array.data().iter().flat_map(|element| element.to_le_bytes()));
+            }
+        }
+    }
+
+    /// The kind of column that carries it.
+    #[doc(hidden)]
+    pub fn kind(&self) -> Kind {
+        Kind::of(match self {
+            Self::Bool(_) => ColumnType::Boolean,
+            Self::I8(_) => ColumnType::Byte,
+            Self::I16(_) => ColumnType::Short,
+            Self::I32(_) => ColumnType::Int,
+            Self::I64(_) => ColumnType::Long,
+            Self::F32(_) => ColumnType::Float,
+            Self::F64(_) => ColumnType::Double,
+            Self::Char(_) => ColumnType::Char,
+            Self::Symbol(_) => ColumnType::Symbol,
+            Self::Text(_) => ColumnType::Varchar,
+            Self::Binary(_) => ColumnType::Binary,
+            Self::Timestamp(time) => ColumnType::of_time(*time),
+            Self::Date(_) => ColumnType::Date,
+            Self::Uuid(_) => ColumnType::Uuid,
+            Self::Long256(_) => ColumnType::Long256,
+            Self::Ipv4(_) => ColumnType::Ipv4,
+            Self::GeoHash(hash) => return Kind { ty: ColumnType::GeoHash, param: hash.bits() },
+            Self::Decimal(decimal) => return Kind::of_decimal(*decimal),
+            Self::Array(array) => {
+                return Kind { ty: ColumnType::DoubleArray, param: array.shape().len() as u8 };
+            }
+        })
     }
 
     /// Whether this is its type's stand-in for null, which the server reads back as null.
@@ -137,6 +196,14 @@ impl Value<'_> {
             Self::Decimal(value) => Value::Decimal(value),
         }
     }
+}
+
+/// The double that prints as `value` does, so that 21.3 does not become 21.299999237060547.
+#[doc(hidden)]
+pub fn widen(value: f32) -> f64 {
+    let printed = format!("{value:e}").parse::<f64>();
+    // Rounding twice can end on the next float, which a FLOAT column would then store.
+    printed.ok().filter(|&wide| wide as f32 == value).unwrap_or(value.into())
 }
 
 /// `bytes`, with zeros behind them to make `N`.

@@ -50,6 +50,7 @@ mod link;
 #[cfg(all(doc, not(doctest)))]
 pub mod manual;
 mod queue;
+mod schema;
 mod session;
 #[cfg(all(test, feature = "http"))]
 mod simulation;
@@ -64,7 +65,9 @@ pub use buffer::{
 };
 #[cfg(feature = "serde")]
 pub use buffer::{Mapped, Mapping, TimeUnit};
-pub use config::{Builder, Durability, DurableAck, ErrorPolicy, InitialConnect, Scheme};
+pub use config::{
+    Builder, Durability, DurableAck, ErrorPolicy, InitialConnect, SchemaMode, Scheme,
+};
 pub use error::{Error, ErrorKind};
 #[cfg(feature = "tokio")]
 pub use front::{AsyncSender, TryWriteError};

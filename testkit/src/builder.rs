@@ -10,6 +10,7 @@ use qwp_protocol::Tier;
 use crate::receiver::Receiver;
 use crate::settings::{Scheme, Settings};
 use crate::shared::{OnRow, Shared};
+use crate::tables::Tables;
 use crate::tls::Tls;
 
 /// Starting.
@@ -46,6 +47,7 @@ pub struct Builder {
     settings: Settings,
     addr: SocketAddr,
     tls: bool,
+    converts: bool,
     on_row: Option<OnRow>,
 }
 
@@ -66,7 +68,13 @@ impl Builder {
             release: "10.0.0".into(),
             release_type: "OSS",
         };
-        Self { settings, addr: (Ipv4Addr::LOCALHOST, 0).into(), tls: false, on_row: None }
+        Self {
+            settings,
+            addr: (Ipv4Addr::LOCALHOST, 0).into(),
+            tls: false,
+            converts: true,
+            on_row: None,
+        }
     }
 
     /// Listens on `addr`. The default is 127.0.0.1, on a port that the system picks.
@@ -140,6 +148,12 @@ impl Builder {
         self.release(version)
     }
 
+    /// Records values as they were sent, and not as QuestDB would store them in their columns.
+    pub fn values_as_sent(mut self) -> Self {
+        self.converts = false;
+        self
+    }
+
     /// Hands each committed row to `on_row`, before it is acked. The receiver then counts rows and
     /// messages but keeps neither, nor requests, so it can take a stream of any length.
     pub fn on_row(mut self, on_row: impl FnMut(Row) + Send + 'static) -> Self {
@@ -155,7 +169,10 @@ impl Builder {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
         let tls = self.tls.then(Tls::new).transpose()?;
-        Receiver::start(Shared::new(self.settings, tls, self.on_row), self.addr)
+        Receiver::start(
+            Shared::new(self.settings, Tables::new(self.converts), tls, self.on_row),
+            self.addr,
+        )
     }
 }
 

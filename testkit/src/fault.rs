@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use qwp_protocol::{Row, Status};
+use qwp_protocol::{Row, Status, names};
 
 use crate::settings::Scheme;
 
@@ -53,6 +53,15 @@ impl Fault {
     pub(crate) fn suits(&self, scheme: Scheme, when: &When) -> bool {
         match (scheme, self) {
             (Scheme::Udp, _) => false,
+            _ if matches!(when.0, Trigger::LookUp(_)) => matches!(
+                self,
+                Self::Status(_)
+                    | Self::Refuse(..)
+                    | Self::Raw(_)
+                    | Self::Silence
+                    | Self::Disconnect
+                    | Self::HoldAcks
+            ),
             (Scheme::Ws, Self::Status(_) | Self::Role(_)) => matches!(when.0, Trigger::Connect),
             (
                 Scheme::Http,
@@ -71,6 +80,7 @@ pub struct When(Trigger);
 
 enum Trigger {
     Connect,
+    LookUp(Option<String>),
     Nth { n: usize, seen: usize },
     Row(Box<dyn FnMut(&Row) -> bool + Send>),
     Chance { one_in: u32, rng: fastrand::Rng },
@@ -80,6 +90,17 @@ impl When {
     /// At a connection's first request: the upgrade, or usually `GET /settings`.
     pub fn connect() -> Self {
         Self(Trigger::Connect)
+    }
+
+    /// At the look-up of any table. The faults for that are `Status`, `Raw`, `Silence`,
+    /// `Disconnect`, `HoldAcks`, and `Refuse` for an error of SQL.
+    pub fn look_up() -> Self {
+        Self(Trigger::LookUp(None))
+    }
+
+    /// Like [`Self::look_up`], for one table.
+    pub fn look_up_of(table: &str) -> Self {
+        Self(Trigger::LookUp(Some(table.to_owned())))
     }
 
     /// At the next message, or each one.
@@ -106,6 +127,9 @@ impl When {
     fn check(&mut self, event: Event<'_>) -> Option<usize> {
         match (&mut self.0, event) {
             (Trigger::Connect, Event::Connect) => Some(0),
+            (Trigger::LookUp(wanted), Event::LookUp(table)) => {
+                wanted.as_ref().is_none_or(|wanted| names::same(wanted, table)).then_some(0)
+            }
             (Trigger::Nth { n, seen }, Event::Message(_)) => {
                 *seen += 1;
                 (seen >= n).then_some(0)
@@ -123,6 +147,7 @@ impl fmt::Debug for When {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Trigger::Connect => f.write_str("connect"),
+            Trigger::LookUp(_) => f.write_str("a look-up"),
             Trigger::Nth { n, .. } => write!(f, "message {n}"),
             Trigger::Row(_) => f.write_str("a matching row"),
             Trigger::Chance { one_in, .. } => write!(f, "one message in {one_in}"),
@@ -133,6 +158,7 @@ impl fmt::Debug for When {
 #[derive(Clone, Copy)]
 pub(crate) enum Event<'a> {
     Connect,
+    LookUp(&'a str),
     Message(&'a [Row]),
 }
 

@@ -12,11 +12,9 @@ use crate::request::Request;
 
 const MAX_HEAD_LEN: usize = 64 << 10;
 
-/// Reads the head of the next request, and records it.
-pub(crate) fn read_request(link: &mut Link<'_>) -> io::Result<Request> {
-    read_head(link).inspect(|request| link.shared.record_request(request))
-}
+pub(crate) const JSON: &str = "Content-Type: application/json\r\n";
 
+/// Reads the head of the next request.
 pub(crate) fn read_head(link: &mut Link<'_>) -> io::Result<Request> {
     loop {
         let mut headers = [httparse::EMPTY_HEADER; 64];

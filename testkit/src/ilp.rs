@@ -8,19 +8,18 @@ use qwp_protocol::{ColumnType, Kind, Row, Status, Value};
 use serde_json::json;
 
 use crate::fault::{Event, Fault};
-use crate::lines::{Lines, kind_of};
+use crate::http::{self, JSON};
+use crate::lines::Lines;
 use crate::link::{Link, hang_up};
 use crate::request::Request;
 use crate::settings::Settings;
 use crate::sync::lock;
-use crate::tables::{Refusal, Tables, UsedTables, is_designated};
-use crate::{convert, http};
-
-const JSON: &str = "Content-Type: application/json\r\n";
+use crate::tables::{Refusal, Tables, UsedTables};
+use crate::{convert, sql};
 
 /// Serves requests until the connection ends.
 pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> {
-    let mut request = http::read_request(link)?;
+    let mut request = read_request(link)?;
     if let Some((fault, _)) = link.fault_at(Event::Connect) {
         let response = play(link, fault, Some(0))?;
         return link.end_with(&response);
@@ -47,8 +46,12 @@ pub(crate) fn serve(link: &mut Link<'_>, settings: &Settings) -> io::Result<()> 
             return link.end_with(&response);
         }
         link.write(&response)?;
-        request = http::read_request(link)?;
+        request = read_request(link)?;
     }
+}
+
+fn read_request(link: &mut Link<'_>) -> io::Result<Request> {
+    sql::next_other_request(link).inspect(|request| link.shared.record_request(request))
 }
 
 fn write(
@@ -134,11 +137,11 @@ fn check(tables: &mut Tables, row: &mut Row, time_kind: Option<Kind>) -> Result<
         refusal.status = Status::INTERNAL_ERROR;
         refusal
     };
-    for (name, value) in row.cells.extract_if(.., |(name, _)| is_designated(name)) {
+    for (name, value) in row.cells.extract_if(.., |(name, _)| table.is_designated(name)) {
         let Value::Timestamp(time) = value else {
             return Err(internal(table.mismatch(
                 &name,
-                kind_of(&value),
+                value.kind(),
                 Kind::of(ColumnType::Timestamp),
             )));
         };
@@ -146,13 +149,15 @@ fn check(tables: &mut Tables, row: &mut Row, time_kind: Option<Kind>) -> Result<
     }
     row.at.map_or(Ok(()), |time| table.check_time(time)).map_err(internal)?;
 
-    // The server stores a geohash that is spelt in bits as null, with no error.
-    row.cells.retain(|(name, value)| {
-        let is_in_bits = matches!(value, Value::Text(text) if text.starts_with("##"));
-        !is_in_bits || table.column(name).is_none_or(|kind| kind.ty != ColumnType::GeoHash)
+    // The server stores a geohash that is too short, or spelt in bits, as null with no error.
+    row.cells.retain(|(name, value)| match (value, table.column(name)) {
+        (Value::Text(text), Some(Kind { ty: ColumnType::GeoHash, param: bits })) => {
+            !text.starts_with("##") && 5 * text.len() >= bits.into()
+        }
+        _ => true,
     });
     row.cells.iter().try_for_each(|(name, value)| {
-        let kind = kind_of(value);
+        let kind = value.kind();
         if matches!(value, Value::Decimal(_)) && table.column(name).is_none() {
             let text = format!(
                 "table: {}, column: {name}; a decimal column cannot be created automatically",
@@ -166,7 +171,9 @@ fn check(tables: &mut Tables, row: &mut Row, time_kind: Option<Kind>) -> Result<
         } else {
             Err(table.mismatch(name, kind, target))
         }
-    })
+    })?;
+    table.convert(row);
+    Ok(())
 }
 
 /// The response to a refusal of `line`. Any other fault ends the connection.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 
+use qwp_protocol::ColumnType::{Date, Long};
 use qwp_protocol::limits::{ASSUMED_UNCOMMITTED_ROWS, MAX_TABLES};
 use qwp_protocol::{Block, DecodeError, Message, Position, Row, Status, Value, names};
 
@@ -10,7 +11,7 @@ use crate::acks::Txns;
 use crate::convert;
 use crate::shared::Shared;
 use crate::sync::lock;
-use crate::tables::{Refusal, Tables, UsedTables, is_designated};
+use crate::tables::{Refusal, Tables, UsedTables};
 
 /// A connection's dictionary and its open group, which is rolled back by never being committed.
 pub(crate) struct Ingest<'a> {
@@ -77,9 +78,10 @@ impl<'a> Ingest<'a> {
                 let text = format!("too many distinct tables, limit: {MAX_TABLES}");
                 return Err(Refusal::violation(Status::WRITE_ERROR, text));
             }
-            check(&mut lock(&self.shared.tables), block, &self.dictionary)?;
+            let mut rows = Vec::from_iter(rows.by_ref().take(block.rows));
+            check(&mut lock(&self.shared.tables), block, &self.dictionary, &mut rows)?;
             *self.pending_counts.entry(table.clone()).or_default() += block.rows;
-            self.pending.extend(rows.by_ref().take(block.rows));
+            self.pending.append(&mut rows);
             self.commit_if_full(table);
         }
         self.in_group = message.flags.defer_commit;
@@ -116,10 +118,15 @@ impl<'a> Ingest<'a> {
     }
 }
 
-/// Checks a block against its table, creating what is missing.
-fn check(tables: &mut Tables, block: &Block<'_>, dictionary: &[String]) -> Result<(), Refusal> {
-    let mut times = block.columns.iter().filter(|column| is_designated(column.name));
-    let time = times.next();
+/// Checks a block against its table, creating what is missing, and converts its `rows`.
+fn check(
+    tables: &mut Tables,
+    block: &Block<'_>,
+    dictionary: &[String],
+    rows: &mut [Row],
+) -> Result<(), Refusal> {
+    let is_default_time = |name: &str| name.is_empty() || names::same(name, names::DEFAULT_TIME);
+    let time = block.columns.iter().find(|column| is_default_time(column.name));
     if time.is_some()
         && !tables.exists(block.table)
         && block.columns.iter().all(|it| !it.name.is_empty())
@@ -131,21 +138,27 @@ fn check(tables: &mut Tables, block: &Block<'_>, dictionary: &[String]) -> Resul
         return Err(Refusal::violation(Status::SCHEMA_MISMATCH, text));
     }
     let table = tables.open(block.table, time.map(|column| column.kind));
-    if times.next().is_some() {
+    if block.columns.iter().filter(|column| table.is_designated(column.name)).count() > 1 {
         let text =
             format!("table {:?} has its designated column both by name and unnamed", block.table);
         return Err(Refusal::violation(Status::SCHEMA_MISMATCH, text));
     }
+    let mut is_converted = false;
     for column in &block.columns {
         // An array column without values has no rank to check.
         if column.kind.ty == qwp_protocol::ColumnType::DoubleArray && column.count == 0 {
             continue;
         }
         let target = table.column_or_create(column.name, column.kind);
-        if !convert::is_listed(column.kind, target) {
+        let is_time = table.is_designated(column.name);
+        if is_time && !(column.kind.ty.is_timestamp() || matches!(column.kind.ty, Long | Date)) {
+            // The server converts nothing here. It fails, or reads 8 bytes for each row.
+            let refusal = table.mismatch(column.name, column.kind, target);
+            return Err(Refusal { status: Status::INTERNAL_ERROR, ..refusal });
+        } else if !is_time && !convert::is_listed(column.kind, target) {
             return Err(table.mismatch(column.name, column.kind, target));
         }
-        let is_time = is_designated(column.name);
+        is_converted |= column.kind != target;
         if column.kind == target && !is_time {
             continue;
         }
@@ -164,6 +177,9 @@ fn check(tables: &mut Tables, block: &Block<'_>, dictionary: &[String]) -> Resul
                 }
             }
         }
+    }
+    if is_converted {
+        rows.iter_mut().for_each(|row| table.convert(row));
     }
     Ok(())
 }
@@ -187,8 +203,9 @@ fn try_datagram(shared: &Shared, bytes: &[u8]) -> Result<(), String> {
     }
     // The blocks before a bad one stay committed.
     message.blocks.iter().try_for_each(|block| {
-        check(&mut lock(&shared.tables), block, &[]).map_err(|refusal| refusal.text)?;
-        shared.commit(rows.drain(..block.rows).collect());
+        let mut rows = Vec::from_iter(rows.drain(..block.rows));
+        check(&mut lock(&shared.tables), block, &[], &mut rows).map_err(|refusal| refusal.text)?;
+        shared.commit(rows);
         Ok(())
     })
 }

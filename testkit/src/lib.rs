@@ -45,6 +45,7 @@ mod receiver;
 mod request;
 mod settings;
 mod shared;
+mod sql;
 mod sync;
 mod tables;
 mod tls;

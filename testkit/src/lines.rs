@@ -20,23 +20,6 @@ pub(crate) struct Lines<'a> {
     pub precision: i64,
 }
 
-/// The kind of column that a value of ILP creates.
-pub(crate) fn kind_of(value: &Value<'_>) -> Kind {
-    Kind::of(match value {
-        Value::Decimal(decimal) => return Kind::of_decimal(*decimal),
-        Value::Array(array) => {
-            return Kind { ty: ColumnType::DoubleArray, param: array.shape().len() as u8 };
-        }
-        Value::Timestamp(time) => ColumnType::of_time(*time),
-        Value::Bool(_) => ColumnType::Boolean,
-        Value::I64(_) => ColumnType::Long,
-        Value::F64(_) => ColumnType::Double,
-        Value::Long256(_) => ColumnType::Long256,
-        Value::Symbol(_) => ColumnType::Symbol,
-        _ => ColumnType::Varchar,
-    })
-}
-
 impl<'a> Lines<'a> {
     /// Parses one line. With the row comes the kind that its time asks of a new table, if any.
     pub fn next_line(&mut self) -> Result<(Row, Option<Kind>)> {

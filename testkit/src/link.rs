@@ -66,6 +66,9 @@ pub(crate) struct Link<'a> {
     pub input: Vec<u8>,
     /// The code in the client's Close frame.
     pub close_code: Option<u16>,
+    pub has_run_sql: bool,
+    /// Whether it is among the connections that a test sees.
+    pub is_counted: bool,
     socket: Socket<'a>,
     tls: Option<ServerConnection>,
     scratch: Vec<u8>,
@@ -85,6 +88,8 @@ impl<'a> Link<'a> {
             shared,
             input: Vec::new(),
             close_code: None,
+            has_run_sql: false,
+            is_counted: false,
             socket: Socket { tcp, poller, signals, drained: false },
             tls: tls.transpose().map_err(io::Error::other)?,
             scratch: vec![0; READ_LEN],
@@ -112,6 +117,12 @@ impl<'a> Link<'a> {
             }
         }
         answer
+    }
+
+    pub fn count_connection(&mut self) {
+        if !mem::replace(&mut self.is_counted, true) {
+            self.shared.record(|log| log.connections += 1);
+        }
     }
 
     pub fn has(&self, fault: &Fault) -> bool {

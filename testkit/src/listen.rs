@@ -84,16 +84,19 @@ struct Entry<'a> {
     shared: &'a Shared,
     number: usize,
     close_code: Option<u16>,
+    /// Unless it has served SQL alone, it counts from its first request or else from its end.
+    is_counted: bool,
+    has_run_sql: bool,
 }
 
 impl<'a> Entry<'a> {
     fn new(shared: &'a Shared) -> Self {
         let number = shared.record(|log| {
-            log.open.insert(log.connections);
-            log.connections += 1;
-            log.connections - 1
+            log.open.insert(log.accepted);
+            log.accepted += 1;
+            log.accepted - 1
         });
-        Self { shared, number, close_code: None }
+        Self { shared, number, close_code: None, is_counted: false, has_run_sql: false }
     }
 
     fn serve(mut self, tcp: TcpStream) {
@@ -104,6 +107,8 @@ impl<'a> Entry<'a> {
             _ => upgrade::accept(&mut link, &settings).and_then(|it| ws::serve(&mut link, it)),
         };
         self.close_code = link.close_code;
+        self.is_counted = link.is_counted;
+        self.has_run_sql = link.has_run_sql;
     }
 }
 
@@ -111,7 +116,10 @@ impl Drop for Entry<'_> {
     fn drop(&mut self) {
         self.shared.record(|log| {
             log.open.remove(&self.number);
-            log.closes.push(self.close_code);
+            if self.is_counted || !self.has_run_sql {
+                log.connections += usize::from(!self.is_counted);
+                log.closes.push(self.close_code);
+            }
         });
     }
 }

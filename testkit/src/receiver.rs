@@ -6,15 +6,15 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::{fmt, io, mem};
 
-use qwp_protocol::{Kind, Row};
+use qwp_protocol::{Kind, Row, names};
 use socket2::Socket;
 
 use crate::fault::{Fault, When};
+use crate::listen;
 use crate::request::Request;
 use crate::settings::Scheme;
 use crate::shared::Shared;
 use crate::sync::lock;
-use crate::{listen, tables};
 
 /// A server on loopback that records what it is sent. Dropping it ends its threads and sockets.
 ///
@@ -75,7 +75,8 @@ impl Receiver {
 
 /// What it has seen.
 impl Receiver {
-    /// The committed rows, in order, with names and values as they were sent.
+    /// The committed rows, in order. Names are as they were sent, and values as QuestDB would store
+    /// them in their columns.
     pub fn rows(&self) -> Vec<Row> {
         lock(&self.shared.log).rows.clone()
     }
@@ -90,12 +91,17 @@ impl Receiver {
         lock(&self.shared.log).messages.clone()
     }
 
+    /// The table of every look-up. Look-ups are not among the requests or the connections.
+    pub fn look_ups(&self) -> Vec<String> {
+        lock(&self.shared.log).look_ups.clone()
+    }
+
     /// Every upgrade or HTTP request.
     pub fn requests(&self) -> Vec<Request> {
         lock(&self.shared.log).requests.clone()
     }
 
-    /// How many connections it has accepted.
+    /// How many connections have made a request, or have ended without one.
     pub fn connections(&self) -> usize {
         lock(&self.shared.log).connections
     }
@@ -123,7 +129,13 @@ impl Receiver {
         self.shared.wait_for(n, "messages", |log| log.message_count).messages.clone()
     }
 
-    /// Waits until `n` connections are accepted.
+    /// Waits until `n` look-ups have come.
+    #[track_caller]
+    pub fn wait_for_look_ups(&self, n: usize) {
+        drop(self.shared.wait_for(n, "look-ups", |log| log.look_up_count));
+    }
+
+    /// Waits until there have been `n` [`connections`](Self::connections).
     #[track_caller]
     pub fn wait_for_connections(&self, n: usize) {
         drop(self.shared.wait_for(n, "connections", |log| log.connections));
@@ -188,7 +200,7 @@ impl Receiver {
     /// Drops the connections that are open, idle or not.
     #[track_caller]
     pub fn disconnect(&self) {
-        let count = self.connections();
+        let count = lock(&self.shared.log).accepted;
         self.shared.signals.end_connections_before(count);
         drop(self.shared.wait_for(count, "closes", |log| count - log.open.range(..count).count()));
     }
@@ -237,11 +249,24 @@ impl Receiver {
         lock(&self.shared.settings).set_bearer_token(token);
     }
 
+    /// Creates a table unless it exists, whose designated column is `time` and of `kind`.
+    pub fn create_table(&self, table: &str, time: &str, kind: Kind) -> &Self {
+        lock(&self.shared.tables).open_with_time(table, time, Some(kind));
+        self
+    }
+
     /// Creates a column and its table, unless they exist, so that rows must convert into `kind`.
-    /// The designated column is `timestamp`, and takes its unit when the table is created.
+    /// A new table's designated column is `timestamp`, and takes its unit when the table is created.
     pub fn create_column(&self, table: &str, column: &str, kind: Kind) -> &Self {
-        let time = tables::is_designated(column).then_some(kind);
+        let time = (column.is_empty() || names::same(column, names::DEFAULT_TIME)).then_some(kind);
         lock(&self.shared.tables).open(table, time).column_or_create(column, kind);
+        self
+    }
+
+    /// Drops a column, so that it can be created again with another type. The values that it had
+    /// stay in [`rows`](Self::rows).
+    pub fn drop_column(&self, table: &str, column: &str) -> &Self {
+        lock(&self.shared.tables).open(table, None).remove_column(column);
         self
     }
 

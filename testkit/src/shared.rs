@@ -39,6 +39,10 @@ pub(crate) struct Log {
     pub messages: Vec<Vec<u8>>,
     pub message_count: usize,
     pub requests: Vec<Request>,
+    pub look_ups: Vec<String>,
+    pub look_up_count: usize,
+    /// All the connections, and those of them that have not only run SQL.
+    pub accepted: usize,
     pub connections: usize,
     /// The numbers of the connections that have not ended.
     pub open: BTreeSet<usize>,
@@ -50,11 +54,16 @@ pub(crate) struct Log {
 }
 
 impl Shared {
-    pub fn new(settings: Settings, tls: Option<Tls>, on_row: Option<OnRow>) -> Self {
+    pub fn new(
+        settings: Settings,
+        tables: Tables,
+        tls: Option<Tls>,
+        on_row: Option<OnRow>,
+    ) -> Self {
         Self {
             settings: settings.into(),
             script: Mutex::default(),
-            tables: Mutex::default(),
+            tables: tables.into(),
             tls,
             signals: Signals::default(),
             log: Mutex::default(),
@@ -83,6 +92,13 @@ impl Shared {
 
     pub fn record_request(&self, request: &Request) {
         self.record(|log| log.requests.extend(self.on_row.is_none().then(|| request.clone())));
+    }
+
+    pub fn record_look_up(&self, table: &str) {
+        self.record(|log| {
+            log.look_up_count += 1;
+            log.look_ups.extend(self.on_row.is_none().then(|| table.to_owned()));
+        });
     }
 
     pub fn record_message(&self, bytes: &[u8]) {

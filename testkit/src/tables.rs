@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use qwp_protocol::{ColumnType, Kind, Row, Status, Timestamp, names};
+use qwp_protocol::{ColumnType, Kind, Row, SqlType, Status, Timestamp, names};
 
-/// What a table that rows created calls its designated column.
-const DESIGNATED: &str = "timestamp";
+use crate::convert;
 
 pub(crate) struct Refusal {
     pub status: Status,
@@ -25,10 +24,6 @@ impl Refusal {
     }
 }
 
-pub(crate) fn is_designated(column: &str) -> bool {
-    column.is_empty() || names::same(column, DESIGNATED)
-}
-
 /// The tables that one connection has used, each with its place in that order.
 #[derive(Default)]
 pub(crate) struct UsedTables(HashMap<String, usize>);
@@ -44,34 +39,63 @@ impl UsedTables {
     }
 }
 
-/// By folded name.
-#[derive(Default)]
-pub(crate) struct Tables(HashMap<String, Table>);
+pub(crate) struct Tables {
+    /// By folded name.
+    all: HashMap<String, Table>,
+    /// Whether they change values into those of their columns.
+    converts: bool,
+}
 
 impl Tables {
+    pub fn new(converts: bool) -> Self {
+        Self { all: HashMap::new(), converts }
+    }
+
     /// The table of this name. A new one takes the unit of `time`, if that is a timestamp.
     pub fn open(&mut self, name: &str, time: Option<Kind>) -> &mut Table {
-        self.0.entry(names::fold(name).into_owned()).or_insert_with(|| Table {
+        self.open_with_time(name, names::DEFAULT_TIME, time)
+    }
+
+    /// Likewise, and it calls its designated column `time_name`.
+    pub fn open_with_time(
+        &mut self,
+        name: &str,
+        time_name: &str,
+        time: Option<Kind>,
+    ) -> &mut Table {
+        self.all.entry(names::fold(name).into_owned()).or_insert_with(|| Table {
             name: name.into(),
+            time_name: time_name.into(),
             time: time.filter(|it| it.ty.is_timestamp()).unwrap_or(Kind::of(ColumnType::Timestamp)),
             columns: HashMap::new(),
+            converts: self.converts,
             is_forbidden: false,
             txn: 0,
         })
     }
 
     pub fn exists(&self, name: &str) -> bool {
-        self.0.contains_key(&*names::fold(name))
+        self.all.contains_key(&*names::fold(name))
+    }
+
+    /// The name and the type of each column, and whether it is the designated one.
+    pub fn describe(&self, name: &str) -> Option<Vec<(String, String, bool)>> {
+        let table = self.all.get(&*names::fold(name))?;
+        let columns = table.columns.iter().chain([(&table.time_name, &table.time)]);
+        let describe = |(name, kind): (&String, &Kind)| {
+            (name.clone(), SqlType::of(*kind).to_string(), table.is_designated(name))
+        };
+        Some(columns.map(describe).collect())
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.0.remove(&*names::fold(name));
+        self.all.remove(&*names::fold(name));
     }
 
     /// Leaves those of `rows` that are committed before a forbidden table's turn comes, and refuses
     /// the others. A connection commits its tables in the order in which it has first `used` them.
     pub fn check_permission(&self, used: &UsedTables, rows: &mut Vec<Row>) -> Result<(), Refusal> {
-        let forbidden = self.0.iter().filter(|(_, table)| table.is_forbidden);
+        let forbidden = self.all.iter().filter(|(_, table)| table.is_forbidden);
         let written =
             forbidden.filter(|(name, _)| rows.iter().any(|row| names::same(&row.table, name)));
         let Some((turn, table)) =
@@ -87,7 +111,7 @@ impl Tables {
     }
 
     pub fn has_committed(&self, name: &str, txn: i64) -> bool {
-        self.0.get(&*names::fold(name)).is_some_and(|table| table.txn >= txn)
+        self.all.get(&*names::fold(name)).is_some_and(|table| table.txn >= txn)
     }
 
     /// Counts a transaction, and returns the table's own spelling and the transaction's number.
@@ -100,16 +124,40 @@ impl Tables {
 
 pub(crate) struct Table {
     name: String,
+    time_name: String,
     time: Kind,
     /// By folded name.
     columns: HashMap<String, Kind>,
+    converts: bool,
     pub is_forbidden: bool,
     txn: i64,
 }
 
 impl Table {
+    pub fn is_designated(&self, column: &str) -> bool {
+        column.is_empty() || names::same(column, &self.time_name)
+    }
+
+    pub fn remove_column(&mut self, name: &str) {
+        self.columns.remove(&*names::fold(name));
+    }
+
+    /// Changes the values of a row that has passed its checks into what their columns store.
+    pub fn convert(&self, row: &mut Row) {
+        if !self.converts {
+            return;
+        }
+        row.at = row.at.map(|time| convert::in_unit(time, self.time.ty));
+        row.cells.retain_mut(|(name, value)| {
+            let Some(kind) = self.column(name).filter(|&kind| kind != value.kind()) else {
+                return true;
+            };
+            convert::stored(value, kind).map(|stored| *value = stored).is_some()
+        });
+    }
+
     pub fn column(&self, name: &str) -> Option<Kind> {
-        if is_designated(name) {
+        if self.is_designated(name) {
             Some(self.time)
         } else {
             self.columns.get(&*names::fold(name)).copied()

@@ -9,10 +9,10 @@ use serde_json::json;
 use tungstenite::handshake::derive_accept_key;
 
 use crate::fault::{Event, Fault};
-use crate::http;
 use crate::link::Link;
 use crate::request::Request;
 use crate::settings::Settings;
+use crate::{http, sql};
 
 /// An upgrade that is granted but not yet answered.
 pub(crate) struct Upgrade {
@@ -25,14 +25,14 @@ pub(crate) struct Upgrade {
 }
 
 pub(crate) fn accept(link: &mut Link<'_>, settings: &Settings) -> io::Result<Upgrade> {
-    let mut request = http::read_head(link)?;
+    let mut request = sql::next_other_request(link)?;
     // A client asks this before each upgrade, so it is no request of a test's interest.
     while request.target().0 == "/settings" {
         let config =
             json!({ "release.version": settings.release, "release.type": settings.release_type });
         let body = json!({ "config": config }).to_string();
-        link.write(&http::response(200, "Content-Type: application/json\r\n", &body))?;
-        request = http::read_head(link)?;
+        link.write(&http::response(200, http::JSON, &body))?;
+        request = sql::next_other_request(link)?;
     }
     link.shared.record_request(&request);
     let fault = link.fault_at(Event::Connect).map(|(fault, _)| fault);

@@ -1,5 +1,7 @@
 //! What the tests in `tests/` share. It also has rustdoc check the code in the manual.
 
+pub mod fits;
+
 use std::fmt::Debug;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -31,7 +33,8 @@ pub fn ported_program(conf: &str, tables: [&str; 3]) -> Vec<String> {
     for n in 0..3000_i64 {
         let value = if n == 301 { 1 << 20 } else { n };
         let row = sender.table(tables[n as usize % 3]).column("n", value);
-        row.at(qwp_sender::Timestamp::from_micros(n)).unwrap();
+        let kept = row.at(qwp_sender::Timestamp::from_micros(n));
+        printed.extend(kept.err().map(|error| error.to_string()));
         if n % 10 == 9 {
             printed.extend(sender.flush().err().map(|error| error.to_string()));
             // A real program has other work to do, during which a refusal comes back.

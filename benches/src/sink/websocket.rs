@@ -26,12 +26,14 @@ const DEFER_COMMIT: u8 = 0x01;
 
 /// Serves one connection, until the client leaves.
 pub fn serve(mut stream: impl Read + Write) -> Result<()> {
+    let head = answer_look_ups(&mut stream)?;
     let accept = |_: &server::Request, mut response: server::Response| {
         response.headers_mut().insert("X-QWP-Version", 1.into());
         response.headers_mut().insert("X-QWP-Max-Batch-Size", 2_097_138.into());
         Ok(response)
     };
-    tungstenite::accept_hdr(&mut stream, accept).map_err(|error| anyhow!("{error}"))?;
+    let replayed = Replayed { head: &head, stream: &mut stream };
+    tungstenite::accept_hdr(replayed, accept).map_err(|error| anyhow!("{error}"))?;
 
     let mut input = Input::new(Acking { stream, owed: None });
     let mut sequence = 0;
@@ -65,6 +67,51 @@ pub fn serve(mut stream: impl Read + Write) -> Result<()> {
             }
             _ => bail!("a frame of {len} bytes that starts with {opcode:#x}"),
         }
+    }
+}
+
+/// Says that no table exists, until a request comes that is no look-up. Returns that one's head.
+///
+/// The sender then checks rows against the columns that its first rows create, at the same cost.
+fn answer_look_ups(stream: &mut (impl Read + Write)) -> io::Result<Vec<u8>> {
+    const BODY: &str = r#"{"query":"","error":"table does not exist"}"#;
+    loop {
+        let (mut head, mut chunk) = (Vec::new(), [0; 1024]);
+        while !head.ends_with(b"\r\n\r\n") {
+            let len @ 1.. = stream.read(&mut chunk)? else {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            };
+            head.extend(&chunk[..len]);
+        }
+        if !head.starts_with(b"GET /exec") {
+            return Ok(head);
+        }
+        let reply =
+            format!("HTTP/1.1 400 Bad Request\r\nContent-Length: {}\r\n\r\n{BODY}", BODY.len());
+        stream.write_all(reply.as_bytes())?;
+        stream.flush()?;
+    }
+}
+
+/// A stream of which a request's head has been read, for a handshake that reads it again.
+struct Replayed<'a, S> {
+    head: &'a [u8],
+    stream: S,
+}
+
+impl<S> Read for Replayed<'_, S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.head.read(buffer)
+    }
+}
+
+impl<S: Write> Write for Replayed<'_, S> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
     }
 }
 

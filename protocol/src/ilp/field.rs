@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::Write;
 
 use crate::value::padded;
-use crate::{ColumnType, GeoHash, Kind, Value};
+use crate::{ColumnType, GeoHash, Kind, Value, widen};
 
 /// These follow a second `=`, which marks a value in binary.
 const DOUBLE: &[u8] = b"=\x10";
@@ -74,7 +74,7 @@ fn write_converted(out: &mut Vec<u8>, value: Value<'_>, version: u8) {
         // All integers arrive as `LONG`s, which have another null.
         Value::I32(i32::MIN) => write_integer(out, i64::MIN, b"i"),
         Value::I32(value) => write_integer(out, value.into(), b"i"),
-        Value::F32(value) => write_double(out, value.into(), version),
+        Value::F32(value) => write_double(out, widen(value), version),
         Value::Char(value) => write_string(out, &[value as u8]),
         Value::Timestamp(time) if time.is_nanos() && version >= 2 => {
             write_integer(out, time.ticks(), b"n");

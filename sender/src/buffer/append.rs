@@ -7,9 +7,9 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use qwp_protocol::limits::MAX_TABLES;
-use qwp_protocol::{Block, Dictionary, Kind, Row, names};
+use qwp_protocol::{Block, Dictionary, Row, names};
 
-use super::batch::{Batch, EpochTexts, Series};
+use super::batch::{Batch, EpochTexts};
 use super::bulk::most_symbols;
 use super::column::Column;
 use super::columns::{Columns, TIME};
@@ -17,8 +17,6 @@ use super::quota::{check_rows, check_tables};
 use super::savepoint::MAX_NEW_SYMBOLS;
 use super::set::BufferSet;
 use super::table::Table;
-use super::votes::is_one_type;
-use super::writer::Name;
 use crate::error::Error;
 use crate::frame::{Epoch, Frame, GroupId, Run};
 use crate::status::Pending;
@@ -46,11 +44,14 @@ impl BufferSet {
         }
         for batch in batches.iter().flatten() {
             self.begin(batch.table);
-            let checked = self
-                .open_batch(batch)
-                .and_then(|_| self.rehearse_if_in_doubt(batch).map_err(|(error, _)| error));
-            let checked =
-                self.check_types(checked, |name, kind| source.votes(&batches, batch, name, kind));
+            let checked = self.open_batch(batch).and_then(|placed| {
+                self.rehearse_if_in_doubt(batch).map_err(|(error, _)| error)?;
+                // A buffer cannot be mended, so where it can be, a row is refused later and alone.
+                if self.limits.catalog.is_last_check() && !source.is_handed_back {
+                    self.check_batch_fit(batch, &placed)?;
+                }
+                Ok(())
+            });
             self.roll_back();
             checked.map_err(|error| error.in_table(batch.table))?;
         }
@@ -68,7 +69,6 @@ impl BufferSet {
                 self.tables[id].count(added, id, &mut self.ledger);
             }
         }
-        source.was_appended.set(true);
         // For a set on the side, which passes the rows on.
         self.is_handed_back = source.is_handed_back;
         Ok((self.last_group != earlier_group).then_some(self.last_group))
@@ -79,9 +79,6 @@ impl BufferSet {
     pub fn take_over(&mut self, side: &mut Self) -> Result<Option<GroupId>, Error> {
         self.roll_back_if_open();
         self.check_size_of(side)?;
-        if !side.is_handed_back {
-            side.waiting_tables().try_for_each(|table| self.check_types_of(table))?;
-        }
 
         self.seal_all();
         for table in side.waiting_tables() {
@@ -101,7 +98,7 @@ impl BufferSet {
             self.symbols.roll_over();
             self.symbols.new_bytes += symbol_bytes;
         }
-        side.release(true);
+        side.release();
         Ok((self.last_group.0 > shift).then_some(self.last_group))
     }
 
@@ -113,41 +110,8 @@ impl BufferSet {
         self.check_room_for("buffer", bytes)
     }
 
-    /// Fails if the pending rows of another set's `table` are outvoted in a column.
-    fn check_types_of(&mut self, table: &Table) -> Result<(), Error> {
-        let (name, theirs) = (table.label().as_str(), table.columns());
-        self.begin(name);
-        self.tables.current.edit(|arena, columns| {
-            for column in theirs.list[TIME + 1..].iter().filter(|column| column.is_used()) {
-                let name = Name { text: column.label.as_str(), cache: None };
-                // A column that cannot be added has no type here to conflict with.
-                let _ = columns.open(arena, &mut self.draft, name, Some(column.kind), TIME + 1);
-            }
-        });
-        let votes = |name: &str, _| {
-            let column = theirs.find(name).map(|position| &theirs.list[position]);
-            column.filter(|column| column.votes.kept() == 0).map_or(0, Column::values_of_kind)
-        };
-        let checked = self.check_types(Ok(()), votes);
-        self.roll_back();
-        checked.map_err(|error| error.in_table(name))
-    }
-
     fn waiting_tables(&self) -> impl Iterator<Item = &Table> {
         self.ledger.waiting_tables().map(|id| &self.tables[id])
-    }
-
-    /// How many values of `batch`, one of `all` its own, stand against its target in a column.
-    /// None do if a `Buffer` has kept two types there: one row must not keep out all the others.
-    /// Nor do any that a sender has handed back, since that one had kept them.
-    fn votes(&self, all: &[Vec<Batch<'_>>], batch: &Batch<'_>, name: &str, kind: Kind) -> usize {
-        let in_table = all.iter().flatten().filter(|it| names::same(it.table, batch.table));
-        let mut kinds = in_table.filter_map(|it| it.series_named(name)?.first_kind());
-        let is_mixed = self.is_detached && kinds.any(|it| !is_one_type(it, kind));
-        batch
-            .series_named(name)
-            .filter(|_| !is_mixed && !self.is_handed_back)
-            .map_or(0, Series::count)
     }
 
     /// Drops the columns that have had only nulls, which an append does not pass on. Any column that

@@ -50,15 +50,12 @@ impl BufferSet {
         let bytes = batch.bytes();
         let checked = self.open_batch(batch).and_then(|placed| {
             self.rehearse_if_in_doubt(batch).map_err(|(error, row)| in_row(error, row))?;
-            self.check_batch_symbols(batch).map(|()| placed)
+            self.check_batch_fit(batch, &placed)?;
+            self.check_batch_symbols(batch)?;
+            self.check_quota(batch.rows())?;
+            self.check_room_for("batch", bytes)?;
+            Ok(placed)
         });
-        let checked = self
-            .check_types(checked, |name, _| batch.series_named(name).map_or(0, Series::count))
-            .and_then(|placed| {
-                self.check_quota(batch.rows())?;
-                self.check_room_for("batch", bytes)?;
-                Ok(placed)
-            });
         match checked {
             Ok(placed) if batch.rows() > 0 => {
                 self.append_batch(placed, Pending { rows: batch.rows(), bytes }, None);
@@ -93,6 +90,7 @@ impl BufferSet {
             Ok::<_, Error>(placed)
         })?;
         self.empty_open_row();
+        self.learn_table();
 
         let columns = self.tables.current.columns();
         if columns.flags.meets(ColumnFlags::WIDE) {

@@ -45,7 +45,10 @@ pub(super) fn check_columns(columns: &Columns<'_>) -> Result<(), Error> {
         });
     }
     let is_set = |position: usize| columns.list[position].last_value(columns.rows).is_some();
-    if is_set(TIME) && columns.find(DEFAULT_TIME).is_some_and(is_set) {
+    if columns.flags.meets(ColumnFlags::NAMES_THE_TIME)
+        && is_set(TIME)
+        && columns.find(DEFAULT_TIME).is_some_and(is_set)
+    {
         let cause = "this is the designated timestamp's name in a table that the server creates, \
                      so the time would be given twice; rename the column, or give the time once";
         return Err(invalid(cause).in_column(DEFAULT_TIME));

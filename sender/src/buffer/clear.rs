@@ -48,9 +48,7 @@ impl BufferSet {
         }
         self.sealer.clear();
         self.is_handed_back = false;
-        // This is the nearest that a `Buffer` comes to a flush.
-        let were_sent = self.was_appended.take() && self.is_detached;
-        self.release(were_sent);
+        self.release();
     }
 
     /// Columns cannot lose rows from their middle, so this goes by way of frames.

@@ -5,7 +5,7 @@ use qwp_protocol::{self as protocol, ColumnType, Kind};
 
 use super::arena_vec::ArenaVec;
 use super::key::Label;
-use super::votes::Votes;
+use crate::schema::Target;
 
 #[derive(Debug)]
 pub(super) struct Column<'a> {
@@ -27,7 +27,10 @@ pub(super) struct Column<'a> {
     pub sealed_values: usize,
     /// Whether any row flushed since the last sweep gave it a value.
     pub is_recent: bool,
-    pub votes: Votes,
+    /// What the table has under its name.
+    pub target: Target,
+    /// The kind that it last refused as a stray, and how many values it had then.
+    pub stray: Option<(Kind, usize)>,
 }
 
 impl<'a> Column<'a> {
@@ -45,7 +48,8 @@ impl<'a> Column<'a> {
             null_count: 0,
             sealed_values: 0,
             is_recent: false,
-            votes: Votes::default(),
+            target: Target::Unknown,
+            stray: None,
         }
     }
 
@@ -70,11 +74,6 @@ impl<'a> Column<'a> {
     #[inline]
     pub fn values_of_kind(&self) -> usize {
         self.count() + self.sealed_values
-    }
-
-    /// How many they gave it in all.
-    pub fn kept(&self) -> usize {
-        self.values_of_kind() + self.votes.kept()
     }
 
     /// Adds a row with the `len` bytes that `fill` writes. `kind` is the column's, but known at
@@ -237,7 +236,8 @@ impl<'a> Column<'a> {
             null_count,
             sealed_values,
             is_recent,
-            votes: self.votes.clone(),
+            target: self.target,
+            stray: self.stray,
         }
     }
 

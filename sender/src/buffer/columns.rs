@@ -10,10 +10,11 @@ use super::column::Column;
 use super::draft::{Draft, invalid};
 use super::index::NameIndex;
 use super::key::Label;
-use super::votes::is_one_type;
+use super::rescale::share_a_column;
 use super::{ColumnFlags, Name};
 use crate::error::Error;
 use crate::frame::{Frame, Run};
+use crate::schema::{Fit, Shape, Target};
 
 /// The designated timestamp's place. It is always there, so no handle to it can go stale.
 pub(super) const TIME: usize = 0;
@@ -23,6 +24,8 @@ pub(super) const GIVEN_TWICE: &str =
 /// The most that a block spends on itself or on a column, beside the name and the values.
 const BLOCK_OVERHEAD: usize = Frame::OVERHEAD + MAX_NAME_LEN + 16;
 const COLUMN_OVERHEAD: usize = 8;
+/// No catalog has this version.
+const IN_DOUBT: u64 = u64::MAX;
 
 #[derive(Debug)]
 pub(super) struct Columns<'a> {
@@ -36,6 +39,10 @@ pub(super) struct Columns<'a> {
     pub overhead: usize,
     /// Includes the flags of every column.
     pub flags: ColumnFlags,
+    /// The version of the catalog that its columns' targets are from.
+    pub learnt_at: Option<u64>,
+    /// That version, if under it every value of each column's kind fits; else [`IN_DOUBT`].
+    pub fits_at: u64,
     /// The columns that the open row gave another type, by position. `list` has their stand-ins.
     pub displaced: Vec<(usize, Column<'a>)>,
     /// Earlier stand-ins, so that a run of refused rows does not fill the arena.
@@ -89,6 +96,8 @@ impl<'a> Columns<'a> {
             runs,
             overhead: 0,
             flags: ColumnFlags::NONE,
+            learnt_at: None,
+            fits_at: IN_DOUBT,
             displaced: Vec::new(),
             spares: Vec::new(),
             index,
@@ -134,7 +143,7 @@ impl<'a> Columns<'a> {
         }
         if let Some(kind) = kind.filter(|&kind| kind != self.list[position].kind) {
             let column = &self.list[position];
-            if column.is_used() && !is_one_type(column.kind, kind) {
+            if column.is_used() && !share_a_column(column.kind, kind) {
                 self.displace(draft, position, name.text);
             }
             self.admit(draft, position, kind);
@@ -152,9 +161,11 @@ impl<'a> Columns<'a> {
         if column.kind == kind {
             return;
         }
-        match column.count() {
-            0 => self.set_kind(position, kind),
-            _ => draft.defer_rescale(position, kind),
+        if column.count() == 0 {
+            self.set_kind(position, kind);
+        } else {
+            draft.defer_rescale(position, kind);
+            self.fits_at = IN_DOUBT;
         }
     }
 
@@ -162,24 +173,63 @@ impl<'a> Columns<'a> {
     pub fn set_kind(&mut self, position: usize, kind: Kind) {
         self.list[position].kind = kind;
         self.flags = self.flags.with(ColumnFlags::of(kind.ty));
+        self.fits_at = IN_DOUBT;
+    }
+
+    /// Takes the columns' targets from `shape`, which the catalog has at `version`.
+    pub fn learn(&mut self, shape: Option<&Shape>, version: u64) {
+        let target_of = |name: &str| shape.and_then(|shape| shape.column(name));
+        let displaced = self.displaced.iter_mut().map(|(_, column)| column);
+        for column in self.list.iter_mut().chain(displaced) {
+            column.target = target_of(column.label.as_str()).unwrap_or(Target::Unknown);
+        }
+        self.flags = self.flags.without(ColumnFlags::NAMES_THE_TIME);
+        let is_ordinary = matches!(target_of(names::DEFAULT_TIME), Some(Target::Column(_)));
+        if !is_ordinary && self.find(names::DEFAULT_TIME).is_some() {
+            self.flags = self.flags.with(ColumnFlags::NAMES_THE_TIME);
+        }
+        self.learnt_at = Some(version);
+    }
+
+    /// Spares later rows their check, if no value of any column's kind can fail it.
+    pub fn settle_fit(&mut self) {
+        let mut is_in_doubt = !self.displaced.is_empty();
+        for position in 0..self.list.len() {
+            let column = &self.list[position];
+            if column.target.fit(column.kind) != Fit::InDoubt {
+                continue;
+            }
+            // A kind that no row uses any more must not slow down those that leave its column out.
+            if let Some(kind) = column.target.kind().filter(|_| !column.is_used()) {
+                self.set_kind(position, kind);
+            }
+            let column = &self.list[position];
+            is_in_doubt |= column.target.fit(column.kind) == Fit::InDoubt;
+        }
+        self.fits_at = self.learnt_at.filter(|_| !is_in_doubt).unwrap_or(IN_DOUBT);
     }
 
     /// Puts an empty stand-in in the place of the column `name`.
     #[cold]
     fn displace(&mut self, draft: &mut Draft, position: usize, name: &str) {
         draft.is_unusual = true;
+        self.fits_at = IN_DOUBT;
         let mut stand_in = self.spares.pop().unwrap_or_else(|| Column::new(Label::unnamed()));
         stand_in.restart();
         (stand_in.field, stand_in.sealed_values) = (0, 0);
         stand_in.label = Label::new(name);
+        stand_in.target = self.list[position].target;
         self.displaced.push((position, std::mem::replace(&mut self.list[position], stand_in)));
     }
 
     /// Puts the displaced columns back in the place of their stand-ins.
     pub fn put_back(&mut self) {
-        while let Some((position, column)) = self.displaced.pop() {
-            self.spares.push(std::mem::replace(&mut self.list[position], column));
-        }
+        (0..self.displaced.len()).rev().for_each(|index| self.put_back_one(index));
+    }
+
+    pub fn put_back_one(&mut self, index: usize) {
+        let (position, column) = self.displaced.remove(index);
+        self.spares.push(std::mem::replace(&mut self.list[position], column));
     }
 
     /// Drops the last `new_columns` columns, and every cell that is not in a committed row.
@@ -280,6 +330,8 @@ impl<'a> Columns<'a> {
     }
 
     fn count_in(&mut self, position: usize) {
+        self.learnt_at = None;
+        self.fits_at = IN_DOUBT;
         let column = &self.list[position];
         self.overhead += column.label.as_str().len() + COLUMN_OVERHEAD;
         self.flags = self.flags.with(ColumnFlags::of(column.kind.ty));

@@ -1,42 +1,19 @@
-//! A row or a batch that gives a column another type than its pending rows did.
+//! A row that gives a column another type than its pending rows did.
 //!
 //! Such a value goes into a stand-in for the column, so the rest of the row is written and checked
-//! as usual. If it has no other fault, [votes](super::votes) decide. It is refused, or else the
-//! table's earlier rows are sealed and it starts a block.
+//! as usual. At the row's end the value is converted, or the row is refused as a *stray*, or else
+//! the table's earlier rows are sealed and it starts a block.
 
-use std::sync::Arc;
+use qwp_protocol::{SqlType, Value};
 
-use qwp_protocol::Kind;
-
-use super::column::Column;
 use super::draft::invalid;
+use super::rescale::share_a_column;
 use super::set::BufferSet;
-use super::votes::{TypeHistory, is_one_type};
 use crate::error::Error;
+use crate::schema::Target;
 
-/// What a buffer set needs to decide them.
-#[derive(Default)]
-pub(super) struct Conflicts {
-    pub are_left_to_server: bool,
-    pub history: Arc<TypeHistory>,
-    /// The open group's refusals, which are not yet among their columns' votes.
-    pub in_group: Vec<Refusal>,
-}
-
-pub(super) struct Refusal {
-    table: usize,
-    position: usize,
-    kind: Kind,
-    values: usize,
-    /// How many pending values the column had.
-    against: usize,
-}
-
-impl Refusal {
-    fn is_of(&self, table: usize, position: usize, kind: Kind) -> bool {
-        (self.table, self.position) == (table, position) && is_one_type(self.kind, kind)
-    }
-}
+/// The most that a row grows by when one of its numbers is converted.
+const NUMBER_LEN: usize = 8;
 
 impl BufferSet {
     #[inline]
@@ -44,94 +21,90 @@ impl BufferSet {
         !self.tables.current.columns().displaced.is_empty()
     }
 
-    /// Fails if the open row or batch, otherwise `checked`, is outvoted in a column. `values` says
-    /// how many it has there, or 0 to let that column pass.
-    #[inline]
-    pub(super) fn check_types<T>(
-        &mut self,
-        checked: Result<T, Error>,
-        values: impl Fn(&str, Kind) -> usize,
-    ) -> Result<T, Error> {
-        if self.has_conflict() && !self.conflicts.are_left_to_server {
-            self.vote(&values, checked.is_ok())?;
-        }
-        checked
+    /// The most that [`Self::resolve_conflicts`] adds to the open row's bytes.
+    pub(super) fn most_growth(&self) -> usize {
+        NUMBER_LEN * self.tables.current.columns().displaced.len()
     }
 
-    /// Only a refusal that `counts` is a vote. It is one in each column that loses, or a row with
-    /// two wrong types would keep out two right ones.
+    /// Fails if the open row, which has `bytes` and no other fault, is a stray. Returns its bytes.
     #[cold]
-    fn vote(&mut self, values: &dyn Fn(&str, Kind) -> usize, counts: bool) -> Result<(), Error> {
-        let (table, columns) = (self.tables.current_id(), self.tables.current.columns());
-        let (mut refusals, mut error) = (Vec::new(), None);
-        for &(position, ref column) in &columns.displaced {
-            let stand_in = &columns.list[position];
-            let (name, kind, held) = (stand_in.label.as_str(), stand_in.kind, column.kind);
-            if self.is_outvoted(position, column, kind)
-                && let values @ 1.. = values(name, kind)
-            {
-                let against = column.kept();
-                refusals.extend(counts.then_some(Refusal {
-                    table,
-                    position,
-                    kind,
-                    values,
-                    against,
-                }));
-                error.get_or_insert_with(|| {
+    pub(super) fn resolve_conflicts(&mut self, mut bytes: usize) -> Result<usize, Error> {
+        for index in (0..self.tables.current.columns().displaced.len()).rev() {
+            if let Some(number) = self.converted_number(index) {
+                bytes = self.replace_stand_in(index, &number, bytes);
+            }
+        }
+        if self.checks_types {
+            self.check_strays()?;
+        }
+        Ok(bytes)
+    }
+
+    /// The number in a stand-in, in the type of its column's pending values. Integers among doubles
+    /// are common in JSON, and must not cost a block each.
+    fn converted_number(&self, index: usize) -> Option<Value<'static>> {
+        let table = &self.tables.current;
+        let (position, column) = &table.columns().displaced[index];
+        let (given, held) = (table.columns().list[*position].kind.ty, column.kind.ty);
+        let as_held = Target::Column(SqlType::of(column.kind));
+        let are_numbers = [given, held].iter().all(|ty| ty.is_integer() || ty.is_float());
+        let may_convert = if column.target == Target::Unknown {
+            given.is_integer() && held.is_float()
+        } else {
+            are_numbers
+                && column.target == as_held
+                && self.limits.catalog.is_fresh(table.label().as_str())
+        };
+        if !may_convert {
+            return None;
+        }
+        let convert = |value: Value<'_>| Some(as_held.admit(value, false).ok()??.into_owned());
+        self.with_open_value(*position, convert)?
+    }
+
+    /// Gives a displaced column its place back, with `number` in the open row of `bytes`. Returns
+    /// the row's bytes.
+    fn replace_stand_in(&mut self, index: usize, number: &Value<'_>, bytes: usize) -> usize {
+        let mut wire_form = Vec::new();
+        number.write(&mut wire_form);
+        self.tables.current.edit(|arena, columns| {
+            let position = columns.displaced[index].0;
+            let earlier_len = columns.list[position].values.len();
+            columns.put_back_one(index);
+            let column = &mut columns.list[position];
+            column.fill_nulls(arena, columns.rows);
+            column.push(arena, column.kind, wire_form.len(), |to| to.copy_from_slice(&wire_form));
+            bytes - earlier_len + wire_form.len()
+        })
+    }
+
+    /// Where the table does not decide, a value of another type is refused unless the column's last
+    /// value was refused for that same type. The pending rows may be the wrong ones, and this way a
+    /// wrong value keeps out one right one at most.
+    fn check_strays(&mut self) -> Result<(), Error> {
+        let mut error = None;
+        for index in 0..self.tables.current.columns().displaced.len() {
+            let position = self.tables.current.columns().displaced[index].0;
+            let target = self.tables.current.columns().list[position].target;
+            let fits = |value: Value<'_>| target.admit(value, false).is_ok();
+            if target != Target::Unknown && self.with_open_value(position, fits) == Some(true) {
+                continue;
+            }
+            // Each column takes note, or a row with two wrong types would keep out two right ones.
+            self.tables.current.edit(|_, columns| {
+                let (stand_in, column) = (&columns.list[position], &mut columns.displaced[index].1);
+                let (given, held, values) = (stand_in.kind, column.kind, column.values_of_kind());
+                let earlier = column.stray.replace((given, values));
+                if !earlier.is_some_and(|(kind, at)| share_a_column(kind, given) && at == values) {
                     let cause = format_args!(
-                        "the value is {kind}, but the column's pending rows have the type {held}; \
+                        "the value is {given}, but the column's pending rows have the type {held}; \
                          keep to one type, or flush before changing it"
                     );
-                    invalid(cause).in_column(name)
-                });
-            }
-        }
-        let Some(error) = error else { return Ok(()) };
-
-        self.tables.current.edit(|_, columns| columns.put_back());
-        for refusal in refusals {
-            let earlier = &mut self.conflicts.in_group;
-            match earlier.iter_mut().find(|it| it.is_of(table, refusal.position, refusal.kind)) {
-                Some(it) => *it = Refusal { values: it.values + refusal.values, ..refusal },
-                None => earlier.push(refusal),
-            }
-        }
-        if !self.is_in_group() {
-            self.count_refusals(true);
-        }
-        Err(error)
-    }
-
-    fn is_outvoted(&self, position: usize, column: &Column<'_>, kind: Kind) -> bool {
-        let (table, id) = (self.tables.current.label().as_str(), self.tables.current_id());
-        let last = self.conflicts.history.get(table, column.label.as_str());
-        let was_last = |kind| last.is_some_and(|last| is_one_type(last, kind));
-        let votes = |kind| {
-            let in_group = self.conflicts.in_group.iter().find(|it| it.is_of(id, position, kind));
-            // A flush that this set knows only from the history counts as one value.
-            let is_heard_of = was_last(kind) && !column.votes.was_flushed_as(kind);
-            column.votes.count(kind) + in_group.map_or(0, |it| it.values) + usize::from(is_heard_of)
-        };
-        !was_last(kind)
-            && !column.votes.was_flushed_as(kind)
-            && votes(kind) < votes(column.kind) + column.values_of_kind()
-    }
-
-    /// Adds the refusals to their columns' votes. Unless they `all` count, those do which a group
-    /// that is now rolled back had no part in. Were they undone too, a wrong type could keep out
-    /// every group that ends at its first error.
-    #[cold]
-    pub(super) fn count_refusals(&mut self, all: bool) {
-        let tables = self.tables.len();
-        for refusal in self.conflicts.in_group.drain(..).filter(|it| it.table < tables) {
-            self.tables[refusal.table].edit(|_, columns| {
-                let column = columns.list.get_mut(refusal.position);
-                if let Some(column) = column.filter(|it| all || it.kept() == refusal.against) {
-                    column.votes.refuse(refusal.kind, refusal.values);
+                    error.get_or_insert_with(|| invalid(cause).in_column(stand_in.label.as_str()));
                 }
             });
         }
+        error.map_or(Ok(()), Err)
     }
 
     /// Seals the current table, and gives each column in conflict the type of its stand-in. The
@@ -145,8 +118,8 @@ impl BufferSet {
         self.seal_block();
         self.tables.current.edit(|_, columns| {
             for (position, kind) in changes {
-                let column = &mut columns.list[position];
-                column.votes.keep(column.kind, std::mem::take(&mut column.sealed_values));
+                columns.list[position].sealed_values = 0;
+                columns.list[position].stray = None;
                 columns.set_kind(position, kind);
             }
         });

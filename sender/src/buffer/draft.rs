@@ -49,6 +49,11 @@ impl Draft {
         self.rescales.push((column, kind));
     }
 
+    /// The kind of the open row's value in `column`, if that is not the column's.
+    pub fn rescaled_kind(&self, column: usize) -> Option<Kind> {
+        self.rescales.iter().find(|&&(at, _)| at == column).map(|&(_, kind)| kind)
+    }
+
     #[cold]
     pub fn defer_symbol(&mut self, column: usize, text: &str) {
         self.is_unusual = true;

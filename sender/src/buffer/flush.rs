@@ -27,23 +27,19 @@ impl BufferSet {
         self.last_group.next().0
     }
 
-    /// Lets go of what [`Self::seal`] just returned, which has left under the next ticket.
-    pub fn flushed(&mut self) {
-        self.hand_over(true);
-    }
-
     /// Like [`Self::flushed`], for rows that are rolled back. The queued rows of their transaction
     /// may have added symbols too, so the dictionary starts over.
     pub fn abandoned(&mut self) {
-        self.hand_over(false);
+        self.flushed();
         self.symbols.roll_over();
     }
 
-    fn hand_over(&mut self, are_sent: bool) {
+    /// Lets go of what [`Self::seal`] just returned, which has left under the next ticket.
+    pub fn flushed(&mut self) {
         if self.ledger.pending.rows > 0 {
             self.last_group = self.last_group.next();
             self.tally_flushed();
-            self.release(are_sent);
+            self.release();
         }
     }
 
@@ -82,13 +78,12 @@ impl BufferSet {
     }
 
     #[inline]
-    pub(super) fn release(&mut self, were_sent: bool) {
+    pub(super) fn release(&mut self) {
         if self.ledger.pending.rows == 0 {
             return;
         }
-        let history = were_sent.then_some(&*self.conflicts.history);
         while let Some(id) = self.ledger.newest_table() {
-            self.tables[id].flushed(id, &mut self.ledger, history);
+            self.tables[id].flushed(id, &mut self.ledger);
         }
         self.sealer.frames.clear();
         self.symbols.new_bytes = 0;

@@ -1,8 +1,11 @@
 //! What the way to the server asks of a row.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use qwp_protocol::ColumnType;
+
+use crate::schema::Catalog;
 
 /// Things about a table's columns that can make one of its rows need a closer look.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +28,10 @@ impl ColumnFlags {
         Self(self.0 | other.0)
     }
 
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
     #[inline(always)]
     pub const fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
@@ -40,11 +47,13 @@ pub(crate) struct RowLimits {
     line_version: AtomicU64,
     /// 0 where the server commits any number of rows as one.
     commit_rows: AtomicUsize,
+    pub catalog: Arc<Catalog>,
 }
 
 impl RowLimits {
-    pub fn new(row_limit: usize, line_version: Option<u8>) -> Self {
+    pub fn new(row_limit: usize, line_version: Option<u8>, catalog: Catalog) -> Self {
         let limits = Self {
+            catalog: catalog.into(),
             packed: AtomicU64::new(0),
             line_version: AtomicU64::new(0),
             commit_rows: AtomicUsize::new(0),

@@ -10,6 +10,7 @@ mod column;
 mod columns;
 mod conflicts;
 mod draft;
+mod fit;
 mod flush;
 mod index;
 mod interner;
@@ -29,7 +30,6 @@ mod symbol_cache;
 mod symbol_index;
 mod table;
 mod tables;
-mod votes;
 mod writer;
 
 pub use batch::{Batch, Dictionary, Symbols, Values};
@@ -52,6 +52,5 @@ pub use row::{
 pub use row::{Mapped, Mapping, TimeUnit};
 pub(crate) use row::{Stage, write_each};
 pub(crate) use set::{BufferSet, RowObserver};
-pub(crate) use votes::TypeHistory;
 pub use writer::Name;
 pub(crate) use writer::{CellWriter, Cursor};

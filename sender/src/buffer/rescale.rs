@@ -4,9 +4,11 @@ use qwp_protocol::{ColumnType, Kind};
 
 use super::column::Column;
 
-/// Whether two kinds differ only in unit or scale.
+/// Whether two kinds differ in no more than unit or scale.
 pub(crate) fn share_a_column(a: Kind, b: Kind) -> bool {
-    (a.ty.is_timestamp() && b.ty.is_timestamp()) || (a.ty == b.ty && a.ty.precision().is_some())
+    a == b
+        || (a.ty.is_timestamp() && b.ty.is_timestamp())
+        || (a.ty == b.ty && a.ty.precision().is_some())
 }
 
 /// Whether a value of `kind` would change the values that `column` has.

@@ -112,9 +112,6 @@ impl BufferSet {
         for &Touched { id, start, .. } in &self.savepoint.touched {
             add_run(&mut self.tables[id], group, start);
         }
-        if !self.conflicts.in_group.is_empty() {
-            self.count_refusals(true);
-        }
         self.close_group();
         self.roll_over_if_full();
         Some(group)
@@ -134,7 +131,6 @@ impl BufferSet {
         }
         self.symbols.roll_back_to(self.savepoint.symbols);
         self.sealer.roll_back_to(self.savepoint.sealed);
-        self.count_refusals(false);
         self.savepoint.refusal = None;
         self.close_group();
     }

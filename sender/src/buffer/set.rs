@@ -5,7 +5,6 @@
 //! last cell off each column and drop what the row added. A row that is left open, however that
 //! came about, is rolled back by the next call that changes the set. So is a group.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -16,7 +15,6 @@ use qwp_protocol::{ColumnType, Kind, Timestamp, names};
 
 use super::check::{TIME_LEN, check_columns, check_size, check_time, framing};
 use super::columns::{Columns, TIME};
-use super::conflicts::Conflicts;
 use super::draft::{Draft, invalid};
 use super::interner::Interner;
 use super::ledger::Ledger;
@@ -27,11 +25,11 @@ use super::rescale::{self, Mismatch};
 use super::savepoint::Savepoint;
 use super::seal::Sealer;
 use super::tables::{NO_TABLE, Tables};
-use super::votes::TypeHistory;
 use super::writer::{CellWriter, Cursor};
 use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::frame::GroupId;
+use crate::schema::Catalog;
 use crate::status::Pending;
 
 /// The table buffers of one producer. It is `Send`, and does no I/O.
@@ -42,13 +40,12 @@ pub(crate) struct BufferSet {
     pub(super) ledger: Ledger,
     pub(super) limits: Arc<RowLimits>,
     pub(super) savepoint: Savepoint,
-    pub(super) conflicts: Conflicts,
+    /// Whether it refuses [strays](super::conflicts).
+    pub(super) checks_types: bool,
     /// Whether it is a `Buffer`'s.
     pub(super) is_detached: bool,
     /// Whether its rows are those that a sender has handed back.
     pub(super) is_handed_back: bool,
-    /// Whether another set has taken its rows since it was last recycled.
-    pub(super) was_appended: Cell<bool>,
     /// The last ticket that it has given to a group or a flush.
     pub(super) last_group: GroupId,
     pub(super) quota: Quota,
@@ -79,13 +76,8 @@ pub(crate) trait RowObserver: Send {
 
 impl BufferSet {
     /// The set that a sender flushes.
-    pub fn new(
-        settings: &Settings,
-        limits: Arc<RowLimits>,
-        history: Arc<TypeHistory>,
-        is_late: Arc<AtomicBool>,
-    ) -> Self {
-        let set = Self::staging(settings, limits, history);
+    pub fn new(settings: &Settings, limits: Arc<RowLimits>, is_late: Arc<AtomicBool>) -> Self {
+        let set = Self::staging(settings, limits);
         Self {
             ledger: Ledger::new(settings.buffers.flush_interval.is_some()),
             quota: Quota::new(
@@ -100,28 +92,25 @@ impl BufferSet {
     }
 
     /// A set that is never flushed, but refuses the rows that a producer's would.
-    pub fn staging(settings: &Settings, limits: Arc<RowLimits>, history: Arc<TypeHistory>) -> Self {
+    pub fn staging(settings: &Settings, limits: Arc<RowLimits>) -> Self {
         let (max_name_len, max_bytes) = (settings.buffers.max_name_len, settings.buffers.max_bytes);
         let is_for_datagrams = settings.transport == Transport::Udp;
-        let are_left_to_server = !settings.buffers.check_types;
-        let conflicts = Conflicts { are_left_to_server, history, in_group: Vec::new() };
-        let set = Self::limited(limits, conflicts, max_name_len, max_bytes);
-        Self { is_for_datagrams, sealer: Sealer::new(0, is_for_datagrams), ..set }
+        Self {
+            is_for_datagrams,
+            sealer: Sealer::new(0, is_for_datagrams),
+            checks_types: settings.buffers.check_types,
+            ..Self::limited(limits, max_name_len, max_bytes)
+        }
     }
 
     /// A set that is never flushed, and takes any row that some sender would.
     pub fn detached() -> Self {
-        let limits = Arc::new(RowLimits::new(MAX_MESSAGE_LEN, None));
-        let set = Self::limited(limits, Conflicts::default(), MAX_NAME_LEN, u32::MAX as usize);
+        let limits = Arc::new(RowLimits::new(MAX_MESSAGE_LEN, None, Catalog::default()));
+        let set = Self::limited(limits, MAX_NAME_LEN, u32::MAX as usize);
         Self { is_detached: true, ..set }
     }
 
-    fn limited(
-        limits: Arc<RowLimits>,
-        conflicts: Conflicts,
-        max_name_len: usize,
-        max_bytes: usize,
-    ) -> Self {
+    fn limited(limits: Arc<RowLimits>, max_name_len: usize, max_bytes: usize) -> Self {
         Self {
             tables: Tables::new(),
             draft: Draft::new(max_name_len),
@@ -129,10 +118,9 @@ impl BufferSet {
             ledger: Ledger::new(false),
             limits,
             savepoint: Savepoint::default(),
-            conflicts,
+            checks_types: true,
             is_detached: false,
             is_handed_back: false,
-            was_appended: Cell::new(false),
             last_group: GroupId::default(),
             quota: Quota::new(false),
             max_buf_size: max_bytes,
@@ -318,6 +306,7 @@ impl BufferSet {
             && cursor.bytes > 0
             && added.bytes + table.columns().overhead <= limit
             && !table.columns().flags.meets(watched)
+            && table.columns().fits_at == self.limits.catalog.version()
             && self.ledger.pending.bytes + added.bytes <= self.max_bytes
             && self.ledger.pending.rows < self.quota.safe_rows;
 
@@ -350,15 +339,17 @@ impl BufferSet {
         bytes: usize,
         time: Option<Timestamp>,
     ) -> Result<(), Error> {
-        let checked = self.check_row(bytes, time);
-        let checked = self.check_types(checked, |_, _| 1).and_then(|()| self.check_quota(1));
-        if let Err(mut error) = checked.and_then(|()| self.check_room(bytes)) {
-            if error.table().is_none() {
-                error = error.in_table(self.tables.current.label().as_str());
+        let bytes = match self.check_all(bytes, time) {
+            Ok(bytes) => bytes,
+            Err(mut error) => {
+                // What a server has said, as in a halt, is about other rows.
+                if error.table().is_none() && error.status().is_none() {
+                    error = error.in_table(self.tables.current.label().as_str());
+                }
+                self.roll_back();
+                return Err(error);
             }
-            self.roll_back();
-            return Err(error);
-        }
+        };
         // Nothing fails from here on, so earlier values and the dictionary may change.
         self.define_new_symbols();
         self.rescale_or_start_block();
@@ -367,6 +358,19 @@ impl BufferSet {
         self.draft.close();
         self.roll_over_if_full();
         Ok(())
+    }
+
+    /// Finds the first reason not to keep the open row. Returns its bytes, which this may change.
+    fn check_all(&mut self, mut bytes: usize, time: Option<Timestamp>) -> Result<usize, Error> {
+        self.learn_table();
+        self.check_row(bytes, time)?;
+        self.check_fit(time.is_some())?;
+        if self.has_conflict() {
+            bytes = self.resolve_conflicts(bytes)?;
+        }
+        self.check_quota(1)?;
+        self.check_room(bytes)?;
+        Ok(bytes)
     }
 
     fn define_new_symbols(&mut self) {

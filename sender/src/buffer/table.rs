@@ -9,7 +9,6 @@ use super::arena_vec::ArenaVec;
 use super::columns::Columns;
 use super::key::Label;
 use super::ledger::{Change, Owner};
-use super::votes::TypeHistory;
 use crate::status::Pending;
 
 /// An arena above this size is given back as soon as its rows are sealed.
@@ -143,8 +142,16 @@ impl Table {
         }
     }
 
-    /// Takes the columns of `earlier`, a copy of this table. Its counts stay.
-    pub fn restore(&mut self, earlier: Self) {
+    /// Takes the columns of `earlier`, a copy of this table. Its counts stay, and so do the strays
+    /// that it has noted, or one wrong row could keep out every group that ends at its first error.
+    pub fn restore(&mut self, mut earlier: Self) {
+        earlier.edit(|_, columns| {
+            for (column, later) in columns.list.iter_mut().zip(&self.columns().list) {
+                if column.kind == later.kind {
+                    column.stray = later.stray;
+                }
+            }
+        });
         earlier.home().pending.set(self.pending());
         *self = earlier;
     }
@@ -162,25 +169,18 @@ impl Table {
         owner.handle(id, Change::Cleared(self.home().pending.get()));
     }
 
-    /// Lets go of its rows, which are all sealed. Their types go into `history`, if they were sent.
+    /// Lets go of its rows, which are all sealed.
     #[inline]
-    pub fn flushed(&mut self, id: usize, owner: &mut impl Owner, history: Option<&TypeHistory>) {
+    pub fn flushed(&mut self, id: usize, owner: &mut impl Owner) {
         owner.handle(id, Change::Flushed(self.home().pending.take()));
-        let version = history.map_or(0, TypeHistory::version);
-        self.arena.with_dependent_mut(|home, columns| {
+        self.edit(|_, columns| {
             if columns.list.len() > MAX_COLUMNS {
                 columns.retain(|column| column.is_used());
             }
             for column in columns.list.iter_mut().filter(|column| column.sealed_values > 0) {
-                let values = std::mem::take(&mut column.sealed_values);
+                column.sealed_values = 0;
                 column.is_recent = true;
-                let Some(history) = history else {
-                    column.votes.clear();
-                    continue;
-                };
-                if let Some(kind) = column.votes.flushed(column.kind, values, version) {
-                    history.set(home.label.as_str(), column.label.as_str(), kind);
-                }
+                column.stray = None;
             }
         });
     }

@@ -62,3 +62,16 @@ pub enum Durability {
     /// Before `flush` returns, so that its rows survive a power loss.
     Flush,
 }
+
+/// Whether the sender looks up its tables, so that each value is stored as it was given or refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum SchemaMode {
+    /// It does. If a look-up fails or is slow, rows go to the server unchecked.
+    #[default]
+    Auto,
+    /// It does, and rows stay queued until their table is known.
+    Strict,
+    /// It asks nothing, and the server converts values by its own rules.
+    Off,
+}

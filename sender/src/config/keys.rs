@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::scheme::{ACKED, ALL, HTTP, TLS, UDP, WS};
 use super::values::*;
-use super::{Builder, Durability, DurableAck, ErrorPolicy, InitialConnect, Roots, Scheme};
+use super::{
+    Builder, Durability, DurableAck, ErrorPolicy, InitialConnect, Roots, SchemaMode, Scheme,
+};
 
 pub(super) struct Key {
     pub name: &'static str,
@@ -105,9 +107,13 @@ keys! {
     "max_buf_size" on ALL: pub max_buf_size(usize) = size, at_least(1024);
     /// The longest table or column name in bytes, held to the default of 127.
     "max_name_len" on ALL: pub max_name_len(usize) = number, at_least(16);
-    /// Whether a row may be refused since the pending rows gave a column another type. With
-    /// `false`, the server converts or refuses it. Default: `true`.
+    /// Whether a row may be refused for its types while its table is not known. Default: `true`.
     "check_types" on ALL: pub check_types(bool) = switch;
+    /// Whether rows are checked against their table. Default: [`SchemaMode::Auto`].
+    "schema_mode" on ACKED: pub schema_mode(SchemaMode) = schema_mode;
+    /// How long queued rows wait for the look-up of their table. After that they leave unchecked
+    /// or, under [`SchemaMode::Strict`], count as stalled. Default: 2 s.
+    "schema_wait_millis" on ACKED: pub schema_wait(Duration) = millis;
 
     /// The cap on flushed but unconfirmed bytes. Default: 128 MiB, or 10 GiB with a spool.
     "sf_max_total_bytes" on ALL: pub sf_max_total_bytes(u64) = size, at_least(1);

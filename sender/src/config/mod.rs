@@ -19,7 +19,7 @@ mod tests;
 mod values;
 
 pub use builder::Builder;
-pub use choices::{Durability, DurableAck, ErrorPolicy, InitialConnect};
+pub use choices::{Durability, DurableAck, ErrorPolicy, InitialConnect, SchemaMode};
 pub use scheme::Scheme;
 pub(crate) use settings::*;
 

@@ -47,6 +47,7 @@ impl Builder {
             spool: self.spool(),
             link: self.link(),
             retry: self.retry(),
+            schema: self.schema(),
             udp: self.udp(),
             http: self.http(),
             observers: self.observers(),
@@ -203,6 +204,14 @@ impl Builder {
             max_bytes,
             max_name_len: given.max_name_len.unwrap_or(longest_name).min(longest_name),
             check_types: given.check_types.unwrap_or(true),
+        }
+    }
+
+    fn schema(&self) -> SchemaSettings {
+        let mode = if self.scheme == Scheme::Udp { SchemaMode::Off } else { SchemaMode::Auto };
+        SchemaSettings {
+            mode: self.given.schema_mode.unwrap_or(mode),
+            wait: time(self.given.schema_wait, 2000),
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Durability, DurableAck, ErrorPolicy, InitialConnect};
+use super::{Durability, DurableAck, ErrorPolicy, InitialConnect, SchemaMode};
 use crate::status::{DeadLetter, Event};
 
 /// Everything that a sender needs to know. No duration is long enough to overflow an `Instant`.
@@ -24,6 +24,7 @@ pub(crate) struct Settings {
     pub tls: Option<Trust>,
     pub credentials: Option<Credentials>,
     pub buffers: BufferSettings,
+    pub schema: SchemaSettings,
     pub queue: QueueSettings,
     pub spool: Option<SpoolSettings>,
     pub link: LinkSettings,
@@ -119,6 +120,13 @@ pub(crate) struct BufferSettings {
     pub max_bytes: usize,
     pub max_name_len: usize,
     pub check_types: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SchemaSettings {
+    /// `Off` on UDP, which has no replies.
+    pub mode: SchemaMode,
+    pub wait: Duration,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Durability, DurableAck, ErrorPolicy, InitialConnect, Roots};
+use super::{Durability, DurableAck, ErrorPolicy, InitialConnect, Roots, SchemaMode};
 
 /// The rule that a value broke, worded to follow the name of its key.
 pub(super) type Rule = String;
@@ -164,6 +164,11 @@ pub(super) fn durability(text: &str) -> Result<Durability, Rule> {
     use Durability::*;
     require(text != "append", "does not support `append`: `flush` syncs before a flush returns")?;
     one_of(text, &[("memory", Memory), ("periodic", Periodic), ("flush", Flush)])
+}
+
+pub(super) fn schema_mode(text: &str) -> Result<SchemaMode, Rule> {
+    use SchemaMode::*;
+    one_of(text, &[("auto", Auto), ("strict", Strict), ("off", Off)])
 }
 
 pub(super) fn at_least<T: PartialOrd + Display>(min: T) -> impl Fn(&T) -> Result<(), Rule> {

@@ -9,7 +9,7 @@ use super::metrics::Meter;
 use super::observers::Reporter;
 use crate::config::{Handler, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::link::{CloseReason, Connector, Link, Prober, Reactor};
+use crate::link::{CloseReason, Connector, Inquirer, Link, Prober, Reactor};
 use crate::queue::{Command, Progress, Queue};
 use crate::session::{Failure, Outbox, Session};
 use crate::status::{DeadLetter, Event, EventKind};
@@ -44,7 +44,9 @@ impl Driver {
         let on_dead_letter = settings.observers.on_dead_letter.clone();
         let outbox =
             Box::new(QueueOutbox { queue: queue.clone(), tail: 0, on_dead_letter, reporter });
-        let mut session = Session::new(&settings, outbox, mark, fastrand::u64(..), Instant::now());
+        let catalog = connector.limits().catalog.clone();
+        let mut session =
+            Session::new(&settings, catalog, outbox, mark, fastrand::u64(..), Instant::now());
         let progress = |session: &Session| -> Progress {
             let mut progress = session.progress();
             progress.stats.events_dropped = dropped_events();
@@ -52,6 +54,7 @@ impl Driver {
         };
         let mut link: Option<Box<dyn Link>> = None;
         let mut prober = Prober::new(connector.clone(), queue.clone());
+        let mut inquirer = Inquirer::new(connector.clone(), queue.clone());
         let mut is_hurried = false;
 
         loop {
@@ -86,7 +89,13 @@ impl Driver {
             if let Some(answer) = prober.take_answer() {
                 session.handle_answer(answer, Instant::now());
             }
+            for (look_up, end) in inquirer.take_ends() {
+                session.handle_look_up(look_up, end, Instant::now());
+            }
             let link_deadline = drive(&mut link, &mut session, &mut reactor);
+            while !is_stopping && let Some(look_up) = session.poll_look_up(Instant::now()) {
+                inquirer.submit(look_up);
+            }
             if !is_stopping && let Some(probe) = session.poll_probe(Instant::now()) {
                 prober.submit(probe);
             }

@@ -118,6 +118,20 @@ impl Frame {
         Some(builder.finish(first.epoch(), first.symbol_count))
     }
 
+    /// The same frame with some `blocks` in place of those at their indexes, which rise. Each has as
+    /// many rows as the one that it replaces.
+    pub fn with_blocks(&self, blocks: &[(usize, Block<'_>)]) -> Self {
+        let (mut builder, mut blocks) = (FrameBuilder::like(self), blocks.iter().peekable());
+        for (index, span) in self.spans().iter().enumerate() {
+            match blocks.next_if(|(at, _)| *at == index) {
+                Some((_, block)) => builder.push(block),
+                None => builder.push_encoded(self.bytes_of(span), span.rows as usize),
+            }
+        }
+        let frame = builder.finish(self.epoch(), self.symbol_count);
+        Self { role: self.role, runs: self.runs.clone(), ..frame }
+    }
+
     /// The frame as a connection must send it: behind the [`Creation`]s that its blocks need. If
     /// both do not fit `limit`, those come as a deferred frame of their own, which is the smaller,
     /// and this one comes second. Frames are stored and cut without them.

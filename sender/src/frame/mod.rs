@@ -151,6 +151,21 @@ impl Frame {
         self.spans().iter().map(|span| (self.table_of(span), span.rows.into()))
     }
 
+    /// The table of each block, and its bytes from its list of columns on. Two blocks have the same
+    /// names and types if those of one start with the list of the other.
+    pub fn outlines(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.spans().iter().map(|span| {
+            let table = self.table_of(span);
+            let start = varint::len(table.len()) + table.len() + varint::len(span.rows as usize);
+            (table, self.bytes_of(span).get(start..).unwrap_or_default())
+        })
+    }
+
+    /// The block at `index`, as [`Self::blocks`] gives it.
+    pub fn block(&self, index: usize) -> Result<Block<'_>, DecodeError> {
+        self.decode(&self.spans()[index])
+    }
+
     /// The blocks, with symbol ids that [`Self::epoch`] defines.
     pub fn blocks(&self) -> impl Iterator<Item = Result<Block<'_>, DecodeError>> {
         self.spans().iter().map(|span| self.decode(span))

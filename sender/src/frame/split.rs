@@ -162,6 +162,28 @@ impl Frame {
         [0, 1].map(finish).into()
     }
 
+    /// These `rows` of a loose frame without groups, and the others.
+    pub fn split_out(&self, rows: &[u64]) -> Result<(Self, Self), DecodeError> {
+        debug_assert!(self.role == Role::Loose && self.runs().is_empty());
+        let mut is_taken = vec![false; self.rows as usize];
+        rows.iter().for_each(|&row| is_taken[row as usize] = true);
+        let is_left = Vec::from_iter(is_taken.iter().map(|is_taken| !is_taken));
+        Ok((self.filter(&is_taken)?, self.filter(&is_left)?))
+    }
+
+    fn filter(&self, wanted: &[bool]) -> Result<Self, DecodeError> {
+        let mut builder = FrameBuilder::like(self);
+        for (span, start) in self.spans().iter().zip(self.block_starts()) {
+            let wanted = &wanted[start as usize..][..span.rows as usize];
+            if wanted.contains(&true) && wanted.contains(&false) {
+                builder.push(&self.decode(span)?.filter(wanted));
+            } else if wanted.contains(&true) {
+                builder.push_encoded(self.bytes_of(span), wanted.len());
+            }
+        }
+        Ok(builder.finish(self.epoch(), self.symbol_count))
+    }
+
     /// The tables that are `wanted`, and all that groups link to them. [`Self::partition`] can
     /// take these apart from the others.
     pub fn linked_tables(&self, wanted: impl Fn(&str) -> bool) -> HashSet<&str> {
@@ -284,7 +306,7 @@ impl Frame {
     }
 
     /// The first row of each block, and then the number of rows.
-    fn block_starts(&self) -> Vec<u32> {
+    pub fn block_starts(&self) -> Vec<u32> {
         let ends = self.spans().iter().scan(0, |end, span| {
             *end += span.rows;
             Some(*end)

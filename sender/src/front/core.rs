@@ -10,7 +10,7 @@ use tracing::subscriber::NoSubscriber;
 
 use super::flush::{Access, Deadline, Request};
 use super::producer::{Admission, Producer};
-use crate::buffer::{BufferSet, TypeHistory};
+use crate::buffer::BufferSet;
 use crate::config::{CloseLimit, Settings};
 use crate::engine::{Engine, cannot_start};
 use crate::error::{Error, Rows};
@@ -23,7 +23,6 @@ use crate::sync::{block_on, block_until, deadline_in, lock};
 pub(super) struct Core {
     drainers: Mutex<Option<Drainers>>,
     pub engine: Engine,
-    history: Arc<TypeHistory>,
     /// For the next staged groups.
     #[expect(clippy::vec_box, reason = "a set is large, and moves in and out with each group")]
     pub spare_buffers: Mutex<Vec<Box<BufferSet>>>,
@@ -55,8 +54,8 @@ impl Core {
 
     pub fn around(engine: Engine) -> Result<Arc<Self>, Error> {
         let drainers = Drainers::start(&engine.settings, &engine.queue).map_err(cannot_start)?;
-        let (history, spare_buffers) = Default::default();
-        Ok(Arc::new(Self { drainers: drainers.into(), engine, history, spare_buffers }))
+        let spare_buffers = Default::default();
+        Ok(Arc::new(Self { drainers: drainers.into(), engine, spare_buffers }))
     }
 
     /// Starts, and blocks for the first connection as `initial_connect_retry` says.
@@ -72,13 +71,13 @@ impl Core {
     }
 
     pub fn producer(&self) -> Producer {
-        Producer::new(&self.engine, self.history.clone())
+        Producer::new(&self.engine)
     }
 
     /// Buffers on the side, which refuse the rows that the producer's would.
     pub fn staging(&self) -> Box<BufferSet> {
         let Engine { settings, limits, .. } = &self.engine;
-        BufferSet::staging(settings, limits.clone(), self.history.clone()).into()
+        BufferSet::staging(settings, limits.clone()).into()
     }
 
     /// Sees to it that a shared sender's `group` leaves without waiting for the timer.

@@ -65,7 +65,11 @@ impl World {
         let settings = Builder::from_conf(&conf).unwrap().settings().unwrap();
         let (io, store) = (Arc::new(IoThread::default()), Box::new(Memory::default()));
         let queue = Queue::new(&settings, store, &Backlog::default(), io.clone().into());
-        let engine = Engine::around(queue, settings, Arc::new(RowLimits::new(4096, None)));
+        let engine = Engine::around(
+            queue,
+            settings,
+            Arc::new(RowLimits::new(4096, None, Default::default())),
+        );
         let core = Core::around(engine).unwrap();
         let producer = Locked::new(&core, false);
         let (kept, acked, dropped) = Default::default();

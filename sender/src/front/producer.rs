@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crate::buffer::{BufferSet, Tally, TypeHistory};
+use crate::buffer::{BufferSet, Tally};
 use crate::engine::{Engine, Timer};
 use crate::error::Error;
 use crate::frame::Frame;
@@ -53,7 +53,7 @@ pub(super) enum Offer {
 }
 
 impl Producer {
-    pub fn new(engine: &Engine, history: Arc<TypeHistory>) -> Self {
+    pub fn new(engine: &Engine) -> Self {
         let (settings, queue) = (engine.settings.buffers, &engine.queue);
         let interval = settings.flush_interval;
         let rows = if interval == Some(Duration::ZERO) { Some(1) } else { settings.flush_rows };
@@ -73,7 +73,7 @@ impl Producer {
             timer: engine.timer.clone(),
         };
         let has_rung = engine.timer.has_rung.clone();
-        let buffers = BufferSet::new(&engine.settings, engine.limits.clone(), history, has_rung);
+        let buffers = BufferSet::new(&engine.settings, engine.limits.clone(), has_rung);
         Self { buffers, flusher }
     }
 }

@@ -17,6 +17,7 @@ use crate::config::{Credentials, Host, Proxy, Settings, basic_authorization};
 use crate::error::{Error, ErrorKind};
 use crate::link::Reactor;
 use crate::session::ConnectFailure;
+use crate::sync::lock;
 
 /// One attempt on one host.
 pub(super) struct Dialer<'a> {
@@ -27,6 +28,8 @@ pub(super) struct Dialer<'a> {
     pub deadline: Instant,
     pub memory: Arc<Mutex<HostMemory>>,
     pub is_for_probes: bool,
+    /// See [`Renewal`](super::endpoint::Renewal).
+    pub is_renewing: bool,
 }
 
 impl Dialer<'_> {
@@ -36,13 +39,13 @@ impl Dialer<'_> {
     }
 
     pub fn endpoint(&mut self) -> Result<Endpoint, Error> {
+        let authorization = self.authorization()?;
+        Ok(self.endpoint_with(authorization))
+    }
+
+    pub fn endpoint_with(&self, authorization: Option<SecretString>) -> Endpoint {
         let (host, base_path) = (self.host.clone(), self.settings.base_path.clone());
-        Ok(Endpoint {
-            host,
-            base_path,
-            authorization: self.authorization()?,
-            memory: self.memory.clone(),
-        })
+        Endpoint { host, base_path, authorization, memory: self.memory.clone() }
     }
 
     /// The value of the `Authorization` header, if any.
@@ -159,7 +162,8 @@ impl Dialer<'_> {
 
     /// Connects to the first address of `host` that answers.
     fn reach(&mut self, host: &Host) -> Result<Tcp, Error> {
-        let addresses = self.resolve(host)?;
+        let last = lock(&self.memory).address.filter(|_| self.is_renewing);
+        let addresses = last.map_or_else(|| self.resolve(host), |address| Ok(vec![address]))?;
         let mut connected = Err(io::Error::other("the name has no address"));
         for (index, &address) in addresses.iter().enumerate() {
             // A silent address must leave time for the others.
@@ -168,6 +172,7 @@ impl Dialer<'_> {
             connected =
                 self.tcp(address, share.min(self.settings.link.connect_timeout.unwrap_or(share)));
             if connected.is_ok() {
+                lock(&self.memory).address = Some(address);
                 break;
             }
         }

@@ -1,6 +1,8 @@
 //! Where a connection's requests go, and what earlier connections have learnt of that host.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
 
 use secrecy::SecretString;
 
@@ -24,6 +26,19 @@ pub(super) struct HostMemory {
     pub ilp_version: Option<IlpVersion>,
     /// Whether it has taken rows in a version that was a guess.
     pub has_taken_guess: bool,
+    pub renewal: Option<Renewal>,
+    /// Where the last connection to it, or to its proxy, went.
+    pub address: Option<SocketAddr>,
+    /// When a refusal was last tried again on a new connection.
+    pub doubted_at: Option<Instant>,
+}
+
+/// What the next connection takes over from one that works, and is only too old. That happens
+/// several times a second, so it asks neither for a token, nor for settings, nor for an address.
+#[derive(Debug)]
+pub(super) struct Renewal {
+    pub authorization: Option<SecretString>,
+    pub version: IlpVersion,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -7,9 +7,11 @@ mod endpoint;
 mod exchange;
 #[cfg_attr(not(feature = "http"), path = "no_http.rs")]
 mod http;
+mod inquirer;
 mod prober;
 mod reactor;
 mod reply;
+mod sql;
 mod stream;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
@@ -26,10 +28,12 @@ use crate::buffer::RowLimits;
 use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
+use crate::schema::Catalog;
 use crate::session::{Answer, ConnectFailure, Connection, Failure, Session};
 use crate::sync::deadline_in;
 use dial::Dialer;
 use endpoint::{HostMemory, IlpVersion};
+pub(crate) use inquirer::Inquirer;
 pub(crate) use prober::Prober;
 pub(crate) use reactor::{BlockingTask, Reactor};
 #[cfg(all(test, feature = "http"))]
@@ -88,7 +92,7 @@ impl Connector {
         };
         let line_version = (settings.transport == Transport::Http)
             .then(|| settings.http.protocol_version.unwrap_or(ilp::MAX_VERSION));
-        let limits = Arc::new(RowLimits::new(row_limit, line_version));
+        let limits = Arc::new(RowLimits::new(row_limit, line_version, Catalog::new(settings)));
         if settings.transport == Transport::WebSocket {
             let cap = settings.link.max_uncommitted_rows.unwrap_or(ASSUMED_UNCOMMITTED_ROWS);
             limits.set_commit_rows(cap - 1);
@@ -155,6 +159,7 @@ impl Connector {
             deadline: deadline_in(self.settings.link.handshake_timeout),
             memory: self.memories[host].clone(),
             is_for_probes: false,
+            is_renewing: false,
         }
     }
 }

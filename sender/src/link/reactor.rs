@@ -32,7 +32,7 @@ pub(crate) struct Reactor {
 enum Thread {
     /// The queue wakes this one.
     Io(Timers),
-    Probe(Waker),
+    Beside(Waker),
 }
 
 impl Reactor {
@@ -63,7 +63,7 @@ impl Reactor {
     /// One for another thread than the I/O thread, and its waker.
     pub fn beside(queue: Arc<Queue>) -> io::Result<(Self, Waker)> {
         let (poll, waker) = Self::open()?;
-        Ok((Self::on(poll, queue, Thread::Probe(waker.clone())), waker))
+        Ok((Self::on(poll, queue, Thread::Beside(waker.clone())), waker))
     }
 
     fn on(poll: Poll, queue: Arc<Queue>, thread: Thread) -> Self {
@@ -161,7 +161,7 @@ impl Reactor {
         let ticket = self.tasks.clone();
         let queue = Arc::downgrade(&self.queue);
         let waker =
-            if let Thread::Probe(waker) = &self.thread { Some(waker.clone()) } else { None };
+            if let Thread::Beside(waker) = &self.thread { Some(waker.clone()) } else { None };
         std::thread::Builder::new().name("qwp-blocking".into()).spawn(move || {
             queue.upgrade().inspect(|queue| queue.adopt_thread());
             let work = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));

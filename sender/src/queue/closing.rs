@@ -43,10 +43,10 @@ impl Queue {
     /// A value that changes whenever rows move, and how long they may stand still just now.
     pub fn movement(&self) -> ((u64, u64, u64), Duration) {
         let state = lock(&self.state);
-        let Progress { first_sent_bytes, grace, .. } = state.progress;
+        let Progress { first_sent_bytes, tables_read, grace, .. } = state.progress;
         // A long run of dead letters is recorded before the session reports any progress.
         let set_aside = state.set_aside.as_ref().map_or(0, |(rows, _)| *rows);
-        ((state.progress.rows_settled(), set_aside, first_sent_bytes), grace)
+        ((state.progress.rows_settled(), set_aside, first_sent_bytes + tables_read), grace)
     }
 
     /// Where the open transaction starts or else the tail, and how many of its rows are queued.
@@ -107,7 +107,7 @@ impl Queue {
         unsent.extend_from_slice(&unflushed);
         let (unflushed, lost) = (rows_in(&unflushed), state.all_losses());
         if queued + unflushed == 0 {
-            let wrap = |lost: &str| format!("{lost}; 0 rows unconfirmed");
+            let wrap = |lost: &str| format!("{lost}; no row is left in the queue");
             let lost = lost.map(|lost| lost.clone().restated(lost.kind(), wrap));
             return lost.or_else(|| state.lifecycle.failure.clone()).map_or(Ok(()), Err);
         }

@@ -37,6 +37,8 @@ pub(crate) struct Progress {
     /// Rises while rows leave for the first time, which shows that a large frame or transaction is
     /// moving before any of it is confirmed. A replay does not count, so it cannot rise for ever.
     pub first_sent_bytes: u64,
+    /// Likewise for rows that wait until thousands of tables have been looked up.
+    pub tables_read: u64,
     pub connections: u64,
     pub failed_rounds: u64,
 }

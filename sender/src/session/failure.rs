@@ -65,6 +65,8 @@ pub(crate) struct Refusal {
 pub(crate) enum Cause {
     /// The server looked at them, and gave this status.
     Server(Status),
+    /// The sender knows that a row does not fit its table.
+    Misfit,
     /// A request that cannot be made smaller got a 413.
     RequestTooLarge,
     /// ILP has no way to write a row.
@@ -82,7 +84,11 @@ impl Cause {
     }
 
     pub(super) fn status(self) -> Option<Status> {
-        if let Self::Server(status) = self { Some(status) } else { None }
+        match self {
+            Self::Server(status) => Some(status),
+            Self::Misfit => Some(Status::SCHEMA_MISMATCH),
+            _ => None,
+        }
     }
 
     /// Whether the rows reached the host.
@@ -93,6 +99,7 @@ impl Cause {
     fn policy(self, policies: &Policies) -> ErrorPolicy {
         match self {
             Self::Server(Status::SCHEMA_MISMATCH)
+            | Self::Misfit
             | Self::RequestTooLarge
             | Self::NotCarriedByIlp => policies.schema,
             Self::Server(Status::PARSE_ERROR) | Self::NotPackable => policies.parse,

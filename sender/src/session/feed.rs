@@ -1,15 +1,21 @@
 //! Moves rows from the queue to the link, or to the dead letters, a bounded step at a time.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::failure::{Blame, Cause, Remedy};
 use super::hosts::Backoff;
+use super::piece::Piece;
 use super::quarantine::{Quarantine, Turn};
+use super::tables::Verdict;
 use super::transaction::{Fate, Transaction};
 use super::unit::{Unit, UnitKey};
 use super::window::{MAX_BYTES_IN_FLIGHT, Window};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::Frame;
+use crate::schema::Catalog;
 use crate::status::{DeadLetter, Event, EventKind, Stats};
 use crate::store::{Extent, Stored};
 
@@ -60,6 +66,11 @@ pub(super) enum Next {
     Reconnect,
     /// Another host may take what this one cannot.
     FailOver(Error),
+    /// This row of the current unit does not fit its table, and the policy keeps such rows.
+    Misfit {
+        cause: Error,
+        row: u64,
+    },
     Halt {
         cause: Error,
         culprit: UnitKey,
@@ -87,6 +98,9 @@ pub(super) struct Feed {
     pending_halt: Option<(Error, UnitKey)>,
     /// Whether the producer makes transactions, and so may abort one.
     expects_aborts: bool,
+    sets_misfits_aside: bool,
+    /// The unit that waits in place for a look-up, and need not be judged again until one ends.
+    awaiting: Option<UnitKey>,
     /// How long to look for a host that takes a large symbol, and since when that has gone on.
     symbol_window: Duration,
     oversized_since: Option<Instant>,
@@ -95,6 +109,7 @@ pub(super) struct Feed {
 impl Feed {
     pub fn new(
         settings: &Settings,
+        catalog: Arc<Catalog>,
         outbox: Box<dyn Outbox>,
         mark: u64,
         mut random: fastrand::Rng,
@@ -103,7 +118,7 @@ impl Feed {
         Self {
             outbox,
             window: Window::new(mark),
-            quarantine: Quarantine::new(settings, random.fork()),
+            quarantine: Quarantine::new(settings, catalog, random.fork()),
             stats: Stats::default(),
             host: settings.hosts[0].to_string(),
             read_fault: None,
@@ -113,6 +128,11 @@ impl Feed {
             resume_at: None,
             pending_halt: None,
             expects_aborts: settings.queue.transaction,
+            awaiting: None,
+            sets_misfits_aside: matches!(
+                Remedy::of(Cause::Misfit, &retry.policies),
+                Remedy::Retry { blame: Blame::Data, .. }
+            ),
             symbol_window: retry.oversized_symbol_window * u32::from(has_other_hosts),
             oversized_since: None,
         }
@@ -122,7 +142,8 @@ impl Feed {
     /// to poll is not woken in a loop.
     pub fn poll_deadline(&mut self, now: Instant) -> Option<Instant> {
         let resume_at = self.resume_at.take_if(|at| *at <= now).or(self.resume_at);
-        resume_at.into_iter().chain(self.quarantine.next_trial(now)).min()
+        let look_up = self.quarantine.tables.poll_deadline(now);
+        [resume_at, self.quarantine.next_trial(now), look_up].into_iter().flatten().min()
     }
 
     /// Works towards the next frame for `connection`. Rows that may be delivered apart come at most
@@ -180,6 +201,14 @@ impl Feed {
         probe
     }
 
+    /// Lets rows go on whose tables have been looked up.
+    pub fn follow_tables(&mut self, now: Instant) {
+        if self.quarantine.follow_tables(&mut self.window, now) {
+            self.awaiting = None;
+            self.wake(now);
+        }
+    }
+
     /// Whether it has done all that it can for now, and the server owes it no answer.
     pub fn is_at_rest(&self) -> bool {
         self.resume_at.is_none() && !self.window.awaits_ack() && !self.quarantine.is_probe_out()
@@ -226,6 +255,9 @@ impl Feed {
         if !has_room {
             return Some(Next::Wait);
         }
+        if let Break(step) = self.judge_current(connection, now) {
+            return step;
+        }
         match self.quarantine.arrange(&mut self.window, now) {
             Turn::Send => {}
             Turn::Wait => return Some(Next::Wait),
@@ -239,6 +271,62 @@ impl Feed {
             Some(position) => self.reload_current(position, now),
             None => self.fit(connection.cap, max_rows.min(connection.commit_rows), now),
         }
+    }
+
+    /// Checks the next frame against its tables, and converts its values. It goes on to the
+    /// quarantine if it fits, and also to be parked there until its tables are known.
+    fn judge_current(&mut self, connection: Connection, now: Instant) -> ControlFlow<Step> {
+        let (tables, is_under_way) = (&mut self.quarantine.tables, self.window.is_in_transaction());
+        let may_leave = |unit: &&mut Unit| connection.takes_open_transactions || !unit.is_open();
+        let Some(unit) = self.window.current().filter(may_leave) else { return Continue(()) };
+        let (key, can_park) = (unit.key, !is_under_way && unit.transaction().is_none());
+        if self.awaiting == Some(key) && tables.is_awaiting() {
+            return Break(Some(Next::Wait));
+        }
+        let Some(piece) = unit.peek().filter(|piece| piece.judged_in != tables.round()) else {
+            return Continue(());
+        };
+        piece.due.take_if(|(round, _)| *round != tables.round());
+        let (_, due) = *piece.due.get_or_insert((tables.round(), now));
+        match tables.judge(&piece.frame, due, now) {
+            Verdict::Fits => {}
+            Verdict::Converted(frame) => piece.frame = frame,
+            Verdict::Misfits { cause, rows } => return Break(self.refuse_misfits(cause, &rows)),
+            Verdict::Awaited if can_park => return Continue(()),
+            Verdict::Awaited => {
+                self.awaiting = Some(key);
+                return Break(Some(Next::Wait));
+            }
+        }
+        piece.judged_in = tables.round();
+        Continue(())
+    }
+
+    /// Takes one step towards setting aside these `rows` of the next frame.
+    fn refuse_misfits(&mut self, cause: Error, rows: &[u64]) -> Step {
+        if !self.sets_misfits_aside {
+            let row = rows.first().copied().unwrap_or(0);
+            return Some(if self.window.awaits_ack() {
+                Next::Wait
+            } else {
+                Next::Misfit { cause, row }
+            });
+        }
+        if !self.window.is_in_transaction() {
+            // Each group gets a letter of its own, for whoever holds its receipt.
+            let unit = self.window.current()?;
+            let (count, divisible) = (unit.rows(), unit.divisible());
+            if divisible.is_some_and(|piece| !piece.frame.runs().is_empty())
+                && self.window.split_near(0, count / 2)
+            {
+                return None;
+            }
+            self.window.split_out(rows);
+        }
+        self.stats.failures.data += 1;
+        let key = self.window.current()?.key;
+        self.window.reject(key, Fate::DeadLetter { cause, tried: true });
+        None
     }
 
     /// Takes what is at the next position into the window, and says whether there was anything.
@@ -286,7 +374,7 @@ impl Feed {
     /// Gives the next frame if it fits, or else takes one step towards that.
     fn fit(&mut self, cap: usize, max_rows: u64, now: Instant) -> Step {
         let unit = self.window.current()?;
-        let Some(frame) = unit.peek() else { return Some(Next::Wait) };
+        let Some(Piece { frame, .. }) = unit.peek() else { return Some(Next::Wait) };
         let symbol_size =
             |frame: &Frame| frame.epoch().read().longest() + Frame::OVERHEAD + SYMBOL_OVERHEAD;
         // The frame may well not use the symbol that is too long.
@@ -353,7 +441,8 @@ impl Feed {
             return None;
         };
         // The later frames of a refused transaction were never offered.
-        let (key, tried) = (unit.key, tried && (unit.was_sent() || unit.loose().is_some()));
+        let is_later = unit.transaction().is_some_and(Transaction::is_partly_settled);
+        let (key, tried) = (unit.key, tried && (unit.was_sent() || !is_later));
         if let Some(position) = unit.transaction().and_then(Transaction::missing_for_letter) {
             return self.reload_rejected(index, position, now);
         }

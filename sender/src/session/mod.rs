@@ -12,12 +12,14 @@ mod hosts;
 mod piece;
 mod probe;
 mod quarantine;
+mod tables;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transaction;
 mod unit;
 mod window;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use failure::{Blame, Remedy};
@@ -28,6 +30,7 @@ use hosts::{Backoff, Health, Hosts};
 use probe::Finding;
 pub(crate) use probe::{Answer, Probe, ProbeEnd};
 use qwp_protocol::Status;
+pub(crate) use tables::{LookUp, LookUpEnd};
 use transaction::Fate;
 use unit::UnitKey;
 
@@ -35,6 +38,7 @@ use crate::config::{ErrorPolicy, Host, RetrySettings, Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 use crate::queue::{Alarm, Progress};
+use crate::schema::Catalog;
 use crate::status::{EventKind, State, Stats};
 use crate::store::Extent;
 
@@ -43,6 +47,8 @@ const LOST: &str = "lost the connection to";
 const SPARE_PROBE_CONNECTIONS: usize = 2;
 /// See [`Session::allow`]. By default that comes to 16 minutes over WebSocket.
 const MAX_DOUBLINGS: u32 = 4;
+/// A closing sender has only seconds, and must not sleep through a server's return.
+const MAX_PAUSE_IN_HURRY: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 enum Phase {
@@ -71,8 +77,11 @@ pub(crate) struct Session {
 
     phase: Phase,
     hosts: Hosts,
+    /// The host that the tables were read from.
+    host_of_tables: usize,
     /// Pauses since rows were last confirmed.
     pauses: u32,
+    is_hurried: bool,
     /// Whether the next connection only replaces one that had run its course.
     is_renewing: bool,
     /// Why each host of this round has failed.
@@ -100,6 +109,7 @@ pub(crate) struct Session {
 impl Session {
     pub fn new(
         settings: &Settings,
+        catalog: Arc<Catalog>,
         outbox: Box<dyn Outbox>,
         mark: u64,
         seed: u64,
@@ -110,11 +120,13 @@ impl Session {
             addresses: settings.hosts.clone(),
             retry: settings.retry,
             is_http: settings.transport == Transport::Http,
-            feed: Feed::new(settings, outbox, mark, random.fork()),
+            feed: Feed::new(settings, catalog, outbox, mark, random.fork()),
             random,
             phase: Phase::Pausing { until: now },
             hosts: Hosts::new(settings.hosts.len()),
+            host_of_tables: 0,
             pauses: 0,
+            is_hurried: false,
             is_renewing: false,
             round_errors: Vec::new(),
             denial: None,
@@ -153,6 +165,7 @@ impl Session {
             alarm: self.alarm,
             grace: self.grace(),
             first_sent_bytes: self.first_sent_bytes,
+            tables_read: self.feed.quarantine.tables.first_readings,
             connections: self.connections,
             failed_rounds: self.failed_rounds,
         }
@@ -194,6 +207,11 @@ impl Session {
     pub fn handle_connected(&mut self, connection: Connection, now: Instant) {
         self.phase = Phase::Connected { connection, since: now };
         self.hosts.rate_current(Health::Good);
+        if std::mem::replace(&mut self.host_of_tables, self.hosts.current) != self.hosts.current {
+            self.feed.quarantine.tables.handle_new_host();
+        } else if self.is_unreachable {
+            self.feed.quarantine.tables.handle_outage();
+        }
         // Over HTTP, only a write shows whether the credentials are taken.
         self.denial.take_if(|_| !self.is_http);
         self.is_idle = false;
@@ -215,6 +233,7 @@ impl Session {
         let (health, error) = match failure {
             ConnectFailure::Transient(error) => (Health::Unreachable, error),
             ConnectFailure::TurnedAway(error, retry_after) => {
+                self.feed.quarantine.tables.spare_host(now);
                 self.hosts.spare_current(now + retry_after);
                 (Health::Unreachable, error)
             }
@@ -265,6 +284,7 @@ impl Session {
                 self.handle_break(error, Some(Blame::Link), now);
             }
             Failure::TurnedAway(error, retry_after) => {
+                self.feed.quarantine.tables.spare_host(now);
                 self.hosts.spare_current(now + retry_after);
                 self.handle_break(error, Some(Blame::Server), now);
             }
@@ -278,6 +298,26 @@ impl Session {
             }
         }
         self.work_offline(now);
+    }
+
+    /// The next table to look up. Call it until there is none, which also ends the waits that are over.
+    pub fn poll_look_up(&mut self, now: Instant) -> Option<LookUp> {
+        if !self.is_connected() {
+            return None;
+        }
+        let table = self.feed.quarantine.tables.poll_look_up(now);
+        self.feed.follow_tables(now);
+        self.report_stall();
+        Some(LookUp { host: self.hosts.current, table: table? })
+    }
+
+    pub fn handle_look_up(&mut self, LookUp { host, table }: LookUp, end: LookUpEnd, now: Instant) {
+        let tables = &mut self.feed.quarantine.tables;
+        if host == self.host_of_tables {
+            tables.handle_look_up(&table, end, now);
+        } else {
+            tables.ask_again(table);
+        }
     }
 
     /// The next probe, if it is time for one. Its [`Answer`] must come before there is another.
@@ -329,6 +369,7 @@ impl Session {
     /// The sender is closing, so whatever pauses is to be tried now, and then soon again.
     pub fn hurry(&mut self, now: Instant) {
         self.pauses = 0;
+        self.is_hurried = true;
         self.feed.quarantine.hurry();
         if let Phase::Pausing { until } = &mut self.phase {
             *until = now;
@@ -381,6 +422,15 @@ impl Session {
             Next::Wait => return None,
             Next::Reconnect => self.reconnect(now),
             Next::FailOver(error) => self.handle_break(error, None, now),
+            Next::Misfit { cause, row } => {
+                // From here on it is handled as if the server had refused it.
+                if !self.feed.window.is_in_transaction() {
+                    self.feed.window.send();
+                }
+                let refusal =
+                    Refusal { cause: Cause::Misfit, error: cause, unit: Some(0), row: Some(row) };
+                self.handle_refusal(refusal, now);
+            }
             Next::Halt { cause, culprit } => self.halt(cause, Some(culprit)),
         }
         self.work_offline(now);
@@ -614,9 +664,9 @@ impl Session {
     /// How long rows may stand still although the server is there, and at work on them.
     fn grace(&self) -> Duration {
         let Feed { window, quarantine, .. } = &self.feed;
-        let mut grace = Duration::ZERO;
+        let mut grace = quarantine.tables.grace();
         if window.awaits_ack() || window.is_in_transaction() || quarantine.is_probe_out() {
-            grace = self.request_timeout;
+            grace = grace.max(self.request_timeout);
         }
         if quarantine.is_busy() && !self.is_unreachable {
             grace = grace.max(self.retry.rejection_window + self.retry.max_backoff);
@@ -645,6 +695,7 @@ impl Session {
             self.pauses = 0;
         }
         self.hosts.rate_current(Health::Unreachable);
+        self.feed.quarantine.tables.handle_outage();
         self.cause = Some(cause);
         let pause = self.next_pause();
         self.disconnect(Phase::Pausing { until: now + pause });
@@ -680,7 +731,8 @@ impl Session {
 
     fn next_pause(&mut self) -> Duration {
         self.pauses = self.pauses.saturating_add(1);
-        Backoff::of(&self.retry).pause(self.pauses - 1, &mut self.random)
+        let pause = Backoff::of(&self.retry).pause(self.pauses - 1, &mut self.random);
+        if self.is_hurried { pause.min(MAX_PAUSE_IN_HURRY) } else { pause }
     }
 
     fn about_host(&self, what: &str, error: Error) -> Error {

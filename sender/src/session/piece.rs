@@ -1,5 +1,7 @@
 //! A frame that can be cut without changing how many bytes it counts for.
 
+use std::time::Instant;
+
 use crate::frame::{Frame, Role};
 
 /// A queued frame, or a run of its rows.
@@ -9,11 +11,15 @@ pub(super) struct Piece {
     /// Its share of the queued frame's bytes. Cutting repeats the headers, which must not make a
     /// replay look like new data.
     pub size: u64,
+    /// The [round](super::tables::Tables::round) in which it was found to fit its tables, or 0.
+    pub judged_in: u64,
+    /// The last round in which it has come up to leave, and when it first did in that.
+    pub due: Option<(u64, Instant)>,
 }
 
 impl Piece {
     pub fn new(frame: Frame) -> Self {
-        Self { size: frame.body().len() as u64, frame }
+        Self { size: frame.body().len() as u64, frame, judged_in: 0, due: None }
     }
 
     /// About the first `rows` rows in delivery order, and the others, to be delivered apart. No
@@ -32,6 +38,12 @@ impl Piece {
         (has(true) && has(false)).then(|| self.share_between(halves()))
     }
 
+    /// These `rows` in the order of the bytes, and the others, unless there are none.
+    pub fn split_out(&self, rows: &[u64]) -> Option<(Self, Self)> {
+        let (taken, left) = self.frame.split_out(rows).ok()?;
+        (left.rows() > 0).then(|| self.share_between((taken, left)))
+    }
+
     /// The first `rows` rows in the order of the bytes, and the others, as frames of one
     /// transaction. They are only for a link, and know nothing of groups.
     pub fn cut(&self, rows: u64) -> Option<(Self, Self)> {
@@ -47,6 +59,9 @@ impl Piece {
 
     fn share_between(&self, (front, back): (Frame, Frame)) -> (Self, Self) {
         let size = (self.size * front.rows()).checked_div(self.frame.rows()).unwrap_or(0);
-        (Self { frame: front, size }, Self { frame: back, size: self.size - size })
+        (
+            Self { frame: front, size, ..*self },
+            Self { frame: back, size: self.size - size, ..*self },
+        )
     }
 }

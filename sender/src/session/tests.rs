@@ -66,9 +66,12 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub fn new(conf: &str) -> Self {
-        let settings = Builder::from_conf(conf).unwrap().on_dead_letter(drop).settings().unwrap();
+        let mut settings =
+            Builder::from_conf(conf).unwrap().on_dead_letter(drop).settings().unwrap();
+        settings.schema.mode = crate::config::SchemaMode::Off;
         let (queue, now) = (Rc::<RefCell<Queue>>::default(), Instant::now());
-        let session = Session::new(&settings, Box::new(queue.clone()), 0, 1, now);
+        let session =
+            Session::new(&settings, Default::default(), Box::new(queue.clone()), 0, 1, now);
         Self { settings, session, now, queue }
     }
 
@@ -186,6 +189,11 @@ fn a_row_is_convicted_only_right_behind_a_control_of_its_table_and_other_tables_
         assert!(rig.send().is_empty() && rig.session.poll_probe(rig.now).is_none());
         rig.now += 2 * rig.settings.retry.max_backoff;
         assert!(!rig.probe(0) && rig.probe(passed));
+        // A server that fails at random does that much by chance.
+        for _ in 0..7 * passed {
+            assert_eq!(rig.accounts(), [0, 2, 0, 0]);
+            assert!(rig.probe(passed));
+        }
         rig.session.peek_frame(rig.now, u64::MAX);
         assert_eq!(rig.accounts(), accounts);
     }

@@ -115,6 +115,10 @@ impl Transaction {
         self.is_open
     }
 
+    pub fn is_partly_settled(&self) -> bool {
+        self.is_partly_settled
+    }
+
     /// The position of its first frame that is not settled.
     pub fn start(&self) -> u64 {
         self.positions.start

@@ -78,8 +78,6 @@ pub(super) enum Check {
     Accused,
     /// It has taken each of them, without a commit.
     Passed,
-    /// Likewise, but out of turn. It is offered again in its turn, where it ends a run of refusals.
-    Sampled,
 }
 
 /// A count on this connection, and the highest on any. What lies below that is a replay.
@@ -254,10 +252,19 @@ impl Unit {
     }
 
     /// Its next frame, if that is in memory.
-    pub fn peek(&mut self) -> Option<&mut Frame> {
+    pub fn peek(&mut self) -> Option<&mut Piece> {
         match &mut self.content {
-            Content::Frame(piece) => Some(&mut self.parts.last_mut().unwrap_or(piece).frame),
-            Content::Transaction(transaction) => transaction.peek().map(|piece| &mut piece.frame),
+            Content::Frame(piece) => Some(self.parts.last_mut().unwrap_or(piece)),
+            Content::Transaction(transaction) => transaction.peek(),
+        }
+    }
+
+    /// Whether it has been found to fit its tables in `round`. The frames of a longer transaction
+    /// are judged only as they leave.
+    pub fn is_judged(&self, round: u64) -> bool {
+        match &self.content {
+            Content::Frame(piece) => piece.judged_in == round,
+            Content::Transaction(_) => true,
         }
     }
 

@@ -255,6 +255,12 @@ impl Window {
         split(&mut self.waiting, index, &mut self.starts, |piece| piece.split_tables(wanted))
     }
 
+    /// Makes two units of the first waiting one, which has no groups, with these `rows` in front.
+    /// That breaks the order of their tables, so they must never be sent.
+    pub fn split_out(&mut self, rows: &[u64]) {
+        split(&mut self.waiting, 0, &mut self.starts, |piece| piece.split_out(rows));
+    }
+
     /// Marks a unit as never to be sent again, or changes its fate. A transaction that is under
     /// way stays in flight until the connection ends.
     pub fn reject(&mut self, key: UnitKey, fate: Fate) {
@@ -392,12 +398,12 @@ impl Window {
     }
 
     /// Sets aside the parked unit with `key`.
-    pub fn reject_parked(&mut self, key: UnitKey, cause: Error, tried: bool) {
+    pub fn reject_parked(&mut self, key: UnitKey, cause: Error) {
         if let Ok(index) = self.parked.binary_search_by_key(&key, |unit| unit.key)
             && let Some(mut unit) = self.parked.remove(index)
         {
             self.weight_parked -= unit.weight_at_rest();
-            unit.fate = Some(Fate::DeadLetter { cause: unit.name_table_in(cause), tried });
+            unit.fate = Some(Fate::DeadLetter { cause: unit.name_table_in(cause), tried: true });
             self.rejected.push(unit);
         }
     }

@@ -42,13 +42,6 @@ fn a_failure_that_names_no_row_sets_none_aside_that_shared_its_request() {
 }
 
 #[test]
-fn a_good_sample_ends_the_run_that_it_lies_in() {
-    for seed in [293, 44569] {
-        World::new(Plan::draw(Theme::ManyBadRows, seed)).run();
-    }
-}
-
-#[test]
 fn only_the_first_of_many_rows_that_cause_an_http_500_spends_its_retries() {
     let model = World::new(Plan::draw(Theme::ManyBadRows, 30816)).run();
     let Model { dead, refusals, .. } = *model.borrow();
@@ -67,7 +60,7 @@ fn a_few_bad_rows_cost_only_themselves() {
 
 #[test]
 fn a_bad_table_costs_no_other() {
-    assert!(simulate(Theme::BadTable, 300, |model| model.untried > 0) > 2);
+    assert!(simulate(Theme::BadTable, 300, |model| model.dead > 64) > 2);
 }
 
 #[test]

@@ -54,7 +54,6 @@ pub struct Model {
     open_behind_mark: u64,
     pub acked: u64,
     pub dead: u64,
-    pub untried: u64,
     lost: u64,
     pub discarded: u64,
     /// The rows that waiters will hear of.
@@ -82,7 +81,6 @@ impl Model {
             open_behind_mark: 0,
             acked: 0,
             dead: 0,
-            untried: 0,
             lost: 0,
             discarded: 0,
             told: 0,
@@ -332,32 +330,14 @@ impl Model {
             let acked = unit.iter().filter(|row| row.account == Account::Acked).count();
             assert!(acked == 0 || acked == unit.len(), "part of a unit arrived: {unit:?}");
             let may_be_missing = unit.iter().any(|row| row.is_bad || row.is_aborted);
-            let is_exact = theme != Theme::Anything && !unit[0].is_untried;
-            let may_be_untried = || theme == Theme::Anything || self.is_in_long_run(unit);
-            assert!(!unit[0].is_untried || may_be_untried(), "untried in a short run: {unit:?}");
+            let is_exact = theme != Theme::Anything;
+            assert!(!is_exact || !unit[0].is_untried, "set aside untried: {unit:?}");
             assert!(!is_exact || may_be_missing || acked > 0, "good rows were set aside: {unit:?}");
         }
         if theme == Theme::Aborts {
             let aborted = self.rows.iter().filter(|row| row.is_aborted).count() as u64;
             assert!(self.discarded <= aborted && (self.dead == 0 || self.plan.has_small_caps));
         }
-    }
-
-    /// Whether one of the unit's tables has had rows refused on both sides of it, and has had many
-    /// set aside there with none acked between.
-    fn is_in_long_run(&self, unit: &[Row]) -> bool {
-        unit.iter().any(|row| {
-            let is_in_table = |other: &&Row| other.table == row.table;
-            let is_dead = |it: &&Row| it.account == Account::Dead;
-            let (before, after) = self.rows.split_at(row.unit);
-            let before =
-                Vec::from_iter(before.iter().rev().filter(is_in_table).take_while(is_dead));
-            let after = Vec::from_iter(after.iter().filter(is_in_table).take_while(is_dead));
-            let was_refused = |it: &&Row| self.refused_alone.contains(&it.unit);
-            before.iter().any(was_refused)
-                && after.iter().any(was_refused)
-                && before.len() + after.len() >= 64
-        })
     }
 }
 
@@ -389,7 +369,6 @@ impl Outbox for Rc<RefCell<Model>> {
         if !model.is_calm && model.plan.mishap(4) {
             return Err(Error::new(ErrorKind::DiskFull, "no room for dead letters"));
         }
-        model.untried += u64::from(!letter.tried);
         let mut ids = Vec::new();
         for block in letter.frame.blocks() {
             for (id, symbol) in cells(&block.unwrap()) {

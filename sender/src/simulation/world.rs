@@ -14,7 +14,8 @@ use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::link::HttpClient;
 use crate::queue::Progress;
-use crate::session::{Answer, Cause, ConnectFailure, ProbeEnd, Session};
+use crate::schema::Shape;
+use crate::session::{Answer, Cause, ConnectFailure, LookUp, LookUpEnd, ProbeEnd, Session};
 use crate::status::State;
 
 /// Far more than any plan needs, so reaching it means that a recovery does not end.
@@ -28,6 +29,8 @@ pub struct World {
     http: HttpClient,
     /// The answer to the probe that is out, and when it arrives.
     answer: Option<(Duration, Answer)>,
+    /// The look-ups that are out, each with the time of its end.
+    look_ups: Vec<(Duration, LookUp)>,
     start: Instant,
     now: Duration,
     frames_left: usize,
@@ -47,12 +50,20 @@ impl World {
             (plan.settings.clone(), plan.frames, plan.random.u64(..));
         let (model, start) = (Rc::new(RefCell::new(Model::new(plan))), Instant::now());
         Self {
-            session: Session::new(&settings, Box::new(model.clone()), 0, seed, start),
+            session: Session::new(
+                &settings,
+                Default::default(),
+                Box::new(model.clone()),
+                0,
+                seed,
+                start,
+            ),
             model,
             settings,
             link: None,
             http: HttpClient::default(),
             answer: None,
+            look_ups: Vec::new(),
             start,
             now: Duration::ZERO,
             frames_left,
@@ -79,6 +90,7 @@ impl World {
                 self.session.handle_failure(failure, self.instant());
             }
             self.link.take_if(|_| !self.session.is_connected());
+            self.look_up();
             self.probe();
             let progress = self.session.progress();
             self.audit(&progress);
@@ -142,6 +154,26 @@ impl World {
         drop(model);
         self.session.handle_connected(link.connection(), now);
         self.link = Some(link);
+    }
+
+    /// Look-ups are slow or fail now and then, which parks rows and must not reorder them.
+    fn look_up(&mut self) {
+        let now = self.instant();
+        let model = &mut *self.model.borrow_mut();
+        let (is_calm, plan) = (model.is_calm, &mut model.plan);
+        for (_, look_up) in self.look_ups.extract_if(.., |(at, _)| *at <= self.now) {
+            let end = match plan.random.u8(..16) {
+                0 if !is_calm => LookUpEnd::Broken(fault()),
+                1 if !is_calm => LookUpEnd::Refused(fault()),
+                2 if !is_calm => LookUpEnd::Blocked(fault(), plan.delay()),
+                _ => LookUpEnd::Found(Shape::of_new_table()),
+            };
+            self.session.handle_look_up(look_up, end, now);
+        }
+        while let Some(look_up) = self.session.poll_look_up(now) {
+            let delay = Duration::from_millis(pick(&mut plan.random, [0, 1, 1, 1, 5, 80, 2500]));
+            self.look_ups.push((self.now + delay, look_up));
+        }
     }
 
     fn probe(&mut self) {
@@ -209,6 +241,7 @@ impl World {
             self.next_order,
             write,
             self.answer.as_ref().map(|(at, _)| *at),
+            self.look_ups.iter().map(|(at, _)| *at).min(),
         ];
         link.chain(others).flatten().min().expect("rows are queued, and nothing will ever wake")
     }

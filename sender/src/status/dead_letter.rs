@@ -77,8 +77,8 @@ impl DeadLetter {
         &self.receipts
     }
 
-    /// Whether the server refused just this row, group or transaction. If not, the rows may be
-    /// good: they lay in a long run of which it refused every sample, or in a refused transaction.
+    /// Whether these very rows, or this group or transaction, were found to be bad. If not, they
+    /// may be good: they lay in a later part of a refused transaction, say.
     pub fn was_tried(&self) -> bool {
         self.tried
     }

@@ -7,7 +7,7 @@ use crate::client::*;
 
 #[test]
 fn every_form_of_value_is_read() {
-    let receiver = Receiver::http();
+    let receiver = Receiver::builder(Scheme::Http).values_as_sent().start().unwrap();
     let double = 1.5f64.to_le_bytes();
     let mut long256 = [0; 32];
     long256[..2].copy_from_slice(&[0xFF, 1]);
@@ -47,7 +47,7 @@ fn every_form_of_value_is_read() {
 
 #[test]
 fn symbols_escapes_and_times_are_read() {
-    let receiver = Receiver::http();
+    let receiver = Receiver::builder(Scheme::Http).values_as_sent().start().unwrap();
     let lines = "a\\ b,s\\==x\\ \\,\\=\\\\\\\n\\\0 1\nt,s=\nt,s=x 2t\nt 1\\ a=t 3n\nt v=1i,timestamp=4t 9t\n";
     assert_eq!(post(&mut tcp(&receiver), lines).0, 204);
     let rows = receiver.rows();

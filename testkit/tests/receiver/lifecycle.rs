@@ -25,8 +25,8 @@ fn it_comes_back_on_its_port_with_its_rows() {
 #[test]
 fn dropping_it_ends_every_connection() {
     let receiver = Receiver::ws();
-    let (mut upgraded, mut wordless) = (Ws::connect(&receiver), tcp(&receiver));
-    receiver.wait_for_connections(2);
+    // It accepts them in order, so once the second is upgraded it has both.
+    let (mut wordless, mut upgraded) = (tcp(&receiver), Ws::connect(&receiver));
     assert!(Receiver::builder(Scheme::Ws).bind(receiver.addr()).start().is_err());
     drop(receiver);
     assert_eq!([upgraded.next(), exchange(&mut wordless, b"", "never")], ["end", ""]);

@@ -18,7 +18,7 @@ fn trades() -> RecordBatch {
 }
 
 fn usable(records: &RecordBatch) -> Batch<'_> {
-    Batch::from_arrow("t", records, Some("time")).skip("took").skip("id")
+    Batch::from_arrow("t", records, Some("time")).skip("took").skip("id").server_time_if_null()
 }
 
 #[track_caller]
@@ -107,6 +107,8 @@ fn what_cannot_be_adapted_is_refused_by_name() {
 fn a_required_time_names_the_first_row_without_one() {
     let (records, null) = (trades(), "row 2 of the batch: a time is required, but it is null");
     assert_refused(usable(&records).require_time(), Some("time"), null);
+    let by_default = Batch::from_arrow("t", &records, Some("time")).skip("took").skip("id");
+    assert_refused(by_default, Some("time"), null);
     let batch = || Batch::new("t").require_time().column("n", &[1, 2, 3, 4]);
     let times = || Values::micros(&[1, 2, 3, 4]);
     assert_refused(batch().at(times().with_validity(&[0b11])), Some("timestamp"), null);

@@ -154,7 +154,9 @@ fn times_and_dates() {
 #[test]
 fn the_named_column_is_the_time() {
     let records = records(TimestampMillisecondArray::from(vec![Some(3), None]));
-    let rows = delivered(&[Batch::from_arrow("t", &records, Some("c")).symbol("s", &["a", "b"])]);
+    let rows = delivered(&[Batch::from_arrow("t", &records, Some("c"))
+        .symbol("s", &["a", "b"])
+        .server_time_if_null()]);
     assert_eq!([rows[0].at, rows[1].at], [Some(Timestamp::from_micros(3000)), None]);
     assert_eq!([shown(&rows, "c"), shown(&rows, "s")], [["-", "-"], ["a", "b"]]);
 }

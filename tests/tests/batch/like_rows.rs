@@ -168,7 +168,8 @@ fn batches_count_and_arrive_as_their_rows_do() {
         let mut maker = Maker { rng: Rng::with_seed(seed), mixes_units: seed % 2 == 1 };
         // The smallest cap splits batches, and has their rows checked one by one.
         let cap = [1200, 5000, 1 << 20][seed as usize % 3];
-        let start = || Receiver::builder(Scheme::Ws).max_message_len(cap).start().unwrap();
+        let start =
+            || Receiver::builder(Scheme::Ws).max_message_len(cap).values_as_sent().start().unwrap();
         let receivers = [start(), start()];
         let [mut by_batch, mut by_row] = receivers.each_ref().map(|it| manual(it, ""));
         // The first rows fix the server's columns at microseconds, which hold the late times.

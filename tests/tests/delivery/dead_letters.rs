@@ -47,11 +47,7 @@ fn rows_set_aside_fail_each_wait_that_covers_them_and_close_but_no_later_flush()
     assert_eq!(sender.wait(after, PATIENCE).unwrap_err().rows(), Some(1));
     assert_eq!(sender.wait(covering, PATIENCE).unwrap_err().rows(), Some(1));
     deliver(&mut sender, 3..4).unwrap();
-    assert_says(
-        &sender.close().unwrap_err(),
-        ErrorKind::SetAside,
-        &["1 row:", "0 rows unconfirmed"],
-    );
+    assert_says(&sender.close().unwrap_err(), ErrorKind::SetAside, &["1 row:", "no row is left"]);
 }
 
 #[test]

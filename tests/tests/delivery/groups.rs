@@ -200,19 +200,6 @@ fn a_table_that_refuses_everything_takes_only_the_groups_that_touch_it() {
     assert_eq!(settle(&mut sender).unwrap_err().rows(), Some(300));
     assert_stored(&server, &written, &Vec::from_iter(0..100));
     assert_eq!(dead_events(&letters), Vec::from_iter((0..100).map(|n| (n, 3))));
-
-    // With no other rows between them, most groups need no refusal of their own.
-    let refusals = sender.stats().failures.data;
-    for n in 0..100 {
-        let mut group = sender.group();
-        for table in ["orders", "fills"] {
-            group.table(table).symbol("s", symbol_of(n)).column("n", n).at_now().unwrap();
-        }
-        group.commit().unwrap();
-    }
-    assert_eq!(settle(&mut sender).unwrap_err().rows(), Some(200));
-    assert!(sender.stats().failures.data <= refusals + 16);
-    assert_eq!(letters.try_iter().map(|letter| letter.receipts().len()).sum::<usize>(), 100);
 }
 
 #[test]

@@ -22,9 +22,12 @@ fn handed_over<T: std::fmt::Debug>(result: Result<T, Error>) -> Vec<i64> {
 
 #[test]
 fn a_program_ported_from_questdb_rs_stores_all_but_the_bad_row_and_prints_why() {
-    for server in [Receiver::ws(), Receiver::http()] {
+    let keys = ["", "schema_mode=off;"];
+    for (server, keys) in
+        keys.iter().flat_map(|keys| [(Receiver::ws(), keys), (Receiver::http(), keys)])
+    {
         server.create_column("b", "n", Kind::of(ColumnType::Short));
-        let printed = qwp_tests::ported_program(&server.conf(), ["a", "b", "c"]);
+        let printed = qwp_tests::ported_program(&(server.conf() + keys), ["a", "b", "c"]);
         assert_eq!(server.row_count(), 2999);
         assert!(printed.iter().any(|line| line.contains("table \"b\"")), "{printed:?}");
     }

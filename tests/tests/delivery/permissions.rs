@@ -2,6 +2,11 @@
 
 use super::*;
 
+/// A new table's rows would wait for its look-up, and so get a message of their own.
+fn quick(conf: &str) -> Builder {
+    super::quick(conf).schema_mode(qwp_sender::SchemaMode::Off)
+}
+
 fn with_forbidden_table() -> [Receiver; 2] {
     [Receiver::ws(), Receiver::http()].map(|server| {
         server.forbid_table("secret", true);

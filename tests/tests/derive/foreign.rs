@@ -19,11 +19,12 @@ fn check_times<T: ColumnValue + RowTime>(make: impl Fn(i128) -> T) {
     ];
     for (nanos, expected) in cases {
         let (time, can_be_designated) = (make(nanos), nanos >= 0);
-        let rows = after(|sender| {
+        let mut rows = after(|sender| {
             sender.table("t").column("v", &time).at_now().unwrap();
-            assert_eq!(sender.table("t").column("n", 1).at(&time).is_ok(), can_be_designated);
+            assert_eq!(sender.table("u").column("n", 1).at(&time).is_ok(), can_be_designated);
         })
         .rows();
+        rows.sort_by(|a, b| a.table.cmp(&b.table));
         assert_eq!(rows[0].get("v"), Some(&Value::Timestamp(expected)));
         assert_eq!(rows.get(1).and_then(|row| row.at), can_be_designated.then_some(expected));
     }
@@ -70,7 +71,8 @@ fn a_timestamp_column_takes_near_and_far_times_together() {
     sender.close().unwrap();
     assert_eq!(server.row_count(), 3);
     for (row, nanos) in server.rows().iter().zip(times) {
-        assert!(matches!(row.get("v"), Some(Value::Timestamp(it)) if it.as_nanos() == nanos));
+        let micros = Timestamp::from_micros((nanos / 1000) as i64);
+        assert_eq!(row.get("v"), Some(&Value::Timestamp(micros)));
     }
 }
 

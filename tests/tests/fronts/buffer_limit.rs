@@ -52,6 +52,8 @@ fn every_front_flushes_before_the_limit_refuses_a_row_or_a_batch() {
 fn the_row_that_causes_the_flush_arrives_as_it_was_written() {
     let [limited, unlimited] = [NO_TRIGGERS, "auto_flush_rows=1;"].map(|keys| {
         let server = Receiver::ws();
+        let cents = qwp_testkit::Kind { ty: qwp_testkit::ColumnType::Decimal64, param: 2 };
+        server.create_column("t", "d", cents);
         let mut sender = qwp_sender::Sender::connect(server.conf() + keys).unwrap();
         for n in 0..20_u8 {
             // Each row brings a new symbol, a new column and another scale, and fills the buffer.

@@ -66,7 +66,7 @@ fn basic_credentials_go_over_tls_and_wrong_ones_halt() {
 fn a_token_that_expires_on_a_connection_is_fetched_anew() {
     let (receiver, issued) = (Receiver::http(), AtomicU32::new(0));
     let source = move || Ok(issued.fetch_add(1, Ordering::Relaxed).to_string());
-    let mut sender = builder(&receiver, "").token_source(source).connect().unwrap();
+    let mut sender = builder(&receiver, "schema_mode=off;").token_source(source).connect().unwrap();
     send(&mut sender, 0..1).unwrap();
     receiver.once(When::message(), Fault::Status(401));
     send(&mut sender, 1..2).unwrap();

@@ -28,7 +28,7 @@ fn a_bad_row_costs_that_row_and_no_search() {
 
 #[test]
 fn many_bad_rows_cost_bytes_in_proportion() {
-    for gap in [1, 2, 25] {
+    for gap in [2, 25] {
         let receiver = Receiver::http();
         refuse(&receiver, move |n| n % gap == 0);
         let (mut sender, _letters) = with_letters(builder(&receiver, "auto_flush_rows=300;"));

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use source::{Crate, Import};
 
 /// The sender's modules, from the top. Each may use those after it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "manual",
     "simulation",
     "front",
@@ -18,6 +18,7 @@ const LAYERS: [&str; 15] = [
     "queue",
     "store",
     "buffer",
+    "schema",
     "config",
     "status",
     "frame",

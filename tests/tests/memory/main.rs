@@ -79,6 +79,9 @@ fn a_warm_sender_allocates_nothing_for_a_row() {
             assert!(round < 2 || count == 0, "{count} allocations in round {round}");
             let count = allocations(|| _ = sender.flush().unwrap());
             assert!(round < 2 || count < 10, "{count} allocations in flush {round}");
+            if round == 0 {
+                deliver(sender);
+            }
         }
     });
 }

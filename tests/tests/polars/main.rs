@@ -150,9 +150,13 @@ fn a_frame_is_adapted_as_a_record_batch_is() {
     .unwrap();
     let batch = || Batch::from_polars("t", &frame, Some("time"));
     assert_refused(batch(), "took", "no type for Polars' duration[ms]");
-    assert_refused(batch().skip("took").require_time(), "time", "row 1 of the batch");
+    assert_refused(batch().skip("took"), "time", "row 1 of the batch");
 
-    let rows = delivered(&[batch().skip("took").as_symbol("sym").rename("sym", "symbol")]);
+    let rows = delivered(&[batch()
+        .skip("took")
+        .as_symbol("sym")
+        .rename("sym", "symbol")
+        .server_time_if_null()]);
     assert_eq!(rows[2].get("symbol"), Some(&Value::Symbol("b".into())));
     assert_eq!([rows[1].at, rows[2].at], [None, Some(Timestamp::from_micros(4000))]);
 }

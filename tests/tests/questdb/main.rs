@@ -12,6 +12,7 @@ mod nulls;
 mod proxies;
 mod refusals;
 mod rows;
+mod schema;
 mod server;
 mod types;
 

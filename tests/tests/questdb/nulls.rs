@@ -56,8 +56,8 @@ fn numbers() {
     check(i32::MIN, 1, &whole, &others);
     check(i64::MIN, 1, &whole, &others);
     let fractional = ["float", "double", "decimal(18,2)"];
-    check(f32::NAN, 1.5, &fractional, &[]);
-    check(f64::NAN, 1.5, &fractional, &[]);
+    check(f32::NAN, 1.5, &fractional[..2], &fractional[2..]);
+    check(f64::NAN, 1.5, &fractional[..2], &fractional[2..]);
     check(f32::INFINITY, 1.5, &fractional[..2], &[]);
     check(f64::NEG_INFINITY, 1.5, &fractional[..2], &[]);
     let words = [i64::MIN.to_le_bytes(); 4].as_flattened().try_into().unwrap();

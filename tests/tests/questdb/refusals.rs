@@ -6,6 +6,11 @@ use qwp_tests::with_letters;
 
 use super::*;
 
+/// One that leaves bad rows to the server.
+fn unchecked() -> qwp_sender::Builder {
+    SHARED.builder().schema_mode(qwp_sender::SchemaMode::Off).check_types(false)
+}
+
 #[test]
 #[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
 fn a_program_ported_from_questdb_rs_stores_all_but_the_bad_row_and_prints_why() {
@@ -22,7 +27,7 @@ fn a_program_ported_from_questdb_rs_stores_all_but_the_bad_row_and_prints_why() 
 #[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
 fn one_bad_row_in_a_thousand_costs_that_row() {
     SHARED.create("narrow", "n short, note varchar", "");
-    let (mut sender, letters) = with_letters(SHARED.builder());
+    let (mut sender, letters) = with_letters(unchecked());
     for n in 0..5000i64 {
         let value = if n % 1000 == 617 { 1 << 20 } else { n };
         sender
@@ -47,7 +52,7 @@ fn one_bad_row_in_a_thousand_costs_that_row() {
 #[test]
 #[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
 fn a_fault_that_the_server_calls_its_own_costs_one_row_too() {
-    let (mut sender, letters) = with_letters(SHARED.builder());
+    let (mut sender, letters) = with_letters(unchecked());
     write(&mut sender, "disguised", 0..2);
     deliver(&mut sender).unwrap();
     sender.table("disguised").column("timestamp", "text").at_now().unwrap();
@@ -142,12 +147,12 @@ fn dirty_data_costs_no_good_row_and_stores_none_twice() {
     let shapes: [(&str, i64, IsBad); 4] = [
         ("dirty_start", 50_040, |n| n < 40),
         ("dirty_tenth", 10_000, |n| fastrand::Rng::with_seed(n as u64).u8(..10) == 0),
-        ("dirty_burst", 10_000, |n| (700..4321).contains(&n)),
-        ("dirty_all", 10_000, |_| true),
+        ("dirty_burst", 10_000, |n| (700..1321).contains(&n)),
+        ("dirty_all", 1000, |_| true),
     ];
     for (table, rows, is_bad) in shapes {
         SHARED.create(table, "n long, small short", "");
-        let (mut sender, letters) = with_letters(SHARED.builder().auto_flush_rows(1000));
+        let (mut sender, letters) = with_letters(unchecked().auto_flush_rows(1000));
         for n in 0..rows {
             let small = if is_bad(n) { 1_i64 << 20 } else { 1 };
             sender.table(table).column("n", n).column("small", small).at(micros(n)).unwrap();

@@ -68,7 +68,8 @@ fn json_messages_become_rows_and_a_bad_one_costs_only_itself() {
         .symbol("host")
         .double("px")
         .json("tags")
-        .at_in("ts", TimeUnit::Micros);
+        .at_in("ts", TimeUnit::Micros)
+        .allow_1970();
     let mut sender = SHARED.builder().connect().unwrap();
     let kept = [
         json!({"ts": 1, "host": "a", "px": 100, "geo": {"lat": 1.5}}),
@@ -81,7 +82,10 @@ fn json_messages_become_rows_and_a_bad_one_costs_only_itself() {
     assert_eq!(kept, [true, false, true]);
     assert_eq!(
         SHARED.select("cast(timestamp as long), host, px, geo_lat, tags, book", "mapped"),
-        json!([[1, "a", 100.0, 1.5, null, null], [3, "7", 100.5, null, r#"["x",1]"#, [1.0, 2.5]]])
+        json!([
+            [1000, "a", 100.0, 1.5, null, null],
+            [3000, "7", 100.5, null, r#"["x",1]"#, [1.0, 2.5]]
+        ])
     );
     assert!(SHARED.exec("select ghost from mapped")["error"].is_string());
 }

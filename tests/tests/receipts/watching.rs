@@ -83,6 +83,12 @@ fn stats_count_the_rows_that_were_refused_as_they_were_written() {
         n: &'static str,
     }
 
+    #[derive(qwp_sender::Record)]
+    #[qwp(table = "t")]
+    struct Flag {
+        n: bool,
+    }
+
     let server = picky(Scheme::Ws);
     for front in FRONTS {
         let mut sender = front.connect(&quick(&server));
@@ -91,15 +97,15 @@ fn stats_count_the_rows_that_were_refused_as_they_were_written() {
         match &mut sender {
             Any::Single(it) => {
                 it.table("t").column("n", "text").at_now().unwrap_err();
-                it.write(&Text { n: "text" }).unwrap_err();
+                it.write(&Flag { n: true }).unwrap_err();
             }
             Any::Shared(it) => {
                 it.table("t").column("n", "text").at_now().unwrap_err();
-                it.write(&Text { n: "text" }).unwrap_err();
+                it.write(&Flag { n: true }).unwrap_err();
             }
             Any::Async(it) => front::RUNTIME.block_on(async {
                 it.table("t").column("n", "text").at_now().await.unwrap_err();
-                it.write(&Text { n: "text" }).await.unwrap_err();
+                it.write(&Flag { n: true }).await.unwrap_err();
                 assert!(it.try_write(Text { n: "text" }).is_err());
                 refusals += 1;
             }),

@@ -169,7 +169,7 @@ fn a_number_or_character_that_has_no_column_type() -> Outcome {
 
 #[test]
 fn the_first_of_several_faults_is_reported() -> Outcome {
-    assert_refused(("t", Some("n"), "DOUBLE"), |row| {
+    assert_refused(("t", Some("v"), "out of range for a LONG"), |row| {
         row.column("n", 1.5).column("v", u64::MAX).column("", 1).at(Timestamp::from_micros(-1))
     })
 }

@@ -1,4 +1,4 @@
-//! A wrong type must not lock out the right one.
+//! While a table is not known, a wrong type must not lock out the right one.
 
 use std::sync::Barrier;
 
@@ -123,26 +123,23 @@ fn assert_is_conflict(error: &Error) {
     assert!(error.to_string().contains("pending rows have the type"), "{error}");
 }
 
-const SCRIPTS: [&str; 11] = [
+const SCRIPTS: [&str; 8] = [
     // A stray among good rows.
     "gSgSgSg",
-    "ggg|gSSSg",
-    // A stray that comes first costs one good row, or none after a flush of good ones.
+    "ggg|gSgSg",
+    // A stray that comes first costs one good row.
     "sGggSg",
-    "g|sggSg",
-    "ggg|sssgSg|sgSg",
-    "sGg|sggSg",
-    // Strays cost one each, wherever they were flushed.
-    "sssGGGgg",
-    "s|ggg|sgSg",
-    "s|sGGgg|sg",
+    "g|sGgSg",
+    // A run of them costs no more than that.
+    "sssGgg",
+    "gSsssGgg",
     "sG|sGgg",
     "sGsGsGgg",
 ];
 
 /// A server that converts what it gets to text.
 fn lenient(scheme: Scheme) -> Receiver {
-    let receiver = Receiver::builder(scheme).start().unwrap();
+    let receiver = Receiver::builder(scheme).values_as_sent().start().unwrap();
     receiver.create_column("t", "px", Kind::of(ColumnType::Varchar));
     receiver
 }
@@ -156,8 +153,14 @@ fn numbers(receiver: &Receiver, count: usize) -> Vec<i64> {
     receiver.rows().iter().map(number).collect()
 }
 
+/// Rows that come together are never strays, or one wrong row could keep out any number.
+fn expected(script: &str, way: Way, is_shared: bool) -> String {
+    let come_together = matches!(way, Way::Batch | Way::Append) || (way == Way::Group && is_shared);
+    if come_together { script.to_lowercase() } else { script.to_owned() }
+}
+
 #[test]
-fn each_way_in_on_each_sender_refuses_the_same_rows() {
+fn each_sender_refuses_the_same_rows() {
     let receiver = Receiver::ws();
     receiver.down();
     let keys = "initial_connect_retry=async;close_flush_timeout_millis=0;";
@@ -165,7 +168,8 @@ fn each_way_in_on_each_sender_refuses_the_same_rows() {
     for (script, way) in SCRIPTS.into_iter().flat_map(|it| WAYS.map(|way| (it, way))) {
         for pair in pairs() {
             for (index, mut front) in Front::all(&conf).into_iter().enumerate() {
-                assert_eq!(front.play(script, way, &pair).0, script, "{way:?} {index} {pair:?}");
+                let expected = expected(script, way, index > 0);
+                assert_eq!(front.play(script, way, &pair).0, expected, "{way:?} {index} {pair:?}");
                 front.close().unwrap_err();
             }
         }
@@ -180,8 +184,9 @@ fn the_kept_rows_arrive_in_order_on_each_transport() {
     let pair = [Value::Symbol("good".into()), stray()];
     for ((scheme, keys), way) in setups.into_iter().flat_map(|it| WAYS.map(|way| (it, way))) {
         let receiver = lenient(scheme);
-        let sender = Sender::connect(receiver.conf() + MANUAL + keys).unwrap();
-        let script = "sGggSgggg|sssgSg|gSg|";
+        let unchecked = if scheme == Scheme::Udp { "" } else { UNCHECKED };
+        let sender = Sender::connect(receiver.conf() + MANUAL + keys + unchecked).unwrap();
+        let script = &*expected("sGggSgggg|sssGgSg|gSg|", way, false);
         let mut front = Front::Plain(sender.into());
         let (played, kept) = front.play(script, way, &pair);
         assert_eq!((&*played, numbers(&receiver, kept.len())), (script, kept), "{scheme:?}");
@@ -222,67 +227,28 @@ fn a_stray_that_is_wrong_in_two_columns_costs_one_row() -> Outcome {
 }
 
 #[test]
-fn the_last_flush_is_remembered_after_its_columns_are_dropped() -> Outcome {
-    let quiet_spell = |sender: &mut Sender| {
-        for table in 0..200 {
-            sender.table(&format!("t{table}")).column("a", 1).at_now().unwrap();
-            sender.flush().unwrap();
-        }
-    };
-    let rollback = |sender: &mut Sender| sender.rollback().unwrap();
-    for forget in [Sender::clear, |it: &mut Sender| it.clear_table("T"), rollback, quiet_spell] {
-        let Rig { sender, .. } = &mut rig("auto_flush=off;transaction=on;");
-        write(sender, GOOD)?;
-        sender.flush()?;
-        forget(sender);
-        write(sender, stray())?;
-        write(sender, GOOD)?;
-        assert_is_conflict(&write(sender, stray()).unwrap_err());
+fn an_integer_among_doubles_is_no_stray_unless_no_double_equals_it() -> Outcome {
+    let mut rig = Rig::new(Scheme::Ws);
+    for px in [Value::F64(20.5), Value::I32(21), Value::I64(-22), Value::F64(23.5)] {
+        write(&mut rig.sender, px)?;
     }
+    assert_is_conflict(&write(&mut rig.sender, Value::I64((1 << 53) + 1)).unwrap_err());
+    assert_eq!(rig.sender.pending().bytes, 4 * 16);
+    let prices = Vec::from_iter(rig.rows().iter().map(|row| row.get("px").cloned().unwrap()));
+    assert_eq!(prices, [20.5, 21.0, -22.0, 23.5].map(Value::F64));
+    assert_eq!(qwp_protocol::Message::decode(&rig.messages()[0], 0).unwrap().blocks.len(), 1);
     Ok(())
-}
-
-#[test]
-fn a_buffer_remembers_the_types_that_were_appended_but_not_those_that_were_only_cleared() -> Outcome
-{
-    let (mut rig, mut buffer) = (rig(MANUAL), Buffer::new());
-    let (good, stray) = (Quote { px: GOOD, n: 0 }, Quote { px: stray(), n: 1 });
-    buffer.write(&stray)?;
-    buffer.clear();
-    buffer.write(&good)?;
-    assert_is_conflict(&buffer.write(&stray).unwrap_err());
-    rig.sender.append(&buffer)?;
-    buffer.clear();
-
-    buffer.write_all([&stray, &good, &good])?;
-    // Its stray does not keep it out of a sender that has good rows pending.
-    rig.sender.append(&buffer)?;
-    rig.messages();
-    assert_eq!(numbers(&rig.receiver, 4), [0, 1, 0, 0]);
-    Ok(())
-}
-
-#[test]
-fn a_refused_batch_votes_with_all_its_values() -> Outcome {
-    let Rig { sender, .. } = &mut rig(MANUAL);
-    (0..5).try_for_each(|_| write(sender, stray()))?;
-    let batch = Batch::new("t").column("px", &[1.5; 5]);
-    assert_is_conflict(&sender.write_batch(&batch).unwrap_err());
-    sender.write_batch(&batch)
 }
 
 #[test]
 fn a_change_of_type_in_a_group_that_is_rolled_back_leaves_no_trace() -> Outcome {
     let px = ColumnHandle::new("px")?;
     let [mut rig, mut twin] = [rig(MANUAL), rig(MANUAL)];
-    for Rig { sender, .. } in [&mut rig, &mut twin] {
-        write(sender, GOOD)?;
-        sender.flush()?;
-        write(sender, stray())?;
-    }
+    write(&mut rig.sender, stray())?;
+    write(&mut twin.sender, stray())?;
     let mut group = rig.sender.group();
+    assert_is_conflict(&group.table("t").column(&px, 1.5).at_now().unwrap_err());
     group.table("t").column(&px, 1.5).symbol("new", "x").at_now()?;
-    assert_is_conflict(&group.table("t").column(&px, true).at_now().unwrap_err());
     assert_is_conflict(&group.table("t").column(&px, true).at_now().unwrap_err());
     group.cancel();
 
@@ -290,42 +256,34 @@ fn a_change_of_type_in_a_group_that_is_rolled_back_leaves_no_trace() -> Outcome 
     for Rig { sender, .. } in [&mut rig, &mut twin] {
         assert_is_conflict(&sender.table("t").column(&px, true).at_now().unwrap_err());
         sender.table("t").column(&px, "more").at_now()?;
-        sender.table("t").column(&px, 2.5).at_now()?;
     }
     assert_eq!(rig.messages(), twin.messages());
     Ok(())
 }
 
 #[test]
-fn a_row_with_another_fault_has_no_vote() -> Outcome {
+fn each_wrong_value_keeps_out_one_group_at_most_if_groups_end_at_their_first_error() -> Outcome {
+    let sender = &mut Rig::new(Scheme::Ws).sender;
+    sender.table("t").column("px", "n/a").column("qty", "n/a").at_now()?;
+    let mut good = || -> Outcome {
+        let mut group = sender.group();
+        group.table("t").column("px", 1.5).at_now()?;
+        group.table("t").column("qty", 2).at_now()?;
+        group.commit().map(drop)
+    };
+    assert_eq!([good(), good(), good()].map(|kept| kept.is_ok()), [false, false, true]);
+    sender.clear();
+    Ok(())
+}
+
+#[test]
+fn a_row_with_another_fault_does_not_count_as_a_stray() -> Outcome {
     let Rig { sender, .. } = &mut Rig::new(Scheme::Ws);
     write(sender, GOOD)?;
     for doom in crate::rollback::Doom::ALL {
         doom.end(sender.table("t").column("px", "n/a"), None);
     }
     assert_is_conflict(&write(sender, stray()).unwrap_err());
-    Ok(())
-}
-
-#[test]
-fn threads_and_staged_groups_know_the_last_flush_of_any_thread() -> Outcome {
-    let receiver = lenient(Scheme::Ws);
-    let sender = SharedSender::connect(receiver.conf() + MANUAL)?;
-    let (good, stray) = (Quote { px: GOOD, n: 0 }, Quote { px: stray(), n: 1 });
-    let elsewhere = |quotes: &[&Quote]| {
-        std::thread::scope(|scope| scope.spawn(|| sender.write_all(quotes)).join().unwrap())
-    };
-    sender.write(&good)?;
-    sender.flush()?;
-    elsewhere(&[&stray])?;
-    sender.flush()?;
-    sender.write(&good)?;
-    sender.flush()?;
-
-    elsewhere(&[&stray, &good])?;
-    let mut group = sender.group();
-    group.write_all([&stray, &good])?;
-    assert_is_conflict(&group.write(&stray).unwrap_err());
     Ok(())
 }
 
@@ -374,7 +332,7 @@ async fn a_stray_costs_eight_tasks_at_most_one_row_in_all() -> Outcome {
             refused += task.await.unwrap();
         }
         sender.wait(sender.flush().await?, PATIENCE).await?;
-        assert!(refused <= usize::from(!has_history), "{refused}");
+        assert!(refused <= 1, "{refused}");
         assert_eq!(receiver.row_count(), 8001 + usize::from(has_history) - refused);
     }
     Ok(())

@@ -46,7 +46,7 @@ fn an_earlier_block_of_the_table_chooses_the_unit() -> Outcome {
 
 #[test]
 fn a_value_of_another_type_corrupts_nothing_either() -> Outcome {
-    let mut rig = Rig::new(Scheme::Ws);
+    let mut rig = Rig::with(Scheme::Ws, CAP, "check_types=off;");
     rig.sender.table("t").column("timestamp", 1i64).at_now()?;
     assert_eq!(creations(&rig.messages()[0]), [ColumnType::Timestamp]);
     Ok(())

@@ -9,6 +9,8 @@ pub type Outcome = Result<(), Error>;
 pub const SCHEMES: [Scheme; 2] = [Scheme::Ws, Scheme::Udp];
 /// The usual limit on a message or a datagram.
 pub const CAP: usize = 1000;
+/// So that messages show what the buffers have made, and do not depend on when a look-up ends.
+pub const UNCHECKED: &str = "schema_mode=off;";
 pub const MANUAL: &str = "auto_flush=off;";
 
 pub struct Rig {
@@ -25,10 +27,13 @@ impl Rig {
     }
 
     pub fn with(scheme: Scheme, cap: usize, keys: &str) -> Self {
-        let receiver = Receiver::builder(scheme).max_message_len(cap).start().unwrap();
+        let receiver = Receiver::builder(scheme).max_message_len(cap).values_as_sent();
+        let receiver = receiver.start().unwrap();
         let mut conf = receiver.conf() + keys;
         if scheme == Scheme::Udp {
             conf += &format!("max_datagram_size={cap};");
+        } else {
+            conf += UNCHECKED;
         }
         Self { sender: Sender::connect(conf).unwrap(), receiver, scheme, cap }
     }

@@ -11,13 +11,72 @@ fn two_fields_with_one_name_are_both_named() {
     for (value, first, second) in [
         (json!({"geo": {"lat": 1}, "geo_lat": 2}), "geo.lat", "geo_lat"),
         (json!({"a-b": 1, "a.b": "x", "z": 0}), "a-b", "a.b"),
-        (json!({"Host": 1, "host": 2}), "Host", "host"),
     ] {
         assert_refused(&plain(), &value, &[&format!("{first:?} and {second:?}")]);
         assert!(row_of(&plain().rename(first, "other"), &value).is_ok());
     }
     assert_refused(&plain().rename("a", "b"), &json!({"a": 1, "b": 2}), &["\"a\" and \"b\""]);
     row_of(&plain(), &json!({"a-b": null, "a_b": 1})).unwrap();
+}
+
+#[test]
+fn fields_that_differ_in_letter_case_share_no_column_even_in_different_messages() {
+    let (bid, size) = (json!({"b": 100.5}), json!({"B": 7}));
+    let mapping = plain();
+    row_of(&mapping, &bid).unwrap();
+    for _ in 0..2 {
+        assert_refused(&mapping, &size, &["field \"B\"", "as \"b\"", "rename"]);
+        row_of(&mapping, &bid).unwrap();
+    }
+    assert_refused(
+        &plain(),
+        &json!({"in": {"Host": 1, "host": 2}}),
+        &["\"in.host\"", "\"in_Host\""],
+    );
+    let mapping = mapping.rename("B", "size");
+    assert_eq!(
+        [cells(&mapping, &bid), cells(&mapping, &size)],
+        [["b=F64(100.5)"], ["size=I64(7)"]]
+    );
+}
+
+#[test]
+fn an_integer_that_no_double_equals_is_not_made_one() {
+    let large = 4_611_686_018_427_387_905_i64;
+    for (mapping, value) in [
+        (plain().double("v"), json!(large)),
+        (plain().double("v"), json!(large.to_string())),
+        (plain().double("v"), json!([large])),
+        (plain().all_doubles(), json!(large)),
+        (plain().all_doubles(), json!(u64::MAX)),
+    ] {
+        assert_refused(&mapping, &json!({"v": value}), &["field \"v\"", "too large for a double"]);
+    }
+    assert_refused(&plain().double("v"), &json!({"v": "1e999"}), &["out of range"]);
+    assert_eq!(
+        cells(&plain().double("v"), &json!({"v": large - 1})),
+        ["v=F64(4.611686018427388e18)"]
+    );
+    let float = std::collections::BTreeMap::from([("v", 21.3_f32)]);
+    assert_eq!(cells(&plain().double("v"), &float), ["v=F64(21.3)"]);
+}
+
+#[test]
+fn a_field_is_skipped_under_any_name_that_it_has_had() {
+    let value = json!({"user": {"login": {"password": "x", "name": "me"}}});
+    let renamed = || plain().rename("user", "u").rename("user.login", "l");
+    for name in [
+        "user.login.password",
+        "user_login_password",
+        "u_login_password",
+        "u.login.password",
+        "l_password",
+        "l.password",
+    ] {
+        assert_eq!(cells(&renamed().skip(name), &value), ["l_name=Text(\"me\")"], "{name}");
+        let twice = renamed().rename("user.login.password", "pw").skip(name);
+        assert_eq!(cells(&twice, &value), ["l_name=Text(\"me\")"], "{name}");
+    }
 }
 
 #[test]

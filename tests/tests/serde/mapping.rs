@@ -125,13 +125,13 @@ fn the_setters_name_a_field_by_its_path_or_its_column() {
 fn all_numbers_can_be_doubles_so_that_a_price_keeps_one_type() {
     let mapping = plain().all_doubles().symbol("id").at_in("ts", TimeUnit::Seconds);
     let mut buffer = Buffer::new();
-    for px in [json!(100), json!(100.5), json!(u64::MAX)] {
+    for px in [json!(100), json!(100.5), json!(1_u64 << 63)] {
         buffer
-            .write(&mapping.record(&json!({"ts": 1, "id": 7, "in": {"px": px}, "note": "1"})))
+            .write(&mapping.record(&json!({"ts": 1e9, "id": 7, "in": {"px": px}, "note": "1"})))
             .unwrap();
     }
     let prices = Vec::from_iter(buffer.rows().iter().map(|row| row.get("in_px").cloned().unwrap()));
-    assert_eq!(prices, [100.0, 100.5, u64::MAX as f64].map(Value::F64));
+    assert_eq!(prices, [100.0, 100.5, 2_f64.powi(63)].map(Value::F64));
     assert_eq!(buffer.rows()[0].get("note"), Some(&Value::Text("1".into())));
 }
 

@@ -21,6 +21,8 @@ pub struct Plan {
     pub fails_on_halt: bool,
     /// Whether a bad row halts delivery. If not, it becomes a dead letter.
     pub is_terminal: bool,
+    /// Whether the sender finds bad rows itself, or else leaves that to the server.
+    pub knows_tables: bool,
     pub handler: Option<Handler>,
     pub triggers: Triggers,
     pub limits: Limits,
@@ -301,6 +303,7 @@ impl Plan {
             has_durable_acks: false,
             fails_on_halt: true,
             is_terminal: false,
+            knows_tables: true,
             handler: None,
             triggers: Triggers::Default,
             limits: Limits::default(),
@@ -437,6 +440,7 @@ impl Plan {
             self.has_spool |= one_in(rng, 3);
             self.has_transactions &= one_in(rng, 3);
         }
+        self.knows_tables = rng.bool();
         self.is_terminal = !self.is_dirty() && !self.has_spool && one_in(rng, 3);
         self.limits.segment = maybe_size(rng, 3, 1024, 100_000);
         self.limits.message = maybe_size(rng, 3, 1024, 100_000).filter(|_| is_ws);

@@ -357,6 +357,9 @@ fn keys(plan: &Plan, life: &Life) -> String {
     if plan.fails_on_halt == plan.has_spool && plan.scheme != Scheme::Udp {
         set("fail_on_halt", &if plan.fails_on_halt { "on" } else { "off" });
     }
+    if !plan.knows_tables {
+        set("schema_mode", &"off");
+    }
     if plan.is_terminal {
         set("on_schema_error", &"terminal");
     }

@@ -222,6 +222,9 @@ impl Writer {
             ErrorKind::BufferFull => limits.buffer.is_some_and(|cap| {
                 triggers == Triggers::Off || total + count * MAX_OTHER_BYTES > cap
             }),
+            ErrorKind::InvalidRow => {
+                self.world.plan.knows_tables && rows.iter().any(|row| row.poison.is_some())
+            }
             ErrorKind::CommitTooLarge => limits.commit_rows.is_some_and(|cap| {
                 let written = self.world.history().writes.len();
                 cap <= if self.world.plan.has_transactions { written } else { count }

@@ -12,7 +12,7 @@ mod values;
 use std::fmt;
 
 use qwp_protocol::names::DEFAULT_TIME;
-use qwp_protocol::{Block, Timestamp, names};
+use qwp_protocol::{Block, Timestamp};
 
 pub use dictionary::Dictionary;
 pub(crate) use dictionary::{EpochTexts, Texts, symbol_size};
@@ -87,6 +87,12 @@ impl<'a> Batch<'a> {
         Self { requires_time: true, ..self }
     }
 
+    /// Gives a row the server's clock if its time is null. A batch from Arrow or Polars is refused
+    /// otherwise. This undoes [`require_time`](Self::require_time).
+    pub fn server_time_if_null(self) -> Self {
+        Self { requires_time: false, ..self }
+    }
+
     /// Makes the text column `name` a `SYMBOL`. One that is a symbol already stays so.
     ///
     /// This, [`rename`](Self::rename) and [`skip`](Self::skip) adapt a batch that was made from
@@ -138,7 +144,10 @@ impl<'a> Batch<'a> {
             return Err(in_row(invalid("a time is required, but the batch was given none"), 0));
         };
         time.gaps(0..time.rows).next().map_or(Ok(()), |nulls| {
-            let error = invalid("a time is required, but it is null").in_column(time.name);
+            let error = invalid(
+                "a time is required, but it is null; drop the row, or call `server_time_if_null`",
+            )
+            .in_column(time.name);
             Err(in_row(error, nulls.start))
         })
     }
@@ -155,11 +164,6 @@ impl<'a> Batch<'a> {
     /// The columns, and then the time.
     pub(crate) fn series(&self) -> impl Iterator<Item = &Series<'a>> {
         self.columns.iter().chain(&self.time)
-    }
-
-    /// The column `name`, in any letter case.
-    pub(crate) fn series_named(&self, name: &str) -> Option<&Series<'a>> {
-        self.columns.iter().find(|series| names::same(series.name, name))
     }
 
     fn with_column(mut self, name: &'a str, series: Result<Series<'a>, Error>) -> Self {

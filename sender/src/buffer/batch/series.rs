@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use qwp_protocol::{Column, ColumnType, Kind, Timestamp, varint};
+use qwp_protocol::{Column, ColumnType, Kind, Timestamp, Value, varint};
 
 use super::dictionary::{EpochTexts, Texts, symbol_size};
 use super::in_row;
@@ -227,6 +227,15 @@ impl<'a> Series<'a> {
             Content::Wire { .. } => None,
             Content::Spelt { text, ends } => Some(&text[span(ends, index..index + 1)]),
             Content::Coded { dictionary, codes } => dictionary.text(codes[index]),
+        }
+    }
+
+    /// The value of `row`, unless that is null.
+    pub fn value(&self, row: usize) -> Option<Value<'_>> {
+        let index = self.indexes(&(row..row + 1)).next()?;
+        match self.symbol(index) {
+            Some(text) => Some(Value::Symbol(text.into())),
+            None => Some(Value::read(self.kind_at(row)?.0, self.wire_form(index..index + 1))),
         }
     }
 

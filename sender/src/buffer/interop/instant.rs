@@ -1,21 +1,6 @@
-//! The unit for times that are finer than microseconds and reach further than nanoseconds.
+//! What the times and dates of other crates have in common.
 
-use qwp_protocol::{Date, Timestamp};
-
-/// The start of 2262, where the server's nanosecond timestamps end.
-const END_OF_NANOS: i128 = 9_214_646_400_000_000_000;
-
-/// Nanoseconds where they reach, and microseconds beyond. The unit depends on the year and never on
-/// the digits, so that one source always creates the same type of column.
-#[inline]
-pub(super) fn from_unix_nanos(nanos: i128) -> Option<Timestamp> {
-    // The least `i64` is the server's null.
-    if (i128::from(i64::MIN) + 1..END_OF_NANOS).contains(&nanos) {
-        Some(Timestamp::from_nanos(nanos as i64))
-    } else {
-        nanos.div_euclid(1000).try_into().ok().map(Timestamp::from_micros)
-    }
-}
+use qwp_protocol::Date;
 
 /// Midnight UTC, `days` after the start of 1970.
 #[inline]
@@ -30,7 +15,7 @@ macro_rules! instants {
             #[inline]
             fn write(&self, cell: $crate::buffer::Cell<'_>) {
                 let $time = self;
-                match super::instant::from_unix_nanos($nanos) {
+                match qwp_protocol::Timestamp::finest($nanos) {
                     Some(time) => cell.set(time),
                     None => cell.refuse("the time is out of range for a TIMESTAMP"),
                 }
@@ -43,7 +28,7 @@ macro_rules! instants {
                 // `None` would mean the server's clock, whereas the row refuses this.
                 const OUT_OF_RANGE: qwp_protocol::Timestamp = qwp_protocol::Timestamp::from_micros(i64::MAX);
                 let $time = self;
-                super::instant::from_unix_nanos($nanos).or(Some(OUT_OF_RANGE))
+                qwp_protocol::Timestamp::finest($nanos).or(Some(OUT_OF_RANGE))
             }
         }
     )*};

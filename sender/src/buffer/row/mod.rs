@@ -103,7 +103,8 @@ fn commit_or_make_room(
     bytes: usize,
     time: Option<Timestamp>,
 ) -> Result<(), Error> {
-    let copy = buffers.check_room(bytes).is_err().then(|| Stage::of_open_row(buffers, time));
+    let may_lack_room = buffers.check_room(bytes + buffers.most_growth()).is_err();
+    let copy = may_lack_room.then(|| Stage::of_open_row(buffers, time));
     let kept = match (buffers.commit_with_care(bytes, time), copy) {
         (Err(error), Some(copy)) if buffers.has_room_after_flush(&error) => {
             owner.make_room(buffers).and_then(|()| buffers.put(&copy))

@@ -5,7 +5,7 @@ use std::cell::Cell as LocalCell;
 use std::ops::Range;
 
 use qwp_protocol::limits::{MAX_COLUMNS, MAX_MESSAGE_LEN, MAX_NAME_LEN};
-use qwp_protocol::{ColumnType, Kind, Symbols, Timestamp, varint};
+use qwp_protocol::{Kind, Timestamp};
 
 use super::{Cell, ColumnName, ColumnValue, Fields, Record, RowTime, RowWriter, SymbolValue};
 use crate::buffer::key::Label;
@@ -103,22 +103,12 @@ impl Stage {
 
     /// A copy of the row that is open in `buffers`.
     pub(super) fn of_open_row(buffers: &BufferSet, time: Option<Timestamp>) -> Box<Self> {
-        let (table, draft) = (&buffers.tables.current, &buffers.draft);
-        let (columns, dictionary) = (table.columns(), buffers.symbols.epoch.read());
+        let table = &buffers.tables.current;
         let mut stage = Box::new(Self { time, ..Self::default() });
         stage.set_table(table.label().as_str());
-        for (position, column) in columns.list.iter().enumerate() {
-            let Some(bytes) = column.last_value(columns.rows) else { continue };
-            let name = column.label.as_str();
-            if column.kind.ty == ColumnType::Symbol {
-                let new = draft.new_symbols().find(|&(at, _)| at == position).map(|(_, text)| text);
-                let known = || dictionary.text(varint::iter(bytes).next()?);
-                stage.symbol(name, new.or_else(known).unwrap_or_default());
-            } else {
-                let rescale = draft.rescales.iter().find(|&&(at, _)| at == position);
-                let kind = rescale.map_or(column.kind, |&(_, kind)| kind);
-                stage.value(name, kind, bytes);
-            }
+        for (position, column) in table.columns().list.iter().enumerate() {
+            let name = Name { text: column.label.as_str(), cache: None };
+            buffers.with_open_value(position, |value| Cell::on_stage(&mut stage, name).set(value));
         }
         stage
     }

@@ -39,6 +39,8 @@ pub(super) const CASES: &[Case] = &[
     (WS, "max_buf_size=7M", |b| b.max_buf_size(7 << 20)),
     (WS, "max_name_len=77", |b| b.max_name_len(77)),
     (UDP, "check_types=off", |b| b.check_types(false)),
+    (WS, "schema_mode=strict", |b| b.schema_mode(SchemaMode::Strict)),
+    (HTTP, "schema_wait_millis=777", |b| b.schema_wait(TIME)),
     (UDP, "sf_max_total_bytes=7t", |b| b.sf_max_total_bytes(7 << 40)),
     (UDP, "sf_append_deadline_millis=777", |b| b.sf_append_deadline(TIME)),
     (UDP, "close_flush_timeout_millis=-1", |b| b.close_flush_timeout(Duration::ZERO)),
@@ -88,7 +90,7 @@ pub(super) const CASES: &[Case] = &[
 pub(super) fn described(it: &Settings) -> String {
     let inboxes = (it.observers.error_inbox_capacity, it.observers.connection_inbox_capacity);
     let target = (it.transport, &it.hosts, &it.tls, credentials(it), &it.base_path, &it.proxy);
-    let delivery = (it.buffers, it.queue, &it.spool, it.link, it.retry, it.udp, it.http);
+    let delivery = (it.buffers, it.schema, it.queue, &it.spool, it.link, it.retry, it.udp, it.http);
     format!("{target:?} {delivery:?} {inboxes:?} {:?}", it.observers.name)
 }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use qwp_protocol::Status;
 
 use super::dial::Dialer;
-use super::endpoint::{Endpoint, IlpVersion};
+use super::endpoint::{Endpoint, IlpVersion, Renewal};
 use super::exchange::{Body, Exchange};
 use super::reactor::Reactor;
 use super::reply::Reply;
@@ -28,10 +28,14 @@ use probe::HttpProbe;
 use request::{Request, WRITE_PATH};
 use verdict::Verdict;
 
-/// Once a table is dropped, QuestDB confirms and discards the next request for it on each
-/// connection that has written to it. A new connection is safe, and costs little after a pause this
-/// long.
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// A connection keeps the shape that a table had at its first write there. After a drop or a rename,
+/// QuestDB confirms rows on it and then discards their values, and no look-up shows a column that
+/// was dropped and added again. So no request starts later than this after a connection's first.
+const CONNECTION_LIFE: Duration = Duration::from_millis(100);
+/// After a pause this long, a new connection asks for all that a first one does.
+const MAX_RENEWAL_PAUSE: Duration = Duration::from_secs(1);
+/// A refusal may come from such an old shape. It is tried on a new connection at most this often.
+const DOUBT_PERIOD: Duration = Duration::from_secs(1);
 
 const GUESS_LIFE: Duration = Duration::from_secs(60);
 
@@ -50,6 +54,17 @@ impl Client {
         &self,
         dialer: &mut Dialer<'_>,
     ) -> Result<(Box<dyn Link>, IlpVersion), ConnectFailure> {
+        let renewal = lock(&dialer.memory).renewal.take();
+        if let Some(Renewal { authorization, version }) = renewal {
+            dialer.is_renewing = true;
+            let (stream, endpoint) = (dialer.stream()?, dialer.endpoint_with(authorization));
+            // Its token is not new.
+            let link = HttpLink {
+                is_fresh: false,
+                ..self.link(stream, endpoint, version, dialer.settings)
+            };
+            return Ok((Box::new(link), version));
+        }
         let endpoint = dialer.endpoint()?;
         let (stream, has_only_asked, version) = negotiate::negotiate(dialer, &endpoint)?;
         let mut link = self.link(stream, endpoint, version, dialer.settings);
@@ -88,6 +103,7 @@ impl Client {
             attempt: None,
             is_fresh: true,
             has_only_asked: false,
+            first_write: None,
             retires_at: None,
             guess_expires: None,
         }
@@ -118,7 +134,9 @@ pub(crate) struct HttpLink {
     is_fresh: bool,
     /// Whether it has served the question about the settings, and nothing since.
     has_only_asked: bool,
-    /// See [`MAX_PAUSE`]. Unset behind a proxy, which chooses its own connections.
+    /// When its first write started.
+    first_write: Option<Instant>,
+    /// See [`CONNECTION_LIFE`]. Unset behind a proxy, which chooses its own connections.
     retires_at: Option<Instant>,
     /// When to make a new connection, so as to ask for the version again.
     guess_expires: Option<Instant>,
@@ -127,6 +145,8 @@ pub(crate) struct HttpLink {
 /// The request that is under way.
 struct Attempt {
     exchange: Exchange,
+    /// Whether it is the connection's first write.
+    is_first: bool,
     /// Moved on by the time that lines take to write, which is not the server's.
     started: Instant,
     writing_since: Option<Instant>,
@@ -158,7 +178,9 @@ impl HttpLink {
         let has_work = |session: &mut Session| {
             self.request.units() > 0 || session.peek_frame(now, pace.max_rows).is_some()
         };
-        self.stream.take_if(|_| is_old && !self.is_fresh && has_work(session));
+        if self.stream.take_if(|_| is_old && !self.is_fresh && has_work(session)).is_some() {
+            self.prepare_renewal(now);
+        }
         // Between requests, anything to read means that the server is closing the connection.
         self.stream.take_if(|stream| !stream.read(&mut [0]).is_err_and(|it| would_block(&it)));
         let has_work = match (&self.stream, self.request.units()) {
@@ -185,13 +207,15 @@ impl HttpLink {
         let body = if self.request.is_open { Body::Chunked(body) } else { Body::Whole(body) };
         let target = self.endpoint.write_target(WRITE_PATH);
         let exchange = Exchange::new(&self.endpoint, &target, body).map_err(broken)?;
-        self.attempt = Some(Attempt { exchange, started: now, writing_since: Some(now) });
+        let is_first = self.first_write.is_none();
+        self.first_write.get_or_insert(now);
+        self.attempt = Some(Attempt { exchange, is_first, started: now, writing_since: Some(now) });
         Ok(Some(now))
     }
 
     /// Carries on with the request that is under way, or else starts one.
     fn proceed(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
-        let (Some(Attempt { exchange, started, writing_since }), Some(stream)) =
+        let (Some(Attempt { exchange, started, writing_since, .. }), Some(stream)) =
             (&mut self.attempt, &mut self.stream)
         else {
             return self.start(session, now);
@@ -255,6 +279,26 @@ impl HttpLink {
         Ok(Some(now))
     }
 
+    /// Lets the next connection go on where this one, which still works, leaves off.
+    fn prepare_renewal(&self, now: Instant) {
+        let is_busy = self.retires_at.is_some_and(|at| now < at + MAX_RENEWAL_PAUSE);
+        if is_busy && self.version != IlpVersion::Guess {
+            let authorization = self.endpoint.authorization.clone();
+            self.endpoint.memory().renewal = Some(Renewal { authorization, version: self.version });
+        }
+    }
+
+    /// Whether a refusal may be due to a table's old shape, and is to be tried on a new connection.
+    fn doubts(&self, refusal: &Error, now: Instant) -> bool {
+        let doubted_at = &mut self.endpoint.memory().doubted_at;
+        let doubts =
+            refusal.column().is_some() && doubted_at.is_none_or(|at| at + DOUBT_PERIOD <= now);
+        if doubts {
+            *doubted_at = Some(now);
+        }
+        doubts
+    }
+
     /// The connection has ended before any reply. That is a failure only if it was a new one.
     fn replace_stream(
         &self,
@@ -277,9 +321,10 @@ impl HttpLink {
         now: Instant,
     ) -> Result<(), Failure> {
         let (request, pace) = (&self.request, &mut lock(&self.pace));
-        self.attempt = None;
+        let is_first = self.attempt.take().is_some_and(|attempt| attempt.is_first);
         self.stream.take_if(|_| !reply.keeps_alive);
-        self.retires_at = reply.is_from_questdb().then(|| now + MAX_PAUSE);
+        self.retires_at =
+            self.first_write.filter(|_| reply.is_from_questdb()).map(|at| at + CONNECTION_LIFE);
         let was_fresh = std::mem::take(&mut self.is_fresh);
         let is_stale = reply.status() == 408 || (reply.status() == 401 && self.has_rotating_token);
         if is_stale && !was_fresh {
@@ -310,6 +355,11 @@ impl HttpLink {
                     format!("a row, group or transaction of {len} bytes is too large for it: {it}")
                 });
                 return Err(request.blame(Cause::RequestTooLarge, error, None));
+            }
+            Verdict::Refused { error, .. } if !is_first && self.doubts(&error, now) => {
+                self.prepare_renewal(now);
+                session.handle_withdrawn();
+                session.renew_connection(now);
             }
             Verdict::Refused { status, error, line } => {
                 let line = line.filter(|&line| line < request.rows);

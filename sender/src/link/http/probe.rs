@@ -3,14 +3,14 @@
 //! The server names the first line that it refuses, and then stores nothing of the request. So each
 //! request ends with a line that no server can parse.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use qwp_protocol::Status;
 use qwp_protocol::ilp::END_OF_PROBE;
 
-use super::negotiate;
 use super::request::{Stop, WRITE_PATH, write_lines};
 use super::verdict::Verdict;
+use super::{CONNECTION_LIFE, negotiate};
 use crate::frame::Frame;
 use crate::link::dial::Dialer;
 use crate::link::endpoint::{Endpoint, IlpVersion};
@@ -26,6 +26,8 @@ pub(super) struct HttpProbe {
     endpoint: Endpoint,
     version: IlpVersion,
     timeout: Duration,
+    /// See [`CONNECTION_LIFE`].
+    retires_at: Option<Instant>,
 }
 
 impl HttpProbe {
@@ -33,15 +35,18 @@ impl HttpProbe {
         let endpoint = dialer.endpoint()?;
         let (stream, _, version) = negotiate::negotiate(dialer, &endpoint)?;
         let timeout = dialer.settings.http.request_timeout;
-        Ok(Self { stream: Some(stream), endpoint, version, timeout })
+        Ok(Self { stream: Some(stream), endpoint, version, timeout, retires_at: None })
     }
 
     fn post(&mut self, body: &[u8], reactor: &mut Reactor) -> Option<Verdict> {
-        let mut stream = self.stream.take()?;
+        let (mut stream, started) = (self.stream.take()?, Instant::now());
         let target = self.endpoint.write_target(WRITE_PATH);
         let mut exchange = Exchange::new(&self.endpoint, &target, Body::Whole(body)).ok()?;
         let reply = reactor.retry(deadline_in(self.timeout), || exchange.poll(&mut stream, body));
         let reply = reply.ok()?;
+        if reply.is_from_questdb() {
+            self.retires_at.get_or_insert(started + CONNECTION_LIFE);
+        }
         let verdict = reply.verdict(&self.endpoint);
         let is_usable = matches!(verdict, Verdict::Refused { line: Some(_), .. });
         self.stream = (reply.keeps_alive && is_usable).then_some(stream);
@@ -85,6 +90,6 @@ impl ProbeLink for HttpProbe {
     }
 
     fn is_spent(&self) -> bool {
-        self.stream.is_none()
+        self.stream.is_none() || self.retires_at.is_some_and(|at| at <= Instant::now())
     }
 }

@@ -19,6 +19,7 @@ fn connect(settings: &Settings, reactor: &mut Reactor) -> UdpLink {
         deadline: Instant::now() + Duration::from_secs(60),
         memory: Default::default(),
         is_for_probes: false,
+        is_renewing: false,
     };
     UdpLink::connect(&mut dialer).unwrap()
 }

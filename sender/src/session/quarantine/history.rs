@@ -15,9 +15,6 @@ const MAX_GAP: u64 = 16_384;
 const WATCH_GAPS: u64 = 8;
 const WATCH_ROWS: (u64, u64) = (4096, 65_536);
 const WATCH_TIME: Duration = Duration::from_secs(10);
-/// Sampling starts after this many refusals in a row. Runs that have ended raise that up to the
-/// second figure, since a table with many bad rows has long runs by chance.
-const RUN_TO_SAMPLE: (u64, u64) = (4, 256);
 /// After this many refusals in a burst, more are likely.
 const BURST: u32 = 4;
 /// After this long without a refusal, all is forgotten.
@@ -41,19 +38,8 @@ struct Table {
     refused_at: Instant,
     /// It is watched until it has had this many good rows.
     watch_rows: u64,
-    run: Option<Run>,
-    longest_run: u64,
     /// A refusal that reads as if it might pass, but has been shown to be a row's fault.
     poison: Option<String>,
-}
-
-/// Refusals of one table with no good row between them.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Run {
-    /// In rows or groups.
-    pub len: u64,
-    pub since: Instant,
-    has_untried: bool,
 }
 
 impl History {
@@ -61,12 +47,6 @@ impl History {
     pub fn is_watched(&self, table: &str, now: Instant) -> bool {
         self.get(table)
             .is_some_and(|it| it.good_rows < it.watch_rows && now < it.refused_at + WATCH_TIME)
-    }
-
-    /// The table's run of refusals, if that is too long to be chance.
-    pub fn unlikely_run(&self, table: &str) -> Option<Run> {
-        let (table, (least, most)) = (self.get(table)?, RUN_TO_SAMPLE);
-        table.run.filter(|run| run.len >= (least * (1 + table.longest_run)).min(most))
     }
 
     pub fn is_in_burst(&self) -> bool {
@@ -103,8 +83,6 @@ impl History {
                 good_rows,
                 refused_at: now,
                 watch_rows: 0,
-                run: None,
-                longest_run: 0,
                 poison: None,
             });
             table.watch_rows = match std::mem::take(&mut table.good_rows) {
@@ -112,20 +90,9 @@ impl History {
                 gap => (WATCH_GAPS * gap).clamp(WATCH_ROWS.0, WATCH_ROWS.1),
             };
             table.refused_at = now;
-            table.run.get_or_insert(Run { len: 0, since: now, has_untried: false }).len += 1;
             if let Some(error) = poison {
-                // Each such row needs a trial of its own, so none is sampled.
-                table.run = None;
                 table.poison = Some(signature(error));
             }
-        }
-    }
-
-    /// This many rows or groups of the table's run have been set aside untried.
-    pub fn note_untried(&mut self, table: &str, count: u64) {
-        if let Some(run) = self.tables.get_mut(&*names::fold(table)).and_then(|it| it.run.as_mut())
-        {
-            (run.len, run.has_untried) = (run.len + count, true);
         }
     }
 
@@ -135,10 +102,8 @@ impl History {
         }
         self.good_rows += frame.rows();
         for (name, rows) in frame.tables() {
-            let Some(table) = self.tables.get_mut(&*names::fold(name)) else { continue };
-            table.good_rows += rows;
-            if let Some(run) = table.run.take().filter(|run| !run.has_untried) {
-                table.longest_run = table.longest_run.max(run.len);
+            if let Some(table) = self.tables.get_mut(&*names::fold(name)) {
+                table.good_rows += rows;
             }
         }
     }

@@ -7,14 +7,16 @@
 //! Those that pass go back to the link, and those that it refuses as bad data are set aside. A
 //! failure that may be the server's own needs a [`trial`]. Where probes show nothing, the link gets
 //! the rows again in halves.
+//!
+//! Rows whose table is being looked up are parked in the same way, until the answer has come.
 
 mod history;
 mod probing;
-mod sampling;
 mod single;
 mod trial;
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use history::History;
@@ -24,11 +26,13 @@ use trial::Trials;
 
 use super::failure::Blame;
 use super::hosts::Backoff;
+use super::tables::Tables;
 use super::transaction::Fate;
 use super::unit::{Check, Unit, UnitKey};
 use super::window::Window;
 use crate::config::{RetrySettings, Settings, Transport};
 use crate::error::{Error, ErrorKind};
+use crate::schema::Catalog;
 
 /// An HTTP connection survives a refusal, so the first retry costs next to nothing.
 const FIRST_HTTP_RETRY: Duration = Duration::from_millis(10);
@@ -46,6 +50,7 @@ pub(super) struct Quarantine {
     random: fastrand::Rng,
     /// By folded name, the tables that have rows parked, each with the first unit of those.
     held: HashMap<String, UnitKey>,
+    pub tables: Tables,
     history: History,
     probing: Probing,
     trials: Trials,
@@ -62,6 +67,8 @@ pub(super) struct Stall {
     pub owes_alarm: bool,
     /// Whether the rows are not parked, and so hold up all tables.
     pub blocks_link: bool,
+    /// Whether they only wait for their table to be known.
+    is_of_look_up: bool,
 }
 
 /// What is to become of the first waiting unit.
@@ -75,7 +82,7 @@ pub(super) enum Turn {
 
 /// What the link shows.
 impl Quarantine {
-    pub fn new(settings: &Settings, random: fastrand::Rng) -> Self {
+    pub fn new(settings: &Settings, catalog: Arc<Catalog>, random: fastrand::Rng) -> Self {
         let backoff = match settings.transport {
             Transport::Http => {
                 Backoff { initial: FIRST_HTTP_RETRY, max: settings.http.retry_max_backoff }
@@ -88,6 +95,7 @@ impl Quarantine {
             failures: 0,
             random,
             held: HashMap::new(),
+            tables: Tables::new(settings, catalog),
             history: History::default(),
             probing: Probing::new(settings.transport != Transport::Udp),
             trials: Trials::default(),
@@ -170,6 +178,20 @@ impl Quarantine {
         }
     }
 
+    /// Acts on what look-ups have shown, and says whether rows may now leave.
+    pub fn follow_tables(&mut self, window: &mut Window, now: Instant) -> bool {
+        if let Some(cause) = self.tables.stall.take() {
+            self.note_stall(cause, false);
+            self.stall.iter_mut().for_each(|stall| stall.is_of_look_up = true);
+        }
+        self.stall.take_if(|stall| stall.is_of_look_up && !self.tables.is_awaiting());
+        let may_release = self.tables.take_release(now);
+        if may_release {
+            self.release(window, now);
+        }
+        may_release
+    }
+
     /// Whether it is at work on rows that have failed, or will be once they have spent their retries.
     pub fn is_busy(&self) -> bool {
         self.failures > 0 || !self.held.is_empty()
@@ -209,7 +231,8 @@ impl Quarantine {
         let cause =
             error.restated(ErrorKind::Stalled, |cause| format!("delivery is stalled: {cause}"));
         let is_new = self.stall.as_ref().is_none_or(|stall| stall.is_new);
-        self.stall = Some(Stall { cause, is_new, owes_alarm: true, blocks_link });
+        self.stall =
+            Some(Stall { cause, is_new, owes_alarm: true, blocks_link, is_of_look_up: false });
         self.backoff.pause(u32::MAX, &mut self.random)
     }
 
@@ -245,6 +268,7 @@ impl Quarantine {
         if unit.is_single() || is_whole_table {
             if let Some(piece) = unit.loose().filter(|_| can_probe) {
                 self.history.note_refused(piece.frame.tables().map(|(table, _)| table), None, now);
+                self.tables.note_refusal(&piece.frame, &cause, now);
             }
         } else if can_probe && self.probing.is_on(now) && unit.suspicion.misses < MAX_MISSES {
             unit.suspicion.check = Check::Refused;
@@ -263,7 +287,7 @@ impl Quarantine {
         let Some(unit) = window.waiting.front() else { return Turn::Send };
         let (key, check) = (unit.key, unit.suspicion.check);
         let is_idle = self.history.is_empty() && self.held.is_empty() && check == Check::Unchecked;
-        if is_idle || window.is_in_transaction() {
+        if (is_idle && unit.is_judged(self.tables.round())) || window.is_in_transaction() {
             return Turn::Send;
         } else if unit.is_open() {
             // Nothing may come between the frames of a transaction, and it could last for long.
@@ -286,6 +310,7 @@ impl Quarantine {
         match check {
             Check::Accused => self.trials.add(unit),
             Check::Refused => self.probing.note_suspect(),
+            _ if !unit.is_judged(self.tables.round()) => {}
             _ => self.probing.has_work |= !unit.tables().all(|table| self.trials.concern(table)),
         }
         Turn::Changed
@@ -297,7 +322,10 @@ impl Quarantine {
         // Once every table is held again, so are all the later units.
         while let Some(unit) = window.parked.get(index).filter(|_| held.len() < self.held.len()) {
             let doubts = self.doubts_about(unit, now);
-            let must_stay = |table: &str| doubts(table) || held.contains_key(&*names::fold(table));
+            // The answer to a probe finds its rows by their keys, which a split would change.
+            let is_out = self.probing.has_rows_of(unit);
+            let must_stay =
+                |table: &str| is_out || doubts(table) || held.contains_key(&*names::fold(table));
             if !unit.tables().any(must_stay) {
                 window.unpark(index);
                 continue;
@@ -322,10 +350,13 @@ impl Quarantine {
     fn doubts_about(&self, unit: &Unit, now: Instant) -> impl Fn(&str) -> bool + Copy + use<'_> {
         let (check, may_probe) =
             (unit.suspicion.check, self.probing.is_on(now) && unit.loose().is_some());
+        let is_judged = unit.is_judged(self.tables.round());
         move |table| match check {
             Check::Accused => true,
+            // It is judged when it comes to the link, and only then can a probe show anything.
+            _ if !is_judged => self.tables.awaits(table),
             Check::Refused => may_probe,
-            Check::Unchecked | Check::Sampled => may_probe && self.history.is_watched(table, now),
+            Check::Unchecked => may_probe && self.history.is_watched(table, now),
             Check::Passed => false,
         }
     }

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use super::Quarantine;
-use super::sampling::Sampling;
 use super::single::Single;
 use super::trial::Fetch;
 use crate::error::Error;
@@ -29,7 +28,6 @@ pub(super) struct Probing {
     pub has_work: bool,
     has_suspect: bool,
     len: usize,
-    sampling: Option<Sampling>,
     /// The probe that is out, unless that is a trial.
     pending: Option<Vec<Single>>,
 }
@@ -43,13 +41,19 @@ impl Probing {
             has_work: false,
             has_suspect: false,
             len: PROBE_LEN.1,
-            sampling: None,
             pending: None,
         }
     }
 
     pub fn is_on(&self, now: Instant) -> bool {
         self.is_possible && self.paused_until.is_none_or(|until| until <= now)
+    }
+
+    /// Whether the probe that is out has any of the unit's rows.
+    pub fn has_rows_of(&self, unit: &Unit) -> bool {
+        let singles = self.pending.as_deref().unwrap_or_default();
+        let first = singles.get(singles.partition_point(|single| single.key < unit.key));
+        first.is_some_and(|single| single.key < unit.key.plus(unit.rows()))
     }
 
     pub fn note_suspect(&mut self) {
@@ -78,7 +82,7 @@ impl Quarantine {
         if self.held.is_empty() || self.is_probe_out() {
             return None;
         }
-        if self.probing.sampling.is_none() && self.trials.is_due(now) {
+        if self.trials.is_due(now) {
             let trial = self.poll_trial(window, fetch, now);
             if trial.is_some() {
                 return trial;
@@ -115,17 +119,13 @@ impl Quarantine {
             None => self.judge_trial(window, passed, finding, now),
         }
         self.probing.has_work = true;
-        // A stretch stays parked until its samples have been tried.
-        if self.probing.sampling.is_none() {
-            self.release(window, now);
-        }
+        self.release(window, now);
     }
 
     fn pause(&mut self, pause: Duration, now: Instant) {
         let probing = &mut self.probing;
         probing.paused_until = probing.paused_until.max(Some(now + pause));
         probing.failures = 0;
-        probing.sampling = None;
     }
 
     /// The rows and groups to offer next. A suspect comes first, since it may hold up good tables.
@@ -139,12 +139,9 @@ impl Quarantine {
         let (mut index, len) = (suspect.flatten().unwrap_or(0), self.probing.len);
         let (mut singles, mut bytes) = (Vec::<Single>::new(), 0);
 
-        while self.probing.sampling.is_none() && singles.len() < len {
+        while singles.len() < len {
             let Some(next) = self.next_in_doubt(window, index, now) else { break };
             index = next;
-            if singles.is_empty() && self.start_sampling(window, index, now) {
-                break;
-            }
             // Each verdict copies the unit that it cuts, so a large one is halved beforehand.
             while let rows = window.parked[index].rows()
                 && rows > (2 * len as u64).max(128)
@@ -160,9 +157,6 @@ impl Quarantine {
             }
             index += 1;
         }
-        singles.extend(
-            self.probing.sampling.iter().flat_map(|sampling| sampling.samples.last().cloned()),
-        );
         singles
     }
 
@@ -171,6 +165,7 @@ impl Quarantine {
         loop {
             let unit = window.parked.get(index)?;
             if unit.suspicion.check != Check::Accused
+                && unit.is_judged(self.tables.round())
                 && unit.tables().any(self.doubts_about(unit, now))
             {
                 let on_trial = unit.tables().filter(|table| self.trials.concern(table));
@@ -184,15 +179,6 @@ impl Quarantine {
             }
             index += 1;
         }
-    }
-
-    fn start_sampling(&mut self, window: &mut Window, index: usize, now: Instant) -> bool {
-        let with_run = |table: &str| Some((table.to_owned(), self.history.unlikely_run(table)?));
-        let Some((table, run)) = window.parked[index].tables().find_map(with_run) else {
-            return false;
-        };
-        self.probing.sampling = Sampling::start(window, index, table, run, &mut self.random, now);
-        self.probing.sampling.is_some()
     }
 
     fn judge(
@@ -226,7 +212,6 @@ impl Quarantine {
             Finding::Refused(Blame::Unclear, error) | Finding::Unplaced(error)
                 if may_accuse(error) =>
             {
-                self.probing.sampling = None;
                 self.trials.note_passed(good.iter().map(|single| &single.frame));
                 clear_suspects(window, next);
                 for index in window.isolate_parked(next.keys()) {
@@ -249,51 +234,20 @@ impl Quarantine {
     }
 
     fn pass(&mut self, window: &mut Window, good: &[Single], now: Instant) {
-        let is_sample = self.probing.sampling.is_some();
-        if let Some(sampling) = self.probing.sampling.take() {
-            self.end_sampling(window, sampling);
-        }
         for neighbours in good.chunk_by(|a, b| a.keys().end == b.key) {
             let keys = neighbours[0].key..neighbours[neighbours.len() - 1].keys().end;
             for index in window.isolate_parked(keys) {
-                let unit = &mut window.parked[index];
-                self.note_passed(unit, now);
-                if is_sample {
-                    unit.suspicion.check = Check::Sampled;
-                }
+                self.note_passed(&mut window.parked[index], now);
             }
         }
     }
 
     fn refuse(&mut self, window: &mut Window, single: &Single, cause: Error, now: Instant) {
         self.history.note_refused(single.frame.tables().map(|(table, _)| table), None, now);
+        self.tables.note_refusal(&single.frame, &cause, now);
         clear_suspects(window, single);
-        let Some(mut sampling) = self.probing.sampling.take() else {
-            return reject(window, single, cause);
-        };
-        sampling.refused = sampling.samples.pop().map(|sample| (sample, cause));
-        if sampling.samples.is_empty() {
-            self.end_sampling(window, sampling);
-        } else {
-            self.probing.sampling = Some(sampling);
-        }
-    }
-
-    /// Sets aside the last sample that was refused and, if the run is sure, all that precedes it.
-    fn end_sampling(&mut self, window: &mut Window, sampling: Sampling) {
-        let Sampling { table, units, len, samples, refused, is_run_long } = sampling;
-        let Some((last, cause)) = refused else { return };
-        window.isolate_parked(last.keys());
-        if samples.is_empty() || is_run_long {
-            self.history.note_untried(&table, len);
-            let cause = cause.clone().restated(cause.kind(), |cause| {
-                format!("not tried, since every sample of the rows around was refused: {cause}")
-            });
-            for key in units.into_iter().filter(|&key| key < last.key) {
-                window.reject_parked(key, cause.clone(), false);
-            }
-        }
-        reject(window, &last, cause);
+        window.isolate_parked(single.keys());
+        window.reject_parked(single.key, cause);
     }
 }
 
@@ -304,9 +258,4 @@ fn clear_suspects(window: &mut Window, single: &Single) {
             unit.suspicion.check = Check::Unchecked;
         }
     }
-}
-
-fn reject(window: &mut Window, single: &Single, cause: Error) {
-    window.isolate_parked(single.keys());
-    window.reject_parked(single.key, cause, true);
 }

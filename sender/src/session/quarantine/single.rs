@@ -23,12 +23,6 @@ impl Single {
         Some(singles.collect())
     }
 
-    /// The one that has these `rows` of `unit`.
-    pub fn within(unit: &Unit, rows: Range<u64>) -> Option<Self> {
-        let frames = unit.loose()?.frame.split([rows.start, rows.end]).ok()?;
-        Some(Self { key: unit.key.plus(rows.start), frame: frames.into_iter().nth(1)? })
-    }
-
     pub fn keys(&self) -> Range<UnitKey> {
         self.key..self.key.plus(self.frame.rows())
     }

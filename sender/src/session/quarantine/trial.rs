@@ -2,7 +2,7 @@
 //!
 //! To set them aside could cost good rows in an outage, and to retry them for ever would hold up
 //! their table. So an accused unit is probed row by row, behind a *control*: another row of the same
-//! table. It is at fault only if the control passes, and the very next row fails.
+//! table. It is at fault only if the control passes, and the very next row fails, several times over.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -19,6 +19,10 @@ use crate::session::probe::Finding;
 use crate::session::unit::{Check, Unit, UnitKey};
 use crate::session::window::Window;
 use crate::store::Extent;
+
+/// A server that fails at random passes a control and fails the next row one time in four at most.
+/// It does so this often in a row once in 65,000 times.
+const STRIKES: u32 = 8;
 
 /// Reads the frame at a position again, if it can.
 pub(in crate::session) type Fetch<'a> = &'a mut dyn FnMut(u64) -> Option<Frame>;
@@ -43,6 +47,8 @@ struct Accused {
     /// Its rows have passed up to this many of the frame at this position.
     position: u64,
     passed: u64,
+    /// How often in a row the next one has failed behind a control that passed.
+    strikes: u32,
     /// How many to offer at once.
     len: usize,
     /// After a pause they go without one first, or a bad control could hide that they pass by now.
@@ -59,6 +65,7 @@ impl Trials {
             key,
             position: key.position,
             passed: 0,
+            strikes: 0,
             len: PROBE_LEN.1,
             wants_control: true,
         });
@@ -129,6 +136,7 @@ impl Quarantine {
                 self.end_trial(window, Check::Passed);
                 continue;
             };
+            let frame = self.tables.converted(frame);
             let len = accused
                 .len
                 .min(1 + MAX_PROBE_BYTES * frame.rows() as usize / frame.body().len().max(1));
@@ -173,7 +181,8 @@ impl Quarantine {
             let row = self.random.u64(block);
             let is_accused =
                 (unit.key, position, row) == (accused.key, accused.position, accused.passed);
-            rows_of(&frame, row..row + 1).pop().filter(|_| !is_accused)
+            let control = rows_of(&frame, row..row + 1).pop().filter(|_| !is_accused)?;
+            Some(self.tables.converted(control))
         })
     }
 
@@ -191,6 +200,9 @@ impl Quarantine {
         let (key, is_one_row) = (accused.key, rows.len() == 1);
         let is_first_look = !std::mem::replace(&mut accused.wants_control, true);
         accused.passed += good as u64;
+        if good > 0 || has_control_failed {
+            accused.strikes = 0;
+        }
         accused.len = match finding {
             Finding::Unplaced(_) => rows.len().div_ceil(2),
             _ => PROBE_LEN.1.min(2 * accused.len),
@@ -212,9 +224,14 @@ impl Quarantine {
             self.trials.accused.rotate_left(1);
             return self.adjourn(error.in_table(table), now);
         }
+        self.trials.accused[0].strikes += 1;
+        let is_sure = blame == Blame::Data || self.history.is_poison(table, &error);
+        if !is_sure && self.trials.accused[0].strikes < STRIKES {
+            return;
+        }
         self.history.note_refused([table], (blame == Blame::Unclear).then_some(&error), now);
         self.end_trial(window, Check::Unchecked);
-        window.reject_parked(key, error.in_table(table), true);
+        window.reject_parked(key, error.in_table(table));
     }
 
     fn end_trial(&mut self, window: &mut Window, check: Check) {

@@ -18,11 +18,11 @@ use super::values::{self, CONVERTIBLE, TYPES};
 use super::{
     Given, Handles, TABLES, allow_any_type, assert_same, by_table, column_name, handles, seeds,
 };
-use crate::rig::PATIENCE;
+use crate::rig::{PATIENCE, UNCHECKED};
 use crate::rollback::Doom;
 
-/// A `Buffer` has no `check_types`, but takes a type that it is offered often enough.
-const TWIN_TRIES: usize = 1000;
+/// A `Buffer` has no `check_types`, but takes a type that it is offered twice in a row.
+const TWIN_TRIES: usize = 2;
 
 #[test]
 fn on_a_sender() {
@@ -51,8 +51,9 @@ fn run_seeds(connect: fn(String) -> Front) {
     let handles = handles();
     for mut random in seeds().map(Rng::with_seed) {
         let (cap, flush_rows) = ([1000, 4000, 1 << 20][random.usize(..3)], random.usize(5..200));
-        let keys = format!("auto_flush_interval=off;auto_flush_rows={flush_rows};");
-        let servers = [(); 2].map(|()| Receiver::builder(Scheme::Ws).max_message_len(cap).start());
+        let keys = format!("auto_flush_interval=off;auto_flush_rows={flush_rows};{UNCHECKED}");
+        let servers = [(); 2]
+            .map(|()| Receiver::builder(Scheme::Ws).max_message_len(cap).values_as_sent().start());
         let servers = servers.map(Result::unwrap);
         servers.iter().for_each(allow_any_type);
         // Refusals decide which type is refused next, so the twin, which sees none, takes any.

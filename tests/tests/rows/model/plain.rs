@@ -16,10 +16,8 @@ pub struct Model {
     pub flush_bytes: usize,
     pub max_bytes: usize,
     pub check_types: bool,
-    /// The values that were refused for their type since the last flush.
-    pub refused: Vec<(Column, Value<'static>)>,
-    /// A value of the type of each column's last flush, and that flush's votes, up to a clear.
-    pub last: HashMap<Column, (Value<'static>, Option<usize>)>,
+    /// The columns whose last value was refused for its type, with that value.
+    pub strays: HashMap<Column, Value<'static>>,
 }
 
 impl Model {
@@ -32,16 +30,26 @@ impl Model {
         if row.at.is_some() && row.get("timestamp").is_some() {
             return Err(ErrorKind::InvalidRow);
         }
-        let outvoted = cells(&row).filter(|(column, value)| self.is_outvoted(column, value));
-        let outvoted = Vec::from_iter(outvoted.map(|(column, value)| (column, value.clone())));
-        if self.check_types && !outvoted.is_empty() {
-            self.refused.extend(outvoted);
+        let converted = self.with_doubles_for_integers(&row);
+        let mut is_refused = false;
+        for (column, value) in cells(&converted) {
+            if self.check_types
+                && self.held(&column).is_some_and(|held| !have_one_type(held, value))
+            {
+                let earlier = self.strays.insert(column, value.clone());
+                is_refused |= !earlier.is_some_and(|earlier| have_one_type(&earlier, value));
+            }
+        }
+        if is_refused {
             return Err(ErrorKind::InvalidRow);
         }
-        if self.counts().1 + row_size(&row) > self.max_bytes {
+        cells(&row).for_each(|(column, _)| _ = self.strays.remove(&column));
+        if self.counts().1 + row_size(&converted) > self.max_bytes {
             self.flush();
+            self.pending.push(row);
+        } else {
+            self.pending.push(converted);
         }
-        self.pending.push(row);
         let (rows, bytes) = self.counts();
         if rows >= self.flush_rows || bytes >= self.flush_bytes {
             self.flush();
@@ -53,41 +61,40 @@ impl Model {
     pub fn clear(&mut self, table: Option<&str>) {
         let goes = |name: &str| table.is_none_or(|it| it.to_lowercase() == name.to_lowercase());
         self.pending.retain(|row| !goes(&row.table));
-        self.refused.retain(|((table, _), _)| !goes(table));
-        self.last.iter_mut().filter(|((table, _), _)| goes(table)).for_each(|(_, it)| it.1 = None);
+        self.strays.retain(|(table, _), _| !goes(table));
     }
 
     pub fn flush(&mut self) {
-        let columns = self.pending.iter().flat_map(cells).map(|(column, _)| column);
-        for column in std::collections::HashSet::<_>::from_iter(columns) {
-            let kept = self.kept(&column);
-            let winner = *kept.iter().max_by_key(|it| self.votes(&column, it, 0)).unwrap();
-            let values = kept.iter().filter(|it| have_one_type(it, winner)).count();
-            let refused = self.refused.iter().filter(|it| it.0 == column).count();
-            let last = (winner.clone(), Some(values.saturating_sub(refused)));
-            self.last.insert(column, last);
-        }
-        self.refused.clear();
+        self.strays.clear();
         self.flushed.append(&mut self.pending);
     }
 
-    fn is_outvoted(&self, column: &Column, value: &Value<'_>) -> bool {
-        let was_last = self.last.get(column).is_some_and(|(last, _)| have_one_type(last, value));
-        let held = self.kept(column).pop();
-        !was_last && held.is_some_and(|it| self.votes(column, value, 1) < self.votes(column, it, 1))
+    fn with_doubles_for_integers(&self, row: &DecodedRow) -> DecodedRow {
+        let mut converted = row.clone();
+        for ((column, _), (_, value)) in cells(row).zip(&mut converted.cells) {
+            let integer = match *value {
+                Value::I8(value) => i128::from(value),
+                Value::I16(value) => value.into(),
+                Value::I32(value) => value.into(),
+                Value::I64(value) => value.into(),
+                _ => continue,
+            };
+            match self.held(&column) {
+                Some(Value::F32(_)) if integer as f32 as i128 == integer => {
+                    *value = Value::F32(integer as f32)
+                }
+                Some(Value::F64(_)) if integer as f64 as i128 == integer => {
+                    *value = Value::F64(integer as f64)
+                }
+                _ => {}
+            }
+        }
+        converted
     }
 
-    /// For the type of `value`. A flush from before a clear has `if_cleared`.
-    fn votes(&self, column: &Column, value: &Value<'_>, if_cleared: usize) -> usize {
-        let refused = self.refused.iter().filter(|it| it.0 == *column).map(|it| &it.1);
-        let offered = self.kept(column).into_iter().chain(refused);
-        let last = self.last.get(column).filter(|(last, _)| have_one_type(last, value));
-        offered.filter(|it| have_one_type(it, value)).count()
-            + last.map_or(0, |(_, votes)| votes.unwrap_or(if_cleared))
-    }
-
-    fn kept(&self, (table, name): &Column) -> Vec<&Value<'static>> {
-        self.pending.iter().filter(|row| is_in(row, table)).filter_map(|it| it.get(name)).collect()
+    /// The newest pending value of a column.
+    fn held(&self, (table, name): &Column) -> Option<&Value<'static>> {
+        self.pending.iter().rev().filter(|row| is_in(row, table)).find_map(|row| row.get(name))
     }
 }
 

@@ -22,8 +22,9 @@ use crate::error::Error;
 impl<'a> Batch<'a> {
     /// The rows of `records`, for the table `table`. Needs the feature `arrow`.
     ///
-    /// `time` names the column that is the designated timestamp. Without one, and where it is null,
-    /// rows get the server's clock, unless [`require_time`](Self::require_time) is called.
+    /// `time` names the column that is the designated timestamp. Without one, rows get the
+    /// server's clock. A null in it refuses the batch and names the row, unless you call
+    /// [`server_time_if_null`](Self::server_time_if_null).
     ///
     /// | Arrow | Column |
     /// |---|---|
@@ -72,7 +73,8 @@ impl<'a> Batch<'a> {
         columns: impl Iterator<Item = (&'a str, Result<Series<'a>, Error>)>,
         time: Option<&str>,
     ) -> Self {
-        let mut batch = Self { had_rows: rows > 0, ..Self::new(table) };
+        let mut batch =
+            Self { had_rows: rows > 0, requires_time: time.is_some(), ..Self::new(table) };
         for (name, series) in columns {
             batch = match time == Some(name) {
                 true => batch.with_time(series),

@@ -40,10 +40,7 @@ impl Elements {
     pub fn push(&mut self, value: Scalar<'_>) -> Result {
         let rank = *self.rank.get_or_insert(self.level);
         let is_in_place = rank == self.level && usize::from(rank) == self.shape.len();
-        let number = value.number().filter(|_| is_in_place).ok_or_else(not_an_array)?;
-        if let Some(integer) = value.integer().filter(|&integer| number as i128 != integer) {
-            return Err(Fault::new(format_args!("{integer} is too large for an array of doubles")));
-        }
+        let number = value.exact_number()?.filter(|_| is_in_place).ok_or_else(not_an_array)?;
         match value {
             Scalar::U8(byte) if self.numbers.is_empty() => self.bytes.push(byte),
             _ => self.widen().push(number),

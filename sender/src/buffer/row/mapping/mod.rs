@@ -4,6 +4,7 @@ mod field;
 mod json;
 mod list;
 mod scalar;
+mod spellings;
 mod walk;
 
 use serde::Serialize;
@@ -26,7 +27,13 @@ pub struct Mapping {
 impl Mapping {
     /// A mapping into the table `table`.
     pub fn new(table: impl Into<String>) -> Self {
-        let rules = Rules { by_name: Default::default(), role: Role::AsItIs, time: None };
+        let rules = Rules {
+            by_name: Default::default(),
+            role: Role::AsItIs,
+            time: None,
+            allows_1970: false,
+            spellings: Default::default(),
+        };
         Self { table: table.into(), rules }
     }
 
@@ -37,7 +44,8 @@ impl Mapping {
     }
 
     /// Makes the field `name` a `DOUBLE`, or each field of it if it is an object. JSON writes `100`
-    /// and `100.5` for one price, and many feeds write `"100.5"`.
+    /// and `100.5` for one price, and many feeds write `"100.5"`. An integer that no double equals
+    /// is refused.
     pub fn double(self, name: &str) -> Self {
         self.with_role(name, Role::Double)
     }
@@ -68,16 +76,24 @@ impl Mapping {
     /// Makes the field `name` the designated timestamp. It must be a [`Timestamp`](crate::Timestamp),
     /// or text as in RFC 3339, with an offset. A row in which it is missing or null is refused.
     ///
-    /// Text with more than six digits behind the point gives nanoseconds, and other text
-    /// microseconds. A table that the server creates takes the unit of its first row.
+    /// Text goes in nanoseconds, however many digits it has, so a table that the server creates
+    /// keeps all those of later rows. From 2262 on it goes in microseconds.
     pub fn at(self, name: &str) -> Self {
         self.with_time(name, None)
     }
 
     /// Like [`at`](Self::at), and the field may also be a number of `unit` since 1970, or text that
     /// spells one. With [`TimeUnit::Nanos`] all times go in nanoseconds.
+    ///
+    /// A number that lands in 1970 is refused, since it is mostly in a coarser unit, or 0 for unset.
     pub fn at_in(self, name: &str, unit: TimeUnit) -> Self {
         self.with_time(name, Some(unit))
+    }
+
+    /// Lets [`at_in`](Self::at_in) take a number that lands in 1970.
+    pub fn allow_1970(mut self) -> Self {
+        self.rules.allows_1970 = true;
+        self
     }
 
     /// `value` as a record, for any sender, buffer or group to `write`. It is serialized then.
@@ -98,6 +114,8 @@ impl Mapping {
     }
 
     fn rule(&mut self, name: &str) -> &mut Rule {
+        // It may be a clone, whose columns are about to differ from the original's.
+        self.rules.spellings = Default::default();
         self.rules.by_name.get_or_add(name)
     }
 }

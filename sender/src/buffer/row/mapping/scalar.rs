@@ -2,10 +2,13 @@
 
 use std::fmt::{self, Write};
 
-use qwp_protocol::{Array, Timestamp, Value};
+use qwp_protocol::{Array, Timestamp, Value, widen};
 
 use super::walk::{Fault, MAX_TEXT, Result, Role, Text, too_long};
 use crate::buffer::row::Cell;
+
+/// In nanoseconds.
+const END_OF_1970: i128 = 365 * 86_400 * 1_000_000_000;
 
 /// What a number that gives a time counts since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,10 +66,22 @@ impl Scalar<'_> {
     #[inline(always)]
     pub fn number(self) -> Option<f64> {
         match self {
-            Self::F32(value) => Some(value.into()),
+            Self::F32(value) => Some(widen(value)),
             Self::F64(value) => Some(value),
             Self::I64(value) => Some(value as f64),
             _ => self.integer().map(|value| value as f64),
+        }
+    }
+
+    /// Like [`Self::number`], but it fails for an integer that no double equals.
+    #[inline(always)]
+    pub fn exact_number(self) -> Result<Option<f64>> {
+        match (self.integer(), self.number()) {
+            // The cast back saturates, which would let the largest integer pass.
+            (Some(integer), Some(number)) if number as i128 != integer || integer == i128::MAX => {
+                Err(Fault::new(format_args!("{integer} is too large for a double to hold exactly")))
+            }
+            (_, number) => Ok(number),
         }
     }
 
@@ -98,7 +113,7 @@ impl Scalar<'_> {
         let is_double = matches!(role, Role::Double | Role::DoubleIfNumber);
         match (self, role) {
             (Self::Text(text), Role::Symbol) => cell.symbol(text),
-            _ if is_double && self.number().is_some() => cell.set(self.number()),
+            _ if is_double && self.number().is_some() => cell.set(self.exact_number()?),
             (_, Role::Symbol | Role::Double) => return self.convert(role, cell),
             (Self::Bool(value), _) => cell.set(value),
             (Self::U8(value), _) => cell.set(value),
@@ -130,7 +145,15 @@ impl Scalar<'_> {
                 });
             }
             (Self::Text(text), _) => {
-                cell.set(text.parse::<f64>().map_err(|_| self.is_not("a number"))?)
+                let number =
+                    text.parse().map(Self::of_integer).or_else(|_| text.parse().map(Self::F64));
+                let number = number.map_err(|_| self.is_not("a number"))?.exact_number()?;
+                if number.is_some_and(f64::is_infinite)
+                    && text.contains(|char: char| char.is_ascii_digit())
+                {
+                    return Err(Fault::new("the number is out of range for a double"));
+                }
+                cell.set(number)
             }
             (Self::Array(array), _) => cell.set(array),
             _ => return Err(self.is_not("a number")),
@@ -139,33 +162,57 @@ impl Scalar<'_> {
     }
 
     #[inline(always)]
-    pub fn to_time(self, unit: Option<TimeUnit>) -> Result<Timestamp> {
+    pub fn to_time(self, unit: Option<TimeUnit>, allows_1970: bool) -> Result<Timestamp> {
         let time = match (self, unit) {
             (Self::Time(time), _) if unit != Some(TimeUnit::Nanos) => Some(time),
             (Self::I64(ticks), Some(unit)) => unit.time_of(ticks),
             _ => Some(self.read_time(unit)?),
         };
-        time.filter(|time| time.can_be_designated()).ok_or_else(out_of_range)
+        let time = time.filter(|time| time.can_be_designated()).ok_or_else(out_of_range)?;
+        if time.as_nanos() < END_OF_1970 && !allows_1970 {
+            self.check_time_in_1970(time, unit)?;
+        }
+        Ok(time)
+    }
+
+    #[cold]
+    fn check_time_in_1970(self, time: Timestamp, unit: Option<TimeUnit>) -> Result {
+        let is_spelt_out = matches!(self, Self::Text(text) if text.contains(':'));
+        let Some(unit) = unit.filter(|_| !is_spelt_out && !matches!(self, Self::Time(_))) else {
+            return Ok(());
+        };
+        // The finest unit that takes it out of 1970 puts it nearest to today.
+        let count = time.as_nanos() / unit.nanos();
+        let units = [TimeUnit::Micros, TimeUnit::Millis, TimeUnit::Seconds];
+        let likely = match units.into_iter().find(|unit| count * unit.nanos() >= END_OF_1970) {
+            Some(likely) => format!("it is likely in {likely:?}"),
+            None => "it may stand for a time that is not set".to_owned(),
+        };
+        Err(Fault::new(format_args!(
+            "as {unit:?} the number lands in 1970, and {likely}; if 1970 is right, call `allow_1970`"
+        )))
     }
 
     #[inline(never)]
     fn read_time(self, unit: Option<TimeUnit>) -> Result<Timestamp> {
         let time = match (self, unit) {
-            (Self::Time(time), _) => time,
-            (Self::Text(text), Some(_)) if !text.contains(':') => {
-                let number = text.parse().map(Self::I64).or_else(|_| text.parse().map(Self::F64));
-                return number.map_err(|_| self.is_not("a time"))?.read_time(unit);
+            (Self::Time(time), _) => Some(time),
+            (Self::Text(text), Some(unit)) if !text.contains(':') => {
+                Timestamp::finest(unit.read_nanos(text).ok_or_else(|| self.is_not("a time"))?)
             }
-            (Self::Text(text), _) => text.parse().map_err(Fault::new)?,
+            (Self::Text(text), _) => {
+                Timestamp::finest(text.parse::<Timestamp>().map_err(Fault::new)?.as_nanos())
+            }
             _ => {
                 let number = self.number().ok_or_else(|| self.is_not("a time"))?;
                 let unit = unit.ok_or_else(|| {
                     Fault::new("a time that is a number needs the unit that `at_in` gives")
                 })?;
                 let whole = self.integer().map(|ticks| unit.time_of(ticks.try_into().ok()?));
-                whole.unwrap_or_else(|| unit.time_near(number)).ok_or_else(out_of_range)?
+                whole.unwrap_or_else(|| unit.time_near(number))
             }
         };
+        let time = time.ok_or_else(out_of_range)?;
         match unit {
             Some(TimeUnit::Nanos) => {
                 time.as_nanos().try_into().map(Timestamp::from_nanos).map_err(|_| out_of_range())
@@ -199,6 +246,26 @@ impl TimeUnit {
         let ticks =
             Some((number * self.ticks() as f64).round()).filter(|it| it.is_finite())? as i64;
         if self == Self::Nanos { self } else { Self::Micros }.time_of(ticks)
+    }
+
+    /// The nanoseconds in a count of it that `text` spells. Finer digits are cut.
+    fn read_nanos(self, text: &str) -> Option<i128> {
+        const SCALE: usize = 9;
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let has_digits = !whole.is_empty() && fraction.bytes().all(|byte| byte.is_ascii_digit());
+        match format!("{whole}{fraction:0<SCALE$.SCALE$}")
+            .parse::<i128>()
+            .ok()
+            .filter(|_| has_digits)
+        {
+            Some(scaled) => Some(scaled.saturating_mul(self.nanos()).div_euclid(1_000_000_000)),
+            // It has an exponent, say.
+            None => Some(self.time_near(text.parse().ok()?).map_or(-1, Timestamp::as_nanos)),
+        }
+    }
+
+    fn nanos(self) -> i128 {
+        if self == Self::Nanos { 1 } else { 1000 * i128::from(self.ticks()) }
     }
 
     /// How many ticks of a [`Timestamp`] one of it takes.

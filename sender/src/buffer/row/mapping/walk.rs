@@ -1,11 +1,13 @@
 //! Follows the fields of a value: gives each its column and its role, and each fault its path.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use arrayvec::ArrayString;
 use qwp_protocol::names;
 
 use super::scalar::{Scalar, TimeUnit};
+use super::spellings::Spellings;
 use crate::buffer::columns::GIVEN_TWICE;
 use crate::buffer::invalid;
 use crate::buffer::key::{Key, Label};
@@ -27,6 +29,8 @@ pub(super) struct Rules {
     pub role: Role,
     /// The name of the field that must give the time.
     pub time: Option<Box<str>>,
+    pub allows_1970: bool,
+    pub spellings: Arc<Spellings>,
 }
 
 /// In lists by the length of the name. Most of those are empty, and for a struct's field the
@@ -46,6 +50,14 @@ impl RulesByName {
         None
     }
 
+    /// The rules under `column`, and under any path that would give it.
+    fn for_column(&self, column: &str) -> impl Iterator<Item = &Rule> {
+        let rules = self.0[column.len() % self.0.len()].iter();
+        let rules = rules
+            .filter(move |(label, _)| label.as_str().chars().map(in_column).eq(column.chars()));
+        rules.map(|(_, rule)| rule)
+    }
+
     pub fn get_or_add(&mut self, name: &str) -> &mut Rule {
         let list = &mut self.0[name.len() % self.0.len()];
         let index = list.iter().position(|(label, _)| label.is(name)).unwrap_or_else(|| {
@@ -60,6 +72,32 @@ impl RulesByName {
 pub(super) struct Rule {
     pub role: Option<Role>,
     pub column: Option<Box<str>>,
+}
+
+/// What all the rules for one field say together.
+#[derive(Default)]
+struct Ruling<'w> {
+    role: Option<Role>,
+    column: Option<&'w str>,
+}
+
+impl<'w> Ruling<'w> {
+    /// The first rule wins, but a field that is skipped under any of its names is never stored.
+    #[inline(always)]
+    fn add(&mut self, rule: &'w Rule) {
+        if self.role.is_none() || rule.role == Some(Role::Skipped) {
+            self.role = rule.role;
+        }
+        self.column = self.column.or(rule.column.as_deref());
+    }
+}
+
+/// An object that has been renamed. Rules may still call its fields by its old name.
+struct Renamed<'a> {
+    old: &'a str,
+    new: &'a str,
+    /// The same for an object around it.
+    outer: Option<&'a Renamed<'a>>,
 }
 
 /// What becomes of a field. The fields of an object inherit it.
@@ -117,6 +155,7 @@ pub(super) struct Place<'a, 'w, 'row> {
     pass: Pass<'a, 'row>,
     path: &'a str,
     column: &'a str,
+    renamed: Option<&'a Renamed<'a>>,
     pub role: Role,
     pub depth: u8,
 }
@@ -173,52 +212,66 @@ fn in_field(error: Error, path: &str) -> Error {
 impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
     #[inline(always)]
     fn root(rules: &'w Rules, pass: Pass<'a, 'row>) -> Self {
-        Self { rules, pass, path: "", column: "", role: rules.role, depth: 0 }
+        Self { rules, pass, path: "", column: "", renamed: None, role: rules.role, depth: 0 }
     }
 
     /// Lets `fill` write the field `key` of the object that stands here.
     #[inline(always)]
     pub fn enter(&mut self, key: &str, fill: impl FnOnce(Place<'_, 'w, 'row>) -> Result) -> Result {
         let (mut path, mut column);
-        let (path, column, rule) = if self.depth == 0 && is_plain(key) {
-            (key, key, self.rules.by_name.get(key))
+        let mut ruling = Ruling::default();
+        let (path, mut column) = if self.depth == 0 && is_plain(key) {
+            self.rules.by_name.get(key).into_iter().for_each(|rule| ruling.add(rule));
+            (key, key)
         } else {
             (path, column) = (Text::new(), Text::new());
-            let rule = self.name(key, &mut path, &mut column)?;
-            (&*path, &*column, rule)
+            ruling = self.name(key, &mut path, &mut column)?;
+            (&*path, &*column)
         };
-        let (column, role) = match rule {
-            None => (column, None),
-            Some(Rule { role, column: None }) => (column, *role),
-            Some(Rule { role, column: Some(column) }) => (&**column, role.or(self.role_of(column))),
-        };
-        let (role, depth) = (role.unwrap_or(self.role), self.depth + 1);
+        let (renaming, mut renamed) = (
+            ruling.column.map(|new| Renamed { old: column, new, outer: self.renamed }),
+            self.renamed,
+        );
+        if let Some(renaming) = &renaming {
+            ruling.role = ruling.role.or_else(|| self.rules.by_name.get(renaming.new)?.role);
+            column = renaming.new;
+            renamed = Some(renaming);
+        }
+        let (role, depth) = (ruling.role.unwrap_or(self.role), self.depth + 1);
         let pass = match &mut self.pass {
             Pass::Write(row) => Pass::Write(row),
             Pass::Find(column) => Pass::Find(column),
         };
-        fill(Place { rules: self.rules, pass, path, column, role, depth })
+        fill(Place { rules: self.rules, pass, path, column, renamed, role, depth })
             .map_err(|fault| at(path, fault))
     }
 
-    /// Spells out the path and the column of the field `key`, and gives the rule for either.
-    fn name(&self, key: &str, path: &mut Text, column: &mut Text) -> Result<Option<&'w Rule>> {
+    /// Spells out the path and the column of the field `key`, and finds its rules.
+    fn name(&self, key: &str, path: &mut Text, column: &mut Text) -> Result<Ruling<'w>> {
         check_depth(self.depth)?;
         let [dot, line] = if self.depth == 0 { ["", ""] } else { [".", "_"] };
         let is_spelt = [self.path, dot, key].iter().all(|it| path.try_push_str(it).is_ok())
             && [self.column, line].iter().all(|it| column.try_push_str(it).is_ok())
-            && key
-                .chars()
-                .all(|it| column.try_push(if names::suits_column(it) { it } else { '_' }).is_ok());
+            && key.chars().all(|char| column.try_push(in_column(char)).is_ok());
         if !is_spelt {
             return Err(too_long());
         }
-        let by_name = &self.rules.by_name;
-        Ok(by_name.get(path).or_else(|| by_name.get(column)))
+        let (by_name, mut ruling) = (&self.rules.by_name, Ruling::default());
+        by_name.get(path).into_iter().chain(by_name.get(column)).for_each(|rule| ruling.add(rule));
+        if self.renamed.is_some() {
+            self.add_rules_of_old_names(column, &mut ruling);
+        }
+        Ok(ruling)
     }
 
-    fn role_of(&self, column: &str) -> Option<Role> {
-        self.rules.by_name.get(column)?.role
+    #[inline(never)]
+    fn add_rules_of_old_names(&self, column: &str, ruling: &mut Ruling<'w>) {
+        let (by_name, mut name) = (&self.rules.by_name, column.to_owned());
+        by_name.for_column(&name).for_each(|rule| ruling.add(rule));
+        for renamed in std::iter::successors(self.renamed, |renamed| renamed.outer) {
+            name.replace_range(..renamed.new.len(), renamed.old);
+            by_name.for_column(&name).for_each(|rule| ruling.add(rule));
+        }
     }
 
     /// Checks that an object may stand here.
@@ -234,6 +287,9 @@ impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
     #[inline(always)]
     pub fn try_put(&mut self, value: Scalar<'_>) -> Option<Result> {
         let (Pass::Write(row), 1..) = (&mut self.pass, self.depth) else { return None };
+        if !matches!(self.role, Role::Time(_)) && self.rules.spellings.check(self.column).is_err() {
+            return None;
+        }
         match (value, self.role) {
             (Scalar::Text(text), Role::Symbol) => row.cell(self.column).symbol(text),
             (Scalar::F64(value), Role::AsItIs | Role::DoubleIfNumber | Role::Double) => {
@@ -262,8 +318,12 @@ impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
             }
         };
         match self.role {
-            Role::Time(unit) => _ = row.at(value.to_time(unit)?),
-            role => value.write(role, row.cell(self.column))?,
+            Role::Time(unit) => _ = row.at(value.to_time(unit, self.rules.allows_1970)?),
+            role => {
+                let spelling = self.rules.spellings.check(self.column);
+                spelling.map_err(|earlier| differs_in_case(self.column, &earlier))?;
+                value.write(role, row.cell(self.column))?;
+            }
         }
         check(row)
     }
@@ -277,6 +337,19 @@ fn check(row: &mut RowWriter<'_>) -> Result {
         row.writer.take_fault().map_or(Ok(()), |error| Err(Box::new(Fault { error, path: None })))
     }
     if row.writer.has_failed() { take_fault(row) } else { Ok(()) }
+}
+
+#[cold]
+fn differs_in_case(column: &str, earlier: &str) -> Box<Fault> {
+    let cause = format_args!(
+        "an earlier field fills it as {earlier:?}, since names ignore letter case; rename or skip one"
+    );
+    Box::new(Fault { error: invalid(cause).in_column(column), path: None })
+}
+
+/// What a character of a key becomes in a column's name.
+fn in_column(char: char) -> char {
+    if names::suits_column(char) { char } else { '_' }
 }
 
 pub(super) fn check_depth(depth: u8) -> Result {
