@@ -53,7 +53,7 @@ pub fn consume(builder: Builder, events: impl Iterator<Item = Event>) -> Result<
     let committer = thread::spawn(move || commit_offsets(&handle, receipts, letters));
 
     for event in events {
-        if written.send((write(&sender, &event)?, event.place)).is_err() {
+        if written.send((write(&sender, &event), event.place)).is_err() {
             break; // The committer has failed, and says why below.
         }
     }
@@ -77,20 +77,25 @@ fn write(sender: &SharedSender, event: &Event) -> Result<Receipt, Error> {
 /// Takes the events in the order of their writing, so no offset passes one that is still in doubt.
 fn commit_offsets(
     handle: &Handle,
-    receipts: mpsc::Receiver<(Receipt, Place)>,
+    receipts: mpsc::Receiver<(Result<Receipt, Error>, Place)>,
     letters: mpsc::Receiver<DeadLetter>,
 ) -> Result<Broker, Error> {
     let (mut broker, mut reasons) = (Broker::default(), HashMap::new());
-    for (receipt, (partition, offset)) in receipts {
-        match handle.wait(receipt, Duration::MAX) {
+    for (written, (partition, offset)) in receipts {
+        let receipt = written.as_ref().ok().copied();
+        match written.and_then(|receipt| handle.wait(receipt, Duration::MAX)) {
             Ok(()) => {}
+            // Once the sender knows the table, a bad row fails as it is written.
+            Err(error) if error.kind() == ErrorKind::InvalidRow => {
+                broker.refused.push(((partition, offset), error.to_string()));
+            }
             Err(error) if error.kind() == ErrorKind::SetAside => {
                 // The handler has had a group's letter before any wait hears of it.
                 for letter in letters.try_iter() {
                     let reason = letter.reason();
                     reasons.extend(letter.receipts().iter().map(|&it| (it, reason.to_owned())));
                 }
-                let reason = reasons.remove(&receipt).ok_or(error)?;
+                let reason = receipt.and_then(|receipt| reasons.remove(&receipt)).ok_or(error)?;
                 broker.refused.push(((partition, offset), reason));
             }
             Err(error) => return Err(error),
