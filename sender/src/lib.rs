@@ -85,6 +85,6 @@ pub use status::{DeadLetter, Event, EventKind, Failures, Outcome, Pending, Recei
 #[doc(hidden)]
 pub use buffer::derived as __private;
 #[cfg(feature = "derive")]
-#[doc = include_str!("buffer/row/derive.md")]
+#[doc = include_str!("buffer/input/row/derive.md")]
 ///
 pub use qwp_derive::Record;

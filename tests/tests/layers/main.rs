@@ -27,8 +27,13 @@ const LAYERS: [&str; 16] = [
 ];
 
 /// The crates, and the modules in them, whose children must form no circle.
-const PARENTS: [(&str, &[&str]); 9] = [
-    ("sender/src", &["buffer", "batch", "arrow"]),
+const PARENTS: [(&str, &[&str]); 14] = [
+    ("sender/src", &["buffer"]),
+    ("sender/src", &["buffer", "storage"]),
+    ("sender/src", &["buffer", "symbols"]),
+    ("sender/src", &["buffer", "rules"]),
+    ("sender/src", &["buffer", "input", "batch", "arrow"]),
+    ("sender/src", &["schema"]),
     ("testkit/src", &[]),
     ("cli/src", &[]),
     ("benches/benches/compare", &[]),

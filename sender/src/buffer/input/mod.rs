@@ -1,0 +1,7 @@
+//! The ways into a buffer set: rows, records and mappings, batches, and the rows of another set.
+
+mod append;
+pub mod batch;
+mod bulk;
+mod interop;
+pub mod row;

@@ -1,0 +1,266 @@
+//! Fluent rows for senders that are shared. Such a row is put together on the side and then
+//! written as a record, so that no lock is held while the caller works on it, or if it is leaked.
+
+use std::cell::Cell as LocalCell;
+use std::ops::Range;
+
+use qwp_protocol::limits::{MAX_COLUMNS, MAX_MESSAGE_LEN, MAX_NAME_LEN};
+use qwp_protocol::{Kind, Timestamp};
+
+use super::{Cell, ColumnName, ColumnValue, Fields, Record, RowTime, RowWriter, SymbolValue};
+use crate::buffer::set::BufferSet;
+use crate::buffer::set::writer::CellWriter;
+use crate::buffer::storage::columns::Name;
+use crate::buffer::storage::key::Label;
+use crate::buffer::symbols::cache::ShortEntry;
+use crate::error::{Error, ErrorKind};
+
+/// A row in progress on a sender that is shared. It behaves as [`Row`](crate::Row) does.
+#[must_use = "a row is kept only if it ends with `at` or `at_now`"]
+#[derive(Debug)]
+pub struct StagedRow<'a, S> {
+    sender: &'a S,
+    stage: Box<Stage>,
+}
+
+impl<'a, S> StagedRow<'a, S> {
+    #[inline(always)]
+    pub(crate) fn begin(sender: &'a S, table: &str) -> Self {
+        let mut stage = SPARE.try_with(LocalCell::take).ok().flatten().unwrap_or_else(Stage::boxed);
+        stage.set_table(table);
+        Self { sender, stage }
+    }
+
+    /// Sets a column to any [`ColumnValue`]. `None` is null.
+    #[inline(always)]
+    pub fn column(mut self, name: impl ColumnName, value: impl ColumnValue) -> Self {
+        value.write(Cell::on_stage(&mut self.stage, name.name()));
+        self
+    }
+
+    /// Sets a `SYMBOL` column. `None` is null.
+    #[inline(always)]
+    pub fn symbol(mut self, name: impl ColumnName, value: impl SymbolValue) -> Self {
+        Cell::on_stage(&mut self.stage, name.name()).symbol(value);
+        self
+    }
+
+    /// Discards the row.
+    pub fn cancel(self) {
+        self.stage.recycle();
+    }
+
+    /// The sender, and the finished row as a record.
+    #[inline(always)]
+    pub(crate) fn end(mut self, time: impl RowTime) -> (&'a S, Box<Stage>) {
+        self.stage.time = time.timestamp();
+        (self.sender, self.stage)
+    }
+}
+
+/// The bytes of text, and of other values, that a thread keeps room for.
+const MOST_TO_KEEP: usize = 32 << 10;
+
+thread_local! {
+    static SPARE: LocalCell<Option<Box<Stage>>> = const { LocalCell::new(None) };
+}
+
+/// A row's cells as they were given.
+#[derive(Debug, Default)]
+pub(crate) struct Stage {
+    table: Label<String>,
+    /// The row has the first `len`. The others, like the table, stay for their names: the next row
+    /// mostly has the same, and then copies none.
+    cells: Vec<(Label<String>, Content)>,
+    len: usize,
+    time: Option<Timestamp>,
+    text: String,
+    bytes: Vec<u8>,
+    /// The first one.
+    fault: Option<Error>,
+    /// Whether its names or its values have taken more memory than is worth keeping.
+    is_large: bool,
+}
+
+/// Ranges point into the stage's `text`, or for a value into its `bytes`.
+#[derive(Debug, Default)]
+#[repr(u8)]
+enum Content {
+    #[default]
+    Null,
+    ShortSymbol(ShortEntry),
+    Symbol(Range<usize>),
+    /// A value of a fixed width, which this gives.
+    Word(Kind, u8, [u8; 8]),
+    Value(Kind, Range<usize>),
+    Fault,
+}
+
+impl Stage {
+    #[cold]
+    fn boxed() -> Box<Self> {
+        Box::default()
+    }
+
+    /// A copy of the row that is open in `buffers`.
+    pub(super) fn of_open_row(buffers: &BufferSet, time: Option<Timestamp>) -> Box<Self> {
+        let table = &buffers.tables.current;
+        let mut stage = Box::new(Self { time, ..Self::default() });
+        stage.set_table(table.label().as_str());
+        for (position, column) in table.columns().list.iter().enumerate() {
+            let name = Name { text: column.label.as_str(), cache: None };
+            buffers.with_open_value(position, |value| Cell::on_stage(&mut stage, name).set(value));
+        }
+        stage
+    }
+
+    #[inline(always)]
+    pub(super) fn null(&mut self, name: &str) {
+        *self.next_cell(name) = Content::Null;
+    }
+
+    #[inline(always)]
+    pub(super) fn symbol(&mut self, name: &str, text: &str) {
+        match ShortEntry::of(text.as_bytes()) {
+            Some(entry) => *self.next_cell(name) = Content::ShortSymbol(entry),
+            None => self.long_symbol(name, text),
+        }
+    }
+
+    fn long_symbol(&mut self, name: &str, text: &str) {
+        let start = self.text.len();
+        self.text.push_str(text);
+        self.is_large |= self.text.len() > MOST_TO_KEEP;
+        *self.next_cell(name) = Content::Symbol(start..start + text.len());
+    }
+
+    /// Adds a value that is in wire form.
+    #[inline(always)]
+    pub(super) fn value(&mut self, name: &str, kind: Kind, bytes: &[u8]) {
+        if bytes.len() <= 8 && kind.width().is_some() {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            *self.next_cell(name) = Content::Word(kind, bytes.len() as u8, word);
+        } else if self.admit(name, kind, bytes.len()) {
+            self.bytes.extend_from_slice(bytes);
+        }
+    }
+
+    /// Adds a value whose wire form is the `len` bytes that `fill` provides.
+    pub(super) fn value_with(
+        &mut self,
+        name: &str,
+        kind: Kind,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        let start = self.bytes.len();
+        if self.admit(name, kind, len) {
+            self.bytes.resize(start + len, 0);
+            fill(&mut self.bytes[start..]);
+        }
+    }
+
+    /// Adds a cell for the `len` bytes that come next, unless they are too many.
+    #[inline]
+    fn admit(&mut self, name: &str, kind: Kind, len: usize) -> bool {
+        let start = self.bytes.len();
+        if len > MAX_MESSAGE_LEN {
+            self.too_large(name, len);
+            return false;
+        }
+        self.is_large |= start + len > MOST_TO_KEEP;
+        *self.next_cell(name) = Content::Value(kind, start..start + len);
+        true
+    }
+
+    /// Dooms the row for a value that no message could hold, without copying that.
+    #[cold]
+    fn too_large(&mut self, name: &str, len: usize) {
+        let cause = format_args!(
+            "the row is too large: this value takes {len} bytes, and no limit is above \
+             {MAX_MESSAGE_LEN}"
+        );
+        self.fail(Error::new(ErrorKind::RowTooLarge, cause).in_column(name));
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, error: Error) {
+        self.fault.get_or_insert(error);
+        *self.next_cell("") = Content::Fault;
+    }
+
+    /// Leaves the allocations for this thread's next row, unless they are large.
+    #[inline(always)]
+    pub fn recycle(mut self: Box<Self>) {
+        if !self.is_large {
+            (self.len, self.fault) = (0, None);
+            self.text.clear();
+            self.bytes.clear();
+            // A thread that is shutting down has no use for them.
+            let _ = SPARE.try_with(|spare| spare.set(Some(self)));
+        }
+    }
+
+    #[inline(always)]
+    fn set_table(&mut self, name: &str) {
+        if !self.table.is(name) {
+            self.is_large |= name.len() > MAX_NAME_LEN;
+            self.table.set(name);
+        }
+    }
+
+    #[inline(always)]
+    fn next_cell(&mut self, name: &str) -> &mut Content {
+        let index = self.len;
+        self.len += 1;
+        if !self.cells.get(index).is_some_and(|(label, _)| label.is(name)) {
+            self.name_cell(index, name);
+        }
+        &mut self.cells[index].1
+    }
+
+    #[cold]
+    fn name_cell(&mut self, index: usize, name: &str) {
+        self.is_large |= name.len() > MAX_NAME_LEN || index > MAX_COLUMNS;
+        self.cells.resize_with(self.cells.len().max(index + 1), Default::default);
+        self.cells[index].0.set(name);
+    }
+}
+
+impl Fields for Stage {
+    #[inline(always)]
+    fn write_fields(&self, row: &mut RowWriter<'_>) {
+        for (label, content) in &self.cells[..self.len] {
+            let writer = row.writer.reborrow();
+            if let Content::Word(kind, len, word) = content {
+                writer.staged_word(label, *kind, word, usize::from(*len));
+            } else if let Content::ShortSymbol(entry) = content {
+                writer.staged_symbol(label, entry);
+            } else {
+                writer.apart(|writer| self.write_other(writer, label.as_str(), content));
+            }
+        }
+        row.at(self.time);
+    }
+}
+
+impl Stage {
+    #[inline(never)]
+    fn write_other(&self, writer: CellWriter<'_>, name: &str, content: &Content) {
+        let name = Name { text: name, cache: None };
+        match (content, &self.fault) {
+            (Content::Symbol(text), _) => writer.symbol(name, &self.text[text.clone()]),
+            (Content::Value(kind, at), _) => writer.value(name, *kind, &self.bytes[at.clone()]),
+            (Content::Fault, Some(error)) => writer.fail(error.clone()),
+            _ => writer.null(name),
+        }
+    }
+}
+
+impl Record for Stage {
+    #[inline(always)]
+    fn table(&self) -> &str {
+        self.table.as_str()
+    }
+}

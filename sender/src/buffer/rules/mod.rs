@@ -1,0 +1,5 @@
+//! What a row must meet to be kept, whatever its table is.
+
+pub mod check;
+pub mod limits;
+pub mod lines;

@@ -1,0 +1,4 @@
+//! Turns pending rows into frames, and frames into pending rows.
+
+mod flush;
+pub mod sealer;
