@@ -109,8 +109,7 @@ pub fn backfill(
         let file_codes = vec![0_u8; rows.len()];
         let batch = adapt(Batch::from_arrow(&options.table, &records, Some(&time)), options)
             .symbol("source_file", files.coded(&file_codes))
-            .column("source_row", &rows)
-            .require_time();
+            .column("source_row", &rows);
         let written = sender.write_batch(&batch);
         written.with_context(|| format!("cannot write the batch that starts at row {sent}"))?;
         // One batch travels while the next is read, so memory stays flat however slow the server.

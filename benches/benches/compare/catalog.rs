@@ -54,6 +54,9 @@ fn typical() -> Vec<Entry> {
         case("fluent/multi", move || beside_bare(batches(multi(), 1000))).target(4.5).caption("Trades over 50 tables"),
         case("flush/100-rows", || small_flushes(100)).target(3.5).caption("Trades, 100 a flush"),
         case("flush/10-rows", || small_flushes(10)).target(2.5).caption("Trades, 10 a flush"),
+        case("unchecked/trades", || unchecked(fluent(trades(POOL), 2000))).base("fluent/trades"),
+        case("unchecked/multi", move || unchecked(fluent(multi(), 1000))).base("fluent/multi"),
+        case("unchecked/10-rows", || unchecked(small_flushes(10))).base("flush/10-rows"),
         case("derived/trades", || derived(trades(POOL), 2000)).target(5.0).caption("Trades, derived"),
         case("derived/cpu", || derived(cpu(), 500)).target(6.0).caption("Host metrics, derived"),
         case("serde/struct", || mapped(trades(POOL), 2000)).base("derived/trades"),
@@ -116,6 +119,15 @@ fn shapes() -> Vec<Entry> {
     shape("long-symbols", None, |flushes| fluent(long_symbols(), flushes));
     shape("rollbacks", None, |flushes| fluent(half_cancelled(), flushes));
     all
+}
+
+/// The same, from a sender that does not look up its tables.
+fn unchecked(case: Case) -> Case {
+    let ours = case.ours;
+    Case {
+        ours: Box::new(move |conf, pace| ours(&format!("{conf}schema_mode=off;"), pace)),
+        ..case
+    }
 }
 
 fn case(name: impl Into<String>, make: impl Fn() -> Case + 'static) -> Entry {

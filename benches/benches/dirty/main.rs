@@ -11,20 +11,30 @@ use qwp_testkit::Scheme;
 
 use crate::trial::{Link, Trial};
 
-const NEAR: Link = Link { round_trip: Duration::ZERO, has_durable_acks: false };
+const NEAR: Link = Link { round_trip: Duration::ZERO, has_durable_acks: false, has_misfits: false };
 const FAR: Link = Link { round_trip: Duration::from_millis(50), ..NEAR };
 const DURABLE: Link = Link { has_durable_acks: true, ..NEAR };
+const KNOWN: Link = Link { has_misfits: true, ..NEAR };
 
 type Input = fn(&mut Trial) -> Result<()>;
 
-const CASES: [(&str, Link, Input); 13] = [
+const CASES: [(&str, Link, Input); 18] = [
+    ("misfits: none in 100,000", KNOWN, |it| write(it, 100_000, |_| false)),
+    ("misfits: 10% of 100,000", KNOWN, |it| write(it, 100_000, |n| among(10, n))),
+    ("misfits: all of 100,000", KNOWN, |it| write(it, 100_000, |_| true)),
+    ("50 ms, misfits: none in 100,000", Link { has_misfits: true, ..FAR }, |it| {
+        write(it, 100_000, |_| false)
+    }),
+    ("50 ms, misfits: 10% of 100,000", Link { has_misfits: true, ..FAR }, |it| {
+        write(it, 100_000, |n| among(10, n))
+    }),
     ("1 bad row in 100,000", NEAR, |it| write(it, 100_000, |n| n == 61_700)),
     ("10 in 100,000", NEAR, |it| write(it, 100_000, |n| n % 10_000 == 5000)),
     ("10 in 100,000, durable acks", DURABLE, |it| write(it, 100_000, |n| n % 10_000 == 5000)),
     ("1% of 100,000", NEAR, |it| write(it, 100_000, |n| among(1, n))),
     ("10% of 100,000", NEAR, |it| write(it, 100_000, |n| among(10, n))),
     ("50% of 10,000", NEAR, |it| write(it, 10_000, |n| among(50, n))),
-    ("all of 100,000", NEAR, |it| write(it, 100_000, |_| true)),
+    ("all of 10,000", NEAR, |it| write(it, 10_000, |_| true)),
     ("2,000 bad, then 998,000 good", NEAR, |it| write(it, 1_000_000, |n| n < 2000)),
     ("200,000 symbols, then 22 in 20,000", NEAR, |it| {
         (0..200_000).try_for_each(|n| it.write(&format!("sensor-{n}"), false))?;
@@ -58,6 +68,13 @@ fn main() -> Result<()> {
             input(&mut trial)?;
             println!("| {name} | {label} | {} |", trial.finish()?);
         }
+    }
+    for scheme in [Scheme::Ws, Scheme::Http].into_iter().filter(|_| "first row".contains(&filter)) {
+        let [first, second_table, known] = Trial::start(scheme, FAR)?.time_first_rows()?;
+        println!(
+            "{scheme:?}, 50 ms: the first row takes {first} ms to its ack, the first to a second \
+             table {second_table} ms, and the next {known} ms."
+        );
     }
     Ok(())
 }

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use qwp_benches::PATIENCE;
 use qwp_sender::{Builder, ErrorKind, Sender};
-use qwp_testkit::{Fault, Receiver, Row, Scheme, Status, Value, When};
+use qwp_testkit::{ColumnType, Fault, Kind, Receiver, Row, Scheme, Status, Value, When};
 
 use crate::proxy;
 
 const DIRTY: &str = "dirty";
 const HEALTHY: &str = "healthy";
+const MISFIT: i64 = 1 << 20;
 pub const HEADING: &str = "\
 | Input | Scheme | Good rows set aside | Refusals | Connections | MB sent | Rows a second | Lag, ms |
 |---|---|--:|--:|--:|--:|--:|--:|";
@@ -21,11 +22,14 @@ pub const HEADING: &str = "\
 pub struct Link {
     pub round_trip: Duration,
     pub has_durable_acks: bool,
+    /// Whether a bad row has a value that does not fit its column, which the sender can see.
+    pub has_misfits: bool,
 }
 
 pub struct Trial {
     server: Receiver,
     sender: Sender,
+    has_misfits: bool,
     started: Instant,
     rows: u64,
     good_rows: u64,
@@ -47,6 +51,7 @@ impl Trial {
             is_bad(row)
         });
         server.always(bad_row, Fault::Refuse(Status::SCHEMA_MISMATCH, "out of range".into()));
+        server.create_column(DIRTY, "small", Kind::of(ColumnType::Short));
 
         let mut conf = server.conf();
         if !link.round_trip.is_zero() {
@@ -66,13 +71,40 @@ impl Trial {
                 );
             });
         let sender = builder.connect()?;
-        Ok(Self { server, sender, started, rows: 0, good_rows: 0, good_rows_set_aside, lag })
+        Ok(Self {
+            server,
+            sender,
+            has_misfits: link.has_misfits,
+            started,
+            rows: 0,
+            good_rows: 0,
+            good_rows_set_aside,
+            lag,
+        })
     }
 
     pub fn write(&mut self, symbol: &str, is_bad: bool) -> Result<()> {
         (self.rows, self.good_rows) = (self.rows + 1, self.good_rows + u64::from(!is_bad));
         let row = self.sender.table(DIRTY).symbol("s", symbol).column("n", self.rows as i64);
-        Ok(row.column("is_bad", is_bad).at_now()?)
+        if !self.has_misfits {
+            return Ok(row.column("is_bad", is_bad).at_now()?);
+        }
+        match row.column("small", if is_bad { MISFIT } else { 1 }).at_now() {
+            Err(error) if is_bad && error.kind() == ErrorKind::InvalidRow => Ok(()),
+            kept => Ok(kept?),
+        }
+    }
+
+    /// The milliseconds to the ack of a sender's first row, of its first to another table, and of
+    /// the next.
+    pub fn time_first_rows(mut self) -> Result<[u128; 3]> {
+        let mut time = |table| -> Result<u128> {
+            let started = Instant::now();
+            self.sender.table(table).column("n", 1_i64).at_now()?;
+            qwp_benches::deliver(&mut self.sender)?;
+            Ok(started.elapsed().as_millis())
+        };
+        Ok([time(DIRTY)?, time(HEALTHY)?, time(HEALTHY)?])
     }
 
     pub fn write_healthy(&mut self) -> Result<()> {
@@ -103,5 +135,5 @@ impl Trial {
 }
 
 fn is_bad(row: &Row) -> bool {
-    row.get("is_bad") == Some(&Value::Bool(true))
+    row.get("is_bad") == Some(&Value::Bool(true)) || row.get("small") == Some(&Value::I64(MISFIT))
 }
