@@ -71,13 +71,25 @@ pub enum Dead {
         summary: bool,
     },
     /// Print the rows of letters
-    Print(Choice),
+    Print {
+        #[command(flatten)]
+        choice: Choice,
+        /// Print one table's rows as flat JSON lines, to be edited and loaded again
+        #[arg(long)]
+        rows: bool,
+        /// With --rows, the field for a row's time
+        #[arg(long, value_name = "NAME", default_value = "timestamp", requires = "rows")]
+        time: String,
+    },
     /// Send letters again, and keep only the rows that the server refuses
     Retry {
         #[command(flatten)]
         choice: Choice,
         #[command(flatten)]
         server: Server,
+        /// Also send rows whose DEDUP keys the table has by now, over what may be newer
+        #[arg(long)]
+        overwrite: bool,
     },
     /// Delete letters for good
     Delete(Choice),

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::args::{Choice, Dead, Filter, Server};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::inspect::open_slot;
-use crate::output::Output;
+use crate::output::{Output, flat_row};
 use crate::summary::{summarize, tables_of};
 use crate::text::{count, table};
 
@@ -23,8 +23,9 @@ pub fn run(output: Output, command: Dead) -> Outcome {
             output.lines(if lines.len() > 1 { lines } else { vec!["no dead letters".into()] });
             Ok(letters.finish())
         }
-        Dead::Print(choice) => print(output, &choice),
-        Dead::Retry { choice, server } => retry(output, &choice, &server),
+        Dead::Print { choice, rows: false, .. } => print(output, &choice),
+        Dead::Print { choice, time, .. } => print_rows(&choice, &time),
+        Dead::Retry { choice, server, overwrite } => retry(output, &choice, &server, overwrite),
         Dead::Delete(choice) => delete(output, &choice),
     }
 }
@@ -67,9 +68,34 @@ fn print(output: Output, choice: &Choice) -> Outcome {
     Ok(letters.finish())
 }
 
-fn retry(output: Output, choice: &Choice, server: &Server) -> Outcome {
+/// Prints nothing but rows, which do not name their table, so they must all be of one.
+fn print_rows(choice: &Choice, time: &str) -> Outcome {
+    let (slot, output) = (open_slot(&choice.slot)?, Output { json: false });
+    let mut letters = choose(output, &slot, &choice.ids, &choice.filter)?;
+    let (wanted, mut table) = (&choice.filter.table, None);
+    for row in letters.by_ref().flat_map(|letter| letter.contents.rows()) {
+        let name = row.table.to_lowercase();
+        if !wanted.is_empty() && !wanted.iter().any(|wanted| wanted.to_lowercase() == name) {
+            continue;
+        } else if *table.get_or_insert_with(|| name.clone()) != name {
+            return Err(Failure::new(
+                Exit::Usage,
+                "the rows are of several tables; choose one with --table",
+            ));
+        } else if row.at.is_some() && row.get(time).is_some() {
+            let fault =
+                format!("a row has a column {time:?} beside its time; name that with --time");
+            return Err(Failure::new(Exit::Usage, fault));
+        }
+        flat_row(&row, time);
+    }
+    Ok(letters.finish())
+}
+
+fn retry(output: Output, choice: &Choice, server: &Server, overwrites: bool) -> Outcome {
     let slot = open_slot(&choice.slot)?;
     let resender = Resender::new(&server.builder()?)?;
+    let resender = if overwrites { resender.overwrite() } else { resender };
     let (mut letters, mut exit) =
         (choose(output, &slot, &choice.ids, &choice.filter)?, Exit::Success);
     resender.retry(&slot, &mut letters, server.timeout(), |retried| {

@@ -57,6 +57,33 @@ impl Output {
     }
 }
 
+/// Prints a row as an object of its columns, with its time in the field `time`.
+pub fn flat_row(row: &DecodedRow, time: &str) {
+    let cells = row.cells.iter().map(|(name, value)| (name.clone(), flat_value(value)));
+    let time = row.at.map(|at| (time.to_owned(), at.to_string().into()));
+    json_line(&Map::from_iter(time.into_iter().chain(cells)).into());
+}
+
+/// A value in the form that a `Mapping` takes back.
+fn flat_value(value: &Value<'_>) -> Json {
+    match value {
+        _ if value.reads_as_null() => Json::Null,
+        // Its shortest digits, which are not those of the same double.
+        Value::F32(float) => json_value(&Value::F64(float.to_string().parse().unwrap_or(f64::NAN))),
+        Value::Binary(bytes) => bytes.to_vec().into(),
+        Value::Array(array) => nested(array.shape(), array.data()),
+        _ => json_value(value),
+    }
+}
+
+fn nested(shape: &[usize], elements: &[f64]) -> Json {
+    let Some((&len, inner)) = shape.split_first() else {
+        return flat_value(&Value::F64(elements[0]));
+    };
+    let step = inner.iter().product::<usize>();
+    (0..len).map(|index| nested(inner, &elements[index * step..][..step])).collect()
+}
+
 pub fn json_path(path: &Path) -> Json {
     path.to_string_lossy().into()
 }

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use qwp_sender::{Builder, InitialConnect, Sender, Timestamp};
+use qwp_sender::{Builder, InitialConnect, Sender, Table, Timestamp};
 use qwp_testkit::{Fault, Receiver, Status, Value, When};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
@@ -250,6 +250,38 @@ fn a_retry_sends_in_bulk_and_loses_no_row_if_it_is_killed() {
     let rows = site.receiver.rows().into_iter().filter(|row| row.table == "bad");
     assert_eq!(BTreeSet::from_iter(rows.map(|row| row.cells[0].1.to_string())).len(), 1500);
     assert!(site.receiver.messages().len() - sent <= 3);
+}
+
+#[test]
+fn a_retry_puts_no_old_value_over_a_newer_one() {
+    let site = Site::new(Receiver::ws);
+    site.receiver.up();
+    let table = Table::new("prices").symbol("id").key("id");
+    let mut sender = site.builder().table(table).connect().unwrap();
+    let mut write = |id: &str, price: i64| {
+        sender
+            .table("prices")
+            .symbol("id", id)
+            .column("price", price)
+            .at(Timestamp::from_secs(1))
+            .unwrap();
+        let receipt = sender.flush().unwrap();
+        sender.wait(receipt, Duration::MAX).is_ok()
+    };
+    let refusal = Fault::Refuse(Status::SCHEMA_MISMATCH, "bad".into());
+    site.receiver.always(When::row(|row| row.table == "prices"), refusal);
+    assert!(!write("a", 1) && !write("b", 1));
+    site.receiver.heal();
+    assert!(write("a", 2));
+    let prices =
+        || Vec::from_iter(site.receiver.rows().iter().filter_map(|row| row.get("price").cloned()));
+
+    site.run("dead retry default --all")
+        .expect(3, "these keys by now")
+        .expect(3, "1 row delivered");
+    assert_eq!(prices(), [Value::I64(2), Value::I64(1)]);
+    site.run("dead retry default --all --overwrite").expect(0, "1 row delivered");
+    assert_eq!(prices(), [Value::I64(1), Value::I64(1)]);
 }
 
 #[test]

@@ -1,13 +1,14 @@
 //! Reads `#[qwp(…)]`.
 
 use syn::ext::IdentExt;
-use syn::{Attribute, Error, Ident, LitStr, Result};
+use syn::{Attribute, Error, Ident, Lit, LitInt, LitStr, Result};
 
-/// The keys that take text. The others stand alone.
-const KEYS_WITH_TEXT: [&str; 2] = ["table", "rename"];
+/// The keys that take text, and the one that takes a number. The others stand alone.
+const KEYS_WITH_TEXT: [&str; 5] = ["table", "rename", "type", "partition_by", "ttl"];
+const KEY_WITH_NUMBER: &str = "capacity";
 
 /// The keys on one struct, field or variant.
-pub struct Attributes(Vec<(Ident, Option<LitStr>)>);
+pub struct Attributes(Vec<(Ident, Option<Lit>)>);
 
 impl Attributes {
     /// Refuses a key that is repeated, or is not among those `allowed` in this `place`.
@@ -28,13 +29,20 @@ impl Attributes {
                 if found.key(&name).is_some() {
                     return Err(meta.error(format_args!("`{name}` is given twice")));
                 }
-                let text = match (KEYS_WITH_TEXT.contains(&&*name), meta.value()) {
-                    (true, Ok(value)) => Some(value.parse()?),
-                    (false, Err(_)) => None,
-                    (true, _) => return Err(meta.error(format_args!("write `{name} = \"…\"`"))),
-                    (false, _) => return Err(meta.error(format_args!("`{name}` takes no value"))),
+                let has_text = KEYS_WITH_TEXT.contains(&&*name);
+                let value = match meta.value() {
+                    Ok(value) if has_text => Some(Lit::Str(value.parse()?)),
+                    Ok(value) if name == KEY_WITH_NUMBER => Some(Lit::Int(value.parse()?)),
+                    Ok(_) => return Err(meta.error(format_args!("`{name}` takes no value"))),
+                    Err(_) if has_text => {
+                        return Err(meta.error(format_args!("write `{name} = \"…\"`")));
+                    }
+                    Err(_) if name == KEY_WITH_NUMBER => {
+                        return Err(meta.error(format_args!("write `{name} = 1000`")));
+                    }
+                    Err(_) => None,
                 };
-                found.0.push((key.clone(), text));
+                found.0.push((key.clone(), value));
                 Ok(())
             })?;
         }
@@ -46,6 +54,26 @@ impl Attributes {
     }
 
     pub fn text(&self, name: &str) -> Option<&LitStr> {
+        if let Lit::Str(text) = self.value(name)? { Some(text) } else { None }
+    }
+
+    pub fn number(&self, name: &str) -> Option<&LitInt> {
+        if let Lit::Int(number) = self.value(name)? { Some(number) } else { None }
+    }
+
+    /// What `parse` makes of the text of the key `name`. If nothing, the error gives the `rule`.
+    pub fn read<T>(
+        &self,
+        name: &str,
+        parse: fn(&str) -> Option<T>,
+        rule: &str,
+    ) -> Result<Option<T>> {
+        let read =
+            |text: &LitStr| parse(&text.value()).ok_or_else(|| Error::new(text.span(), rule));
+        self.text(name).map(read).transpose()
+    }
+
+    fn value(&self, name: &str) -> Option<&Lit> {
         self.0.iter().find(|(key, _)| key == name)?.1.as_ref()
     }
 

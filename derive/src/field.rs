@@ -17,6 +17,7 @@ pub struct Field<'a> {
     pub ident: &'a Ident,
     pub ty: &'a Type,
     pub role: Role,
+    pub attributes: Attributes,
 }
 
 pub enum Role {
@@ -37,14 +38,21 @@ pub fn written(fields: &FieldsNamed) -> Result<Vec<Field<'_>>> {
     }))
 }
 
+fn check_name(name: &LitStr) -> Result<()> {
+    names::check_column(&name.value(), MAX_NAME_LEN).map_err(|cause| {
+        Error::new(name.span(), format_args!("column {:?}: {cause}", name.value()))
+    })
+}
+
 impl<'a> Field<'a> {
     fn parse(field: &'a syn::Field) -> Result<Option<Self>> {
-        let keys = ["symbol", "at", "rename", "skip", "flatten"];
+        let keys = ["symbol", "at", "rename", "skip", "flatten", "key", "type", "capacity"];
         let attributes = Attributes::parse(&field.attrs, "a field", &keys)?;
         let (Some(ident), false) = (&field.ident, attributes.has_alone("skip")?) else {
             return Ok(None);
         };
-        let role = if attributes.has_alone("at")? {
+        let role = if attributes.has_only("at", &["rename", "key", "type"])? {
+            attributes.text("rename").map_or(Ok(()), check_name)?;
             Role::Time
         } else if attributes.has_only("flatten", &["symbol"])? {
             if attributes.key("symbol").is_some() {
@@ -54,12 +62,10 @@ impl<'a> Field<'a> {
             }
         } else {
             let name = attributes.name_of(ident);
-            names::check_column(&name.value(), MAX_NAME_LEN).map_err(|cause| {
-                Error::new(name.span(), format_args!("column {:?}: {cause}", name.value()))
-            })?;
+            check_name(&name)?;
             if attributes.key("symbol").is_some() { Role::Symbol(name) } else { Role::Column(name) }
         };
-        Ok(Some(Self { ident, ty: &field.ty, role }))
+        Ok(Some(Self { ident, ty: &field.ty, role, attributes }))
     }
 
     /// The column that it fills, in the spelling by which the server compares names.

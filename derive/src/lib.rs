@@ -4,6 +4,7 @@ mod attributes;
 mod field;
 mod record;
 mod symbol;
+mod table;
 
 use proc_macro::TokenStream;
 use syn::{Data, DeriveInput, Error, parse_macro_input};

@@ -8,10 +8,13 @@ use syn::{DataStruct, DeriveInput, Error, Fields, Generics, Ident, LitStr, Resul
 
 use crate::attributes::Attributes;
 use crate::field::{self, Field, Role};
+use crate::table;
 
 pub fn derive(input: &DeriveInput, data: &DataStruct) -> Result<TokenStream> {
     let ident = &input.ident;
-    let table = table(input)?;
+    let attributes =
+        Attributes::parse(&input.attrs, "a struct", &["table", "partition_by", "ttl"])?;
+    let table = table_name(&attributes)?;
     let Fields::Named(fields) = &data.fields else {
         return Err(Error::new(ident.span(), "a record needs named fields, to name its columns"));
     };
@@ -20,7 +23,9 @@ pub fn derive(input: &DeriveInput, data: &DataStruct) -> Result<TokenStream> {
         return Err(Error::new(ident.span(), "a record needs a field that is not skipped"));
     }
 
-    let generics = bounded(&input.generics, &fields);
+    let declaration = table::declaration(&attributes, &fields)?;
+    let declared_bounds = bounded(&input.generics, &fields, table::bound).where_clause;
+    let generics = bounded(&input.generics, &fields, bound);
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let writes = fields.iter().map(write);
     let layout = layout(&fields);
@@ -62,13 +67,17 @@ pub fn derive(input: &DeriveInput, data: &DataStruct) -> Result<TokenStream> {
             const LAYOUT: ::qwp_sender::__private::Layout = #layout;
         }
 
+        #[automatically_derived]
+        impl #parameters ::qwp_sender::Declared for #ident #arguments #declared_bounds {
+            const DECLARATION: ::qwp_sender::__private::Declaration = #declaration;
+        }
+
         #check_now
         #record
     })
 }
 
-fn table(input: &DeriveInput) -> Result<Option<LitStr>> {
-    let attributes = Attributes::parse(&input.attrs, "a struct", &["table"])?;
+fn table_name(attributes: &Attributes) -> Result<Option<LitStr>> {
     let Some(name) = attributes.text("table") else { return Ok(None) };
     names::check_table(&name.value(), MAX_NAME_LEN).map_err(|cause| {
         Error::new(name.span(), format_args!("table {:?}: {cause}", name.value()))
@@ -77,7 +86,7 @@ fn table(input: &DeriveInput) -> Result<Option<LitStr>> {
 }
 
 /// The statement that writes `field`. It names the type, so that a wrong one is pointed at.
-fn write(Field { ident, ty, role }: &Field<'_>) -> TokenStream {
+fn write(Field { ident, ty, role, .. }: &Field<'_>) -> TokenStream {
     let private = quote!(::qwp_sender::__private);
     let handle = |name| {
         quote! {{
@@ -118,19 +127,27 @@ fn layout(fields: &[Field<'_>]) -> TokenStream {
     }}
 }
 
-/// `generics`, with what each generic field needs. A skipped one needs nothing.
-fn bounded(generics: &Generics, fields: &[Field<'_>]) -> Generics {
+/// What the type of `field` must be to be written, if it is generic.
+fn bound(field: &Field<'_>) -> Option<TokenStream> {
+    Some(match field.role {
+        Role::Column(_) => quote!(ColumnValue),
+        Role::Symbol(_) => quote!(SymbolValue),
+        Role::Time => quote!(RowTime),
+        Role::Flattened => quote!(Fields),
+        Role::FlattenedSymbols => quote!(__private::SymbolMap),
+    })
+}
+
+/// `generics`, with the `bound` of each generic field. A skipped one needs none.
+fn bounded(
+    generics: &Generics,
+    fields: &[Field<'_>],
+    bound: fn(&Field<'_>) -> Option<TokenStream>,
+) -> Generics {
     let parameters = parameter_names(generics);
     let mut bounded = generics.clone();
-    for Field { ty, role, .. } in fields {
-        if mentions(ty.to_token_stream(), &parameters) {
-            let bound = match role {
-                Role::Column(_) => quote!(ColumnValue),
-                Role::Symbol(_) => quote!(SymbolValue),
-                Role::Time => quote!(RowTime),
-                Role::Flattened => quote!(Fields),
-                Role::FlattenedSymbols => quote!(__private::SymbolMap),
-            };
+    for field @ Field { ty, .. } in fields {
+        if let Some(bound) = bound(field).filter(|_| mentions(ty.to_token_stream(), &parameters)) {
             bounded.make_where_clause().predicates.push(parse_quote!(#ty: ::qwp_sender::#bound));
         }
     }

@@ -43,5 +43,10 @@ pub fn derive(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
                 __cell.symbol(self);
             }
         }
+
+        #[automatically_derived]
+        impl #parameters ::qwp_sender::__private::Typed for #ident #arguments #bounds {
+            const TYPE: ::qwp_sender::SqlType = ::qwp_sender::SqlType::SYMBOL;
+        }
     })
 }

@@ -3,5 +3,8 @@
 
 #[test]
 fn misuse_does_not_compile() {
-    trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
+    let cases = trybuild::TestCases::new();
+    // With a case that passes, all are built and not only checked. `Table::of` fails only then.
+    cases.pass("tests/undeclared/*.rs");
+    cases.compile_fail("tests/ui/*.rs");
 }

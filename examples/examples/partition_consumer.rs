@@ -1,19 +1,24 @@
-//! A consumer of a partitioned log, such as Kafka. Each event is stored whole or not at all, and
-//! its offset is committed only once the server has answered for it.
+//! A consumer of a partitioned log, such as Kafka, that stores each event exactly once however
+//! often it or the server is killed.
 //!
-//! `cargo run --example partition_consumer`. One fill is too large for a `quantity` column of the
-//! type SHORT, which the embedded receiver has.
+//! It keeps no offsets of its own. Each row carries its event's place in the log, so the tables say
+//! where to resume, and their keys drop what is sent twice.
+//!
+//! `cargo run --example partition_consumer`. One fill is too large for its column.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
+use anyhow::Result;
 use qwp_examples::Target;
-use qwp_sender::{Builder, DeadLetter, Error, ErrorKind, Handle, Receipt, SharedSender, Timestamp};
-use qwp_testkit::{ColumnType, Kind, Receiver, Scheme};
+use qwp_sender::{
+    Builder, ErrorKind, Handle, InitialConnect, Record, SharedSender, Table, Timestamp,
+};
+use qwp_testkit::Scheme;
 
-/// An order and its fills, and their place in the log.
+pub const PARTITIONS: u32 = 3;
+
+/// An order and its fills. Its time comes from the log, so a replay gives the same.
 pub struct Event {
     place: Place,
     order_id: i64,
@@ -21,127 +26,146 @@ pub struct Event {
     time: Timestamp,
 }
 
-/// A partition, and an offset in it.
-type Place = (u32, u64);
-
-/// Stands in for what the log's broker would be told.
-#[derive(Default)]
-pub struct Broker {
-    /// For each partition, the offset at which a restart would begin.
-    pub offsets: BTreeMap<u32, u64>,
-    /// The events that the server refused, with its reason.
-    pub refused: Vec<(Place, String)>,
+#[derive(Record, Debug, Clone, Copy, PartialEq)]
+pub struct Place {
+    #[qwp(key)]
+    pub log_partition: u32,
+    #[qwp(key)]
+    pub log_offset: u64,
 }
 
-fn main() -> anyhow::Result<()> {
+#[derive(Record)]
+#[qwp(table = "orders")]
+struct Order {
+    #[qwp(flatten)]
+    place: Place,
+    id: i64,
+    #[qwp(at)]
+    time: Timestamp,
+}
+
+#[derive(Record)]
+#[qwp(table = "fills")]
+struct Fill {
+    #[qwp(flatten)]
+    place: Place,
+    /// Tells apart the fills of one event.
+    #[qwp(key)]
+    number: usize,
+    order_id: i64,
+    #[qwp(type = "SHORT")]
+    quantity: i64,
+    #[qwp(at)]
+    time: Timestamp,
+}
+
+fn main() -> Result<()> {
     let target = Target::from_env_or(Scheme::Ws)?;
-    target.embedded.iter().for_each(create_fills);
-    let broker = consume(Builder::from_conf(&target.conf)?, events())?;
-    for ((partition, offset), reason) in broker.refused {
-        println!("partition {partition}, offset {offset}: {reason}");
+    for (place, reason) in consume(Builder::from_conf(&target.conf)?, |starts| events(starts, 300))?
+    {
+        println!("skipped {place:?}: {reason}");
     }
-    println!("committed offsets: {:?}", broker.offsets);
+    println!("all other events are stored");
     Ok(())
 }
 
-/// Writes the events as fast as they come, while another thread waits for the server.
-pub fn consume(builder: Builder, events: impl Iterator<Item = Event>) -> Result<Broker, Error> {
+/// Stores the events that `read_log` gives from these offsets on, one for each partition. Returns
+/// those that were refused, with the reason.
+pub fn consume<Log: Iterator<Item = Event>>(
+    builder: Builder,
+    read_log: impl FnOnce(Vec<u64>) -> Log,
+) -> Result<Vec<(Place, String)>> {
     let (post, letters) = mpsc::channel();
     // A shared sender has a timer, so the last events leave even if the log goes quiet.
-    let sender = builder.on_dead_letter(move |letter| drop(post.send(letter))).connect_shared()?;
-    let (handle, (written, receipts)) = (sender.handle(), mpsc::channel());
-    let committer = thread::spawn(move || commit_offsets(&handle, receipts, letters));
+    let sender = builder
+        .table(Table::of::<Order>())
+        .table(Table::of::<Fill>())
+        .initial_connect_retry(InitialConnect::Retry)
+        .on_dead_letter(move |letter| drop(post.send(letter)))
+        .connect_shared()?;
+    let handle = sender.handle();
+    let starts = (0..PARTITIONS).map(|partition| resume_at(&handle, partition));
 
-    for event in events {
-        if written.send((write(&sender, &event), event.place)).is_err() {
-            break; // The committer has failed, and says why below.
+    let mut refused = Vec::new();
+    for event in read_log(starts.collect::<Result<_>>()?) {
+        match write(&sender, &event) {
+            Err(error) if error.kind() == ErrorKind::InvalidRow => {
+                refused.push((event.place, error.to_string()))
+            }
+            written => written?,
+        }
+        // What the server refuses although it fits the tables is unforeseen, so stop there.
+        if let Ok(letter) = letters.try_recv() {
+            anyhow::bail!("{}: {:?}", letter.reason(), letter.rows());
         }
     }
-    drop(written);
-    // Whatever `close` could report, the committer hears event by event.
-    let _ = sender.close();
-    committer.join().expect("the committer panicked")
+    handle.wait_visible(sender.flush()?, Duration::from_secs(600))?;
+    sender.close()?;
+    Ok(refused)
+}
+
+/// The last event of a partition that both tables have. A table's rows arrive in order, so it has
+/// all before that one too, whereas a crash may have come between the two tables' commits.
+fn resume_at(handle: &Handle, partition: u32) -> Result<u64> {
+    let last_in = |table| {
+        let rows = handle.sql(&format!(
+            "select max(log_offset) from {table} where log_partition = {partition}"
+        ))?;
+        anyhow::Ok(rows[0][0].as_deref().map_or(Ok(0), str::parse)?)
+    };
+    Ok(u64::min(last_in("orders")?, last_in("fills")?))
 }
 
 /// After an error the group is dropped, and none of the event's rows is kept.
-fn write(sender: &SharedSender, event: &Event) -> Result<Receipt, Error> {
-    let Event { order_id, time, .. } = *event;
+fn write(sender: &SharedSender, event: &Event) -> Result<(), qwp_sender::Error> {
+    let Event { place, order_id, time, .. } = *event;
     let mut group = sender.group();
-    group.table("orders").column("id", order_id).at(time)?;
-    for quantity in &event.fills {
-        group.table("fills").column("order_id", order_id).column("quantity", quantity).at(time)?;
+    group.write(&Order { place, id: order_id, time })?;
+    for (number, &quantity) in event.fills.iter().enumerate() {
+        group.write(&Fill { place, number, order_id, quantity, time })?;
     }
-    group.commit()
+    group.commit().map(drop)
 }
 
-/// Takes the events in the order of their writing, so no offset passes one that is still in doubt.
-fn commit_offsets(
-    handle: &Handle,
-    receipts: mpsc::Receiver<(Result<Receipt, Error>, Place)>,
-    letters: mpsc::Receiver<DeadLetter>,
-) -> Result<Broker, Error> {
-    let (mut broker, mut reasons) = (Broker::default(), HashMap::new());
-    for (written, (partition, offset)) in receipts {
-        let receipt = written.as_ref().ok().copied();
-        match written.and_then(|receipt| handle.wait(receipt, Duration::MAX)) {
-            Ok(()) => {}
-            // Once the sender knows the table, a bad row fails as it is written.
-            Err(error) if error.kind() == ErrorKind::InvalidRow => {
-                broker.refused.push(((partition, offset), error.to_string()));
-            }
-            Err(error) if error.kind() == ErrorKind::SetAside => {
-                // The handler has had a group's letter before any wait hears of it.
-                for letter in letters.try_iter() {
-                    let reason = letter.reason();
-                    reasons.extend(letter.receipts().iter().map(|&it| (it, reason.to_owned())));
-                }
-                let reason = receipt.and_then(|receipt| reasons.remove(&receipt)).ok_or(error)?;
-                broker.refused.push(((partition, offset), reason));
-            }
-            Err(error) => return Err(error),
-        }
-        broker.offsets.insert(partition, offset + 1);
-    }
-    Ok(broker)
-}
-
-/// 300 made-up events, dealt to three partitions in turn. Order 125 has the bad fill.
-pub fn events() -> impl Iterator<Item = Event> {
-    (0..300).map(|id| Event {
-        place: (id as u32 % 3, id as u64 / 3),
+/// Stands in for the log: `count` made-up events, dealt to the partitions in turn. Order 125 has
+/// the bad fill.
+pub fn events(starts: Vec<u64>, count: i64) -> impl Iterator<Item = Event> {
+    let event = |id: i64| Event {
+        place: Place {
+            log_partition: id as u32 % PARTITIONS,
+            log_offset: id as u64 / u64::from(PARTITIONS),
+        },
         order_id: id,
         fills: vec![10, if id == 125 { 1_000_000 } else { 20 }],
-        time: Timestamp::from_micros(1_700_000_000_000_000 + id),
-    })
-}
-
-fn create_fills(server: &Receiver) {
-    server.create_column("fills", "quantity", Kind::of(ColumnType::Short));
+        time: Timestamp::from_micros(1_700_000_000_000_000 + id / 10),
+    };
+    (0..count)
+        .map(event)
+        .filter(move |Event { place, .. }| place.log_offset >= starts[place.log_partition as usize])
 }
 
 #[test]
-fn a_refused_event_is_traced_to_its_offset_and_the_rest_are_stored_whole() {
-    use qwp_testkit::{Fault, Value, When};
+fn a_second_run_resumes_and_each_good_event_is_stored_once() {
+    use qwp_testkit::{Receiver, Value};
 
     let server = Receiver::ws();
-    create_fills(&server);
-    // No ack comes until all events are written, so a writer that waited would never end.
-    server.always(When::message(), Fault::HoldAcks);
-    let then_ack = std::iter::from_fn(|| {
-        server.heal();
-        None
-    });
-    let builder = Builder::from_conf(&server.conf()).unwrap().auto_flush_rows(30);
-    let broker = consume(builder, events().chain(then_ack)).unwrap();
-
-    assert_eq!(broker.offsets, [(0, 100), (1, 100), (2, 100)].into());
-    let [((2, 41), reason)] = &broker.refused[..] else { panic!("{:?}", broker.refused) };
+    let builder = Builder::from_conf(&server.conf()).unwrap();
+    let refused = consume(builder.clone(), |starts| events(starts, 200)).unwrap();
+    let [(Place { log_partition: 2, log_offset: 41 }, reason)] = &refused[..] else {
+        panic!("{refused:?}")
+    };
     assert!(reason.contains("quantity"), "{reason}");
+
+    let refused = consume(builder, |starts| {
+        assert_eq!(starts, [66, 66, 65]);
+        events(starts, 300)
+    });
+    assert_eq!(refused.unwrap(), []);
     for (table, column, each) in [("orders", "id", 1), ("fills", "order_id", 2)] {
         let rows = server.rows().into_iter().filter(|row| row.table == table);
         let good = (0..300).filter(|&id| id != 125).flat_map(|id| vec![Value::I64(id); each]);
         assert_eq!(
-            Vec::from_iter(rows.flat_map(|it| it.get(column).cloned())),
+            Vec::from_iter(rows.flat_map(|row| row.get(column).cloned())),
             Vec::from_iter(good)
         );
     }

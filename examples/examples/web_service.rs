@@ -66,7 +66,9 @@ async fn order(State(sender): State<AsyncSender>, Path(size): Path<i64>) -> Stat
     let order = Order { size, time: Timestamp::now() };
     match sender.store(&order, Duration::from_secs(5)).await {
         Ok(()) => StatusCode::CREATED,
-        Err(error) if error.kind() == ErrorKind::SetAside => StatusCode::UNPROCESSABLE_ENTITY,
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidRow | ErrorKind::SetAside) => {
+            StatusCode::UNPROCESSABLE_ENTITY
+        }
         // The sender goes on delivering it, so the client must not post it again.
         Err(error) if error.kept().is_some() => StatusCode::ACCEPTED,
         Err(_) => StatusCode::SERVICE_UNAVAILABLE,
@@ -109,6 +111,6 @@ async fn only_a_refused_order_fails_and_the_shutdown_delivers_every_request() {
 
     let rows = server.rows();
     let column = |name| Vec::from_iter(rows.iter().filter_map(|row| row.get(name).cloned()));
-    assert_eq!(column("size"), [5, 6].map(Value::I64));
+    assert_eq!(column("size"), [5, 6].map(Value::I16));
     assert_eq!(column("status"), [201, 422, 201, 404].map(Value::I32));
 }

@@ -17,7 +17,7 @@
 //!
 //! The types that `qwp-sender` and `qwp-testkit` re-export are as stable as those crates: [`Row`],
 //! [`Value`], [`Array`], [`Date`], [`Decimal`], [`GeoHash`], [`Long256`], [`Timestamp`], [`Uuid`],
-//! [`ColumnType`], [`Kind`], [`ParseError`] and [`Status`].
+//! [`ColumnType`], [`Kind`], [`SqlType`], [`PartitionBy`], [`Ttl`], [`ParseError`] and [`Status`].
 //!
 //! All else, hidden methods included, is the wire layer of those two crates. It follows the
 //! protocol and may change in any release, so depend on an exact version to use it. Its views have
@@ -37,6 +37,7 @@ pub mod ilp;
 pub mod limits;
 pub mod names;
 mod parse;
+mod partition;
 mod reader;
 mod response;
 mod scalars;
@@ -56,6 +57,7 @@ pub use creation::Creation;
 pub use decimal::Decimal;
 pub use decode::{Delta, Message};
 pub use parse::ParseError;
+pub use partition::{PartitionBy, Ttl};
 pub use reader::DecodeError;
 pub use response::{Response, Status, TableTxn, Tier};
 pub use scalars::{GeoHash, Long256, Uuid};

@@ -26,3 +26,5 @@ pub const MAX_GEOHASH_BITS: u8 = 60;
 pub const MAX_ERROR_TEXT_LEN: usize = 1024;
 /// The uncommitted rows at which a server that does not say otherwise commits a table by itself.
 pub const ASSUMED_UNCOMMITTED_ROWS: u64 = 1_000_000;
+/// The least capacity that a symbol column can be given, and the most.
+pub const SYMBOL_CAPACITIES: std::ops::RangeInclusive<u32> = 2..=1 << 30;

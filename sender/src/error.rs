@@ -49,6 +49,13 @@ pub enum ErrorKind {
     /// The rows were not kept, since their group or transaction would then be more than the server
     /// commits as one. Write smaller ones.
     CommitTooLarge,
+    /// A [declared table](crate::Builder::table) has another shape, or cannot be given its own. The
+    /// row was not kept. Alter the table or the declaration.
+    WrongTable,
+    /// The server has the rows, but their table is suspended. No query sees them until it is resumed.
+    Suspended,
+    /// The server refused a statement, or its result is too large.
+    Sql,
 }
 
 /// Any failure of this crate. Its `Display` alone tells the whole story.

@@ -27,6 +27,7 @@
 //! | write from one thread | [`Sender`] |
 //! | write from many threads, or from tokio | [`SharedSender`], `AsyncSender` (feature `tokio`) |
 //! | write structs | [`Record`](trait@Record) (derived with the feature `derive`) |
+//! | give a table its shape and its keys | [`Table`] |
 //! | write JSON, or anything else that serde can | `Mapping` (feature `serde`) |
 //! | write code once for any sender, buffer or group | [`RowSink`] |
 //! | write columns, or Arrow | [`Batch`] |
@@ -59,6 +60,8 @@ mod status;
 mod store;
 mod sync;
 
+#[cfg(feature = "derive")]
+pub use buffer::Declared;
 pub use buffer::{
     Batch, Cell, ColumnHandle, ColumnName, ColumnValue, Dictionary, Fields, InTable, Record, Row,
     RowTime, RowWriter, StagedRow, SymbolValue, Symbols, Values,
@@ -73,12 +76,13 @@ pub use error::{Error, ErrorKind};
 pub use front::{AsyncSender, TryWriteError};
 pub use front::{Buffer, Group, Handle, RowSink, Sender, SharedSender, SinkRow, StagedGroup};
 pub use qwp_protocol::{
-    Array, Date, Decimal, GeoHash, Long256, ParseError, Row as DecodedRow, Status, Timestamp, Uuid,
-    Value,
+    Array, Date, Decimal, GeoHash, Long256, ParseError, PartitionBy, Row as DecodedRow, SqlType,
+    Status, Timestamp, Ttl, Uuid, Value,
 };
 /// The version of rustls that [`Builder::tls_config`] takes.
 #[cfg(feature = "tls")]
 pub use rustls;
+pub use schema::Table;
 pub use status::{DeadLetter, Event, EventKind, Failures, Outcome, Pending, Receipt, State, Stats};
 
 #[cfg(feature = "derive")]

@@ -140,6 +140,30 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
+/// A value that one thread gives, and a future waits for.
+pub(crate) struct Promise<T>(Mutex<(Option<T>, Waker)>);
+
+impl<T> Promise<T> {
+    pub fn new() -> Self {
+        Self(Mutex::new((None, Waker::noop().clone())))
+    }
+
+    pub fn fulfil(&self, value: T) {
+        let (_, waker) =
+            std::mem::replace(&mut *lock(&self.0), (Some(value), Waker::noop().clone()));
+        waker.wake();
+    }
+
+    pub async fn value(&self) -> T {
+        std::future::poll_fn(|context| {
+            let (value, waker) = &mut *lock(&self.0);
+            waker.clone_from(context.waker());
+            value.take().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+}
+
 /// A thread or a tokio task that uses a shared sender. Later ones have higher numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Caller {

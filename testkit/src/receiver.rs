@@ -76,12 +76,13 @@ impl Receiver {
 /// What it has seen.
 impl Receiver {
     /// The committed rows, in order. Names are as they were sent, and values as QuestDB would store
-    /// them in their columns.
+    /// them in their columns. In a table with keys, a row takes the place of one with the same.
     pub fn rows(&self) -> Vec<Row> {
         lock(&self.shared.log).rows.clone()
     }
 
-    /// How many rows are committed, those given to [`on_row`](crate::Builder::on_row) included.
+    /// How many rows are committed, with those that were replaced, are in a suspended table, or were
+    /// given to [`on_row`](crate::Builder::on_row).
     pub fn row_count(&self) -> usize {
         lock(&self.shared.log).row_count
     }
@@ -94,6 +95,11 @@ impl Receiver {
     /// The table of every look-up. Look-ups are not among the requests or the connections.
     pub fn look_ups(&self) -> Vec<String> {
         lock(&self.shared.log).look_ups.clone()
+    }
+
+    /// Every other statement of SQL. Nor are those among the requests or the connections.
+    pub fn statements(&self) -> Vec<String> {
+        lock(&self.shared.log).statements.clone()
     }
 
     /// Every upgrade or HTTP request.
@@ -274,6 +280,26 @@ impl Receiver {
     /// that back. As on QuestDB this shows only at a commit, which may have stored other tables.
     pub fn forbid_table(&self, table: &str, is_forbidden: bool) -> &Self {
         lock(&self.shared.tables).open(table, None).is_forbidden = is_forbidden;
+        self
+    }
+
+    /// Lets SQL only read, or change tables again. Rows still create what they need.
+    pub fn forbid_ddl(&self, is_forbidden: bool) -> &Self {
+        lock(&self.shared.tables).forbids_changes = is_forbidden;
+        self
+    }
+
+    /// Creates a table unless it exists, and suspends it. It then acks rows, but neither a query nor
+    /// [`rows`](Self::rows) shows them until [`resume_table`](Self::resume_table).
+    pub fn suspend_table(&self, table: &str, reason: &str) -> &Self {
+        let mut tables = lock(&self.shared.tables);
+        tables.open(table, None).suspension.get_or_insert_default().0 = reason.into();
+        self
+    }
+
+    /// Does what `ALTER TABLE … RESUME WAL` does.
+    pub fn resume_table(&self, table: &str) -> &Self {
+        self.shared.resume(table);
         self
     }
 

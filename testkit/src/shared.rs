@@ -41,6 +41,7 @@ pub(crate) struct Log {
     pub requests: Vec<Request>,
     pub look_ups: Vec<String>,
     pub look_up_count: usize,
+    pub statements: Vec<String>,
     /// All the connections, and those of them that have not only run SQL.
     pub accepted: usize,
     pub connections: usize,
@@ -94,10 +95,15 @@ impl Shared {
         self.record(|log| log.requests.extend(self.on_row.is_none().then(|| request.clone())));
     }
 
-    pub fn record_look_up(&self, table: &str) {
+    /// `table` is the one that it looks up, if it does.
+    pub fn record_statement(&self, statement: &str, table: Option<&str>) {
         self.record(|log| {
-            log.look_up_count += 1;
-            log.look_ups.extend(self.on_row.is_none().then(|| table.to_owned()));
+            log.look_up_count += usize::from(table.is_some());
+            match table {
+                _ if self.on_row.is_some() => {}
+                Some(table) => log.look_ups.push(table.to_owned()),
+                None => log.statements.push(statement.to_owned()),
+            }
         });
     }
 
@@ -113,10 +119,24 @@ impl Shared {
         if let Some(on_row) = &self.on_row {
             rows.drain(..).for_each(&mut *lock(on_row));
         }
+        let mut tables = lock(&self.tables);
         self.record(|log| {
             log.row_count += count;
-            log.rows.append(&mut rows);
+            for row in rows {
+                match tables.get_mut(&row.table) {
+                    Some(table) => table.store(row, &mut log.rows),
+                    None => log.rows.push(row),
+                }
+            }
         });
+    }
+
+    /// Ends a table's suspension, and applies the rows that it has taken meanwhile.
+    pub fn resume(&self, table: &str) {
+        let mut tables = lock(&self.tables);
+        let Some(table) = tables.get_mut(table) else { return };
+        let rows = table.suspension.take().into_iter().flat_map(|(_, rows)| rows);
+        self.record(|log| rows.for_each(|row| table.store(row, &mut log.rows)));
     }
 
     /// Blocks until `count` reaches `n`, and panics if that takes too long.

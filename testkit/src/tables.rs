@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use qwp_protocol::{ColumnType, Kind, Row, SqlType, Status, Timestamp, names};
+use qwp_protocol::{ColumnType, Kind, Row, SqlType, Status, Timestamp, Value, names};
 
 use crate::convert;
 
@@ -44,11 +44,13 @@ pub(crate) struct Tables {
     all: HashMap<String, Table>,
     /// Whether they change values into those of their columns.
     converts: bool,
+    /// Whether SQL may only read.
+    pub forbids_changes: bool,
 }
 
 impl Tables {
     pub fn new(converts: bool) -> Self {
-        Self { all: HashMap::new(), converts }
+        Self { all: HashMap::new(), converts, forbids_changes: false }
     }
 
     /// The table of this name. A new one takes the unit of `time`, if that is a timestamp.
@@ -71,6 +73,10 @@ impl Tables {
             converts: self.converts,
             is_forbidden: false,
             txn: 0,
+            keys: Vec::new(),
+            rows: Vec::new(),
+            rows_by_key: HashMap::new(),
+            suspension: None,
         })
     }
 
@@ -78,14 +84,16 @@ impl Tables {
         self.all.contains_key(&*names::fold(name))
     }
 
-    /// The name and the type of each column, and whether it is the designated one.
-    pub fn describe(&self, name: &str) -> Option<Vec<(String, String, bool)>> {
-        let table = self.all.get(&*names::fold(name))?;
-        let columns = table.columns.iter().chain([(&table.time_name, &table.time)]);
-        let describe = |(name, kind): (&String, &Kind)| {
-            (name.clone(), SqlType::of(*kind).to_string(), table.is_designated(name))
-        };
-        Some(columns.map(describe).collect())
+    pub fn get(&self, name: &str) -> Option<&Table> {
+        self.all.get(&*names::fold(name))
+    }
+
+    pub fn get_mut(&mut self, name: &str) -> Option<&mut Table> {
+        self.all.get_mut(&*names::fold(name))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Table> {
+        self.all.values()
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -123,17 +131,63 @@ impl Tables {
 }
 
 pub(crate) struct Table {
-    name: String,
+    pub name: String,
     time_name: String,
     time: Kind,
     /// By folded name.
-    columns: HashMap<String, Kind>,
+    columns: HashMap<String, SqlType>,
     converts: bool,
     pub is_forbidden: bool,
     txn: i64,
+    /// Its DEDUP keys, the designated column among them.
+    pub keys: Vec<String>,
+    /// Where its rows are among those of all tables.
+    pub rows: Vec<usize>,
+    rows_by_key: HashMap<Vec<Option<String>>, usize>,
+    /// Why it is suspended, and the rows that it has taken since.
+    pub suspension: Option<(String, Vec<Row>)>,
 }
 
 impl Table {
+    /// The name and the type of each column, whether it is the designated one, and whether a key.
+    pub fn describe(&self) -> impl Iterator<Item = (&str, String, bool, bool)> {
+        let columns = self.columns.iter().map(|(name, ty)| (name, *ty));
+        columns.chain([(&self.time_name, SqlType::of(self.time))]).map(|(name, ty)| {
+            let is_key = self.keys.iter().any(|key| names::same(key, name));
+            (&**name, ty.to_string(), self.is_designated(name), is_key)
+        })
+    }
+
+    /// Adds `row` to `all` the rows, or puts it in the place of the one with the same keys.
+    pub fn store(&mut self, row: Row, all: &mut Vec<Row>) {
+        if let Some((_, waiting)) = &mut self.suspension {
+            return waiting.push(row);
+        }
+        if !self.keys.is_empty() && row.at.is_some() {
+            let key =
+                self.keys.iter().map(|key| self.cell(&row, key).map(|value| value.to_string()));
+            let place = *self.rows_by_key.entry(key.collect()).or_insert(all.len());
+            if let Some(earlier) = all.get_mut(place) {
+                return *earlier = row;
+            }
+        }
+        self.rows.push(all.len());
+        all.push(row);
+    }
+
+    /// What a query sees in `column` of one of its rows.
+    pub fn cell(&self, row: &Row, column: &str) -> Option<Value<'static>> {
+        let time = row.at.filter(|_| self.is_designated(column));
+        let time = time.map(|time| Value::Timestamp(convert::in_unit(time, self.time.ty)));
+        time.or_else(|| row.get(column).filter(|value| !value.reads_as_null()).cloned())
+    }
+
+    pub fn add_column(&mut self, name: &str, ty: SqlType) {
+        if !self.is_designated(name) {
+            self.columns.insert(names::fold(name).into_owned(), ty);
+        }
+    }
+
     pub fn is_designated(&self, column: &str) -> bool {
         column.is_empty() || names::same(column, &self.time_name)
     }
@@ -160,13 +214,13 @@ impl Table {
         if self.is_designated(name) {
             Some(self.time)
         } else {
-            self.columns.get(&*names::fold(name)).copied()
+            self.columns.get(&*names::fold(name)).map(|ty| ty.kind)
         }
     }
 
     pub fn column_or_create(&mut self, name: &str, kind: Kind) -> Kind {
         self.column(name).unwrap_or_else(|| {
-            self.columns.insert(names::fold(name).into_owned(), kind);
+            self.add_column(name, SqlType::of(kind));
             kind
         })
     }

@@ -94,5 +94,6 @@ pages! {
     readme: "README.md",
     configuration: "docs/configuration.md",
     guide: "docs/guide.md",
+    tables: "docs/tables.md",
     testing: "docs/testing.md",
 }

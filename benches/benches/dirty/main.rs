@@ -43,7 +43,9 @@ const CASES: [(&str, Link, Input); 18] = [
     ("50 ms: 1% of 20,000", FAR, |it| write(it, 20_000, |n| among(1, n))),
     ("50 ms: beside 10 bad rows a second", FAR, |it| stream(it, 100, 10)),
     ("50 ms: beside 100 bad rows a second", FAR, |it| stream(it, 1000, 10)),
-    ("50 ms: beside a table that refuses all", FAR, |it| stream(it, 1000, 100)),
+    ("50 ms, misfits: beside a table that takes none", Link { has_misfits: true, ..FAR }, |it| {
+        stream(it, 1000, 100)
+    }),
 ];
 
 /// Sends dirty data to the testkit, at 1,000 rows a flush, and prints a table.

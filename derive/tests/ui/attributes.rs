@@ -10,7 +10,7 @@ struct Fields {
     no_text: f64,
     #[qwp(symbol = "side")]
     text: String,
-    #[qwp(at, rename = "time")]
+    #[qwp(at, symbol)]
     conflicting: qwp_sender::Timestamp,
 }
 

@@ -9,12 +9,12 @@ mod storage;
 mod symbols;
 
 pub use input::batch::{Batch, Dictionary, Symbols, Values};
-#[cfg(feature = "derive")]
-pub use input::row::derived;
 pub use input::row::{
     Cell, ColumnHandle, ColumnName, ColumnValue, Fields, InTable, Record, Row, RowTime, RowWriter,
     StagedRow, SymbolValue,
 };
+#[cfg(feature = "derive")]
+pub use input::row::{Declared, derived};
 #[cfg(feature = "serde")]
 pub use input::row::{Mapped, Mapping, TimeUnit};
 pub(crate) use input::row::{Stage, write_each};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::keys::{Given, KEYS};
 use super::{Handler, Scheme, TokenSource, Trust, fault, parse, values};
 use crate::error::Error;
+use crate::schema::Table;
 use crate::status::{DeadLetter, Event};
 
 const ENV_VAR: &str = "QDB_CLIENT_CONF";
@@ -33,6 +34,7 @@ pub struct Builder {
     pub(super) given: Given,
     pub(super) token_source: Option<TokenSource>,
     pub(super) custom_trust: Option<Trust>,
+    pub(super) tables: Vec<Table>,
     pub(super) on_event: Option<Handler<Event>>,
     pub(super) on_dead_letter: Option<Handler<DeadLetter>>,
 }
@@ -69,6 +71,7 @@ impl Builder {
             given,
             token_source: None,
             custom_trust: None,
+            tables: Vec::new(),
             on_event: None,
             on_dead_letter: None,
         }
@@ -99,6 +102,20 @@ impl Builder {
     #[cfg(feature = "tls")]
     pub fn tls_config(mut self, config: impl Into<Arc<rustls::ClientConfig>>) -> Self {
         self.custom_trust = Some(Trust::Custom(super::TlsConfig(config.into())));
+        self
+    }
+
+    /// Declares a table. None of its rows leaves before the server has it in this shape, and all are
+    /// checked against it as they are written.
+    ///
+    /// The sender creates the table or adds missing columns. It never drops or retypes anything:
+    /// other keys, or a column that cannot take its values, fail `connect` with
+    /// [`ErrorKind::WrongTable`](crate::ErrorKind::WrongTable). If the sender learns of that later,
+    /// writes to the table fail so until it is mended, and its queued rows become dead letters.
+    ///
+    /// Over UDP, and with [`SchemaMode::Off`](crate::SchemaMode::Off), rows are only checked.
+    pub fn table(mut self, table: Table) -> Self {
+        self.tables.push(table);
         self
     }
 

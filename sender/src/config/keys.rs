@@ -114,6 +114,8 @@ keys! {
     /// How long queued rows wait for the look-up of their table. After that they leave unchecked
     /// or, under [`SchemaMode::Strict`], count as stalled. Default: 2 s.
     "schema_wait_millis" on ACKED: pub schema_wait(Duration) = millis;
+    /// How long [`Handle::sql`](crate::Handle::sql) waits for its answer. Default: 60 s.
+    "sql_timeout_millis" on ACKED: pub sql_timeout(Duration) = millis;
 
     /// The cap on flushed but unconfirmed bytes. Default: 128 MiB, or 10 GiB with a spool.
     "sf_max_total_bytes" on ALL: pub sf_max_total_bytes(u64) = size, at_least(1);

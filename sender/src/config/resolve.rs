@@ -1,6 +1,10 @@
 //! Checks a builder as a whole and fills in the defaults.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
+
+use qwp_protocol::names;
 
 use super::hosts::hosts;
 use super::keys::KEYS;
@@ -47,7 +51,7 @@ impl Builder {
             spool: self.spool(),
             link: self.link(),
             retry: self.retry(),
-            schema: self.schema(),
+            schema: self.schema()?,
             udp: self.udp(),
             http: self.http(),
             observers: self.observers(),
@@ -207,12 +211,23 @@ impl Builder {
         }
     }
 
-    fn schema(&self) -> SchemaSettings {
+    fn schema(&self) -> Result<SchemaSettings, Error> {
+        let mut declared = BTreeMap::new();
+        for table in &self.tables {
+            let (name, table) = (names::fold(&table.name), Arc::new(table.checked()?));
+            if declared.insert(name, table.clone()).is_some_and(|earlier| earlier != table) {
+                return Err(
+                    fault("it is declared twice, in different shapes").in_table(&table.name)
+                );
+            }
+        }
         let mode = if self.scheme == Scheme::Udp { SchemaMode::Off } else { SchemaMode::Auto };
-        SchemaSettings {
+        Ok(SchemaSettings {
             mode: self.given.schema_mode.unwrap_or(mode),
             wait: time(self.given.schema_wait, 2000),
-        }
+            declared: declared.into_values().collect(),
+            sql_timeout: time(self.given.sql_timeout, 60_000),
+        })
     }
 
     fn queue(&self) -> QueueSettings {

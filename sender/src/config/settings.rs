@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Durability, DurableAck, ErrorPolicy, InitialConnect, SchemaMode};
+use crate::schema::{Catalog, Table};
 use crate::status::{DeadLetter, Event};
 
 /// Everything that a sender needs to know. No duration is long enough to overflow an `Instant`.
@@ -122,11 +123,22 @@ pub(crate) struct BufferSettings {
     pub check_types: bool,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct SchemaSettings {
     /// `Off` on UDP, which has no replies.
     pub mode: SchemaMode,
     pub wait: Duration,
+    /// Each is checked, and has a name of its own.
+    pub declared: Vec<Arc<Table>>,
+    pub sql_timeout: Duration,
+}
+
+impl Settings {
+    /// One that knows only the declared tables so far.
+    pub fn catalog(&self) -> Catalog {
+        let checks_alone = self.buffers.check_types || !self.schema.declared.is_empty();
+        Catalog::new(&self.schema.declared, self.schema.mode == SchemaMode::Off && checks_alone)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

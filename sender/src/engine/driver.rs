@@ -7,19 +7,22 @@ use std::time::Instant;
 
 use super::metrics::Meter;
 use super::observers::Reporter;
+use super::sql::{Sql, Suspensions};
 use crate::config::{Handler, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::link::{CloseReason, Connector, Inquirer, Link, Prober, Reactor};
+use crate::link::{CloseReason, Connector, Finding, Inquirer, Inquiry, Link, Prober, Reactor};
 use crate::queue::{Command, Progress, Queue};
 use crate::session::{Failure, Outbox, Session};
 use crate::status::{DeadLetter, Event, EventKind};
 use crate::store::{Extent, Stored};
+use crate::sync::lock;
 
 pub(super) struct Driver {
     pub settings: Settings,
     pub queue: Arc<Queue>,
     pub reactor: Reactor,
     pub connector: Arc<Connector>,
+    pub sql: Arc<Sql>,
     pub reporter: Reporter,
     pub meter: Meter,
     pub mark: u64,
@@ -39,17 +42,24 @@ impl Driver {
     }
 
     fn deliver(self) -> io::Result<()> {
-        let Self { settings, queue, mut reactor, connector, reporter, mut meter, mark } = self;
+        let Self { settings, queue, mut reactor, connector, sql, reporter, mut meter, mark } = self;
         let dropped_events = reporter.dropped();
         let on_dead_letter = settings.observers.on_dead_letter.clone();
-        let outbox =
-            Box::new(QueueOutbox { queue: queue.clone(), tail: 0, on_dead_letter, reporter });
+        let outbox = Box::new(QueueOutbox {
+            queue: queue.clone(),
+            sql: sql.clone(),
+            tail: 0,
+            on_dead_letter,
+            reporter,
+        });
         let catalog = connector.limits().catalog.clone();
         let mut session =
             Session::new(&settings, catalog, outbox, mark, fastrand::u64(..), Instant::now());
-        let progress = |session: &Session| -> Progress {
+        let mut suspensions = Suspensions::new(&settings);
+        let progress = |session: &Session, suspensions: &Suspensions| -> Progress {
             let mut progress = session.progress();
             progress.stats.events_dropped = dropped_events();
+            progress.stats.suspended_tables.clone_from(&suspensions.tables);
             progress
         };
         let mut link: Option<Box<dyn Link>> = None;
@@ -69,7 +79,7 @@ impl Driver {
                 } else {
                     session.resume(Instant::now())
                 }
-                progress(&session)
+                progress(&session, &suspensions)
             });
             if !is_stopping && let Some(host) = session.poll_connect(Instant::now()) {
                 // A connect may take long, and the first comes before anything is published.
@@ -89,17 +99,31 @@ impl Driver {
             if let Some(answer) = prober.take_answer() {
                 session.handle_answer(answer, Instant::now());
             }
-            for (look_up, end) in inquirer.take_ends() {
-                session.handle_look_up(look_up, end, Instant::now());
+            for finding in inquirer.take_findings() {
+                match finding {
+                    Finding::Table(look_up, end) => {
+                        session.handle_look_up(look_up, end, Instant::now())
+                    }
+                    Finding::Backlogs(answer) => {
+                        let news = suspensions.handle_answer(answer, &lock(&sql.written));
+                        for suspension in news {
+                            session.report(EventKind::Suspended, Some(suspension));
+                        }
+                    }
+                }
             }
             let link_deadline = drive(&mut link, &mut session, &mut reactor);
             while !is_stopping && let Some(look_up) = session.poll_look_up(Instant::now()) {
-                inquirer.submit(look_up);
+                inquirer.submit(Inquiry::Table(look_up));
             }
             if !is_stopping && let Some(probe) = session.poll_probe(Instant::now()) {
                 prober.submit(probe);
             }
-            queue.publish(progress(&session));
+            let progress = progress(&session, &suspensions);
+            if !is_stopping && suspensions.poll(progress.stats.rows_acked, Instant::now()) {
+                inquirer.submit(Inquiry::Backlogs { host: progress.last_host });
+            }
+            queue.publish(progress);
             meter.follow(&queue);
             if is_stopping {
                 if queue.is_on_disk {
@@ -113,7 +137,8 @@ impl Driver {
             }
             // A connect may have swallowed the wake-up that came with the stop.
             if !queue.is_stopping() {
-                let deadlines = [link_deadline, session.poll_deadline(Instant::now())];
+                let deadlines =
+                    [link_deadline, session.poll_deadline(Instant::now()), suspensions.deadline()];
                 reactor.sleep(deadlines.into_iter().flatten().min(), tail)?;
             }
         }
@@ -143,6 +168,7 @@ fn drive(
 
 struct QueueOutbox {
     queue: Arc<Queue>,
+    sql: Arc<Sql>,
     /// As last seen. Each look takes the lock that every flush takes.
     tail: u64,
     on_dead_letter: Option<Handler<DeadLetter>>,
@@ -154,7 +180,11 @@ impl Outbox for QueueOutbox {
         if position >= self.tail {
             self.tail = self.queue.tail();
         }
-        (position < self.tail).then(|| self.queue.store.load(position)).transpose()
+        let stored = (position < self.tail).then(|| self.queue.store.load(position)).transpose()?;
+        if let Some(Stored::Frame(frame)) = &stored {
+            lock(&self.sql.written).note(position, frame);
+        }
+        Ok(stored)
     }
 
     fn release(&mut self, mark: u64) {

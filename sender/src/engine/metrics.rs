@@ -34,7 +34,10 @@ const CLASSES: [(&str, Read); 4] = [
     ("not_allowed", |it| it.failures.not_allowed),
 ];
 
-const GAUGES: [(Family, Read); 2] = [
+const GAUGES: [(Family, Read); 3] = [
+    (("qwp_tables_suspended", Unit::Count, "Tables that show no new rows"), |stats| {
+        stats.suspended_tables.len() as u64
+    }),
     (("qwp_rows_queued", Unit::Count, "Rows flushed and unconfirmed"), |it| it.rows_queued),
     (("qwp_queued_bytes", Unit::Bytes, "Bytes in the queue"), |it| it.bytes_queued),
 ];
@@ -109,7 +112,7 @@ impl Meter {
 /// A sender that is gone has no share in the gauges.
 impl Drop for Meter {
     fn drop(&mut self) {
-        let last = self.reported.clone();
+        let last = Stats { suspended_tables: Vec::new(), ..self.reported.clone() };
         self.report(Stats { state: State::Closed, rows_queued: 0, bytes_queued: 0, ..last });
     }
 }

@@ -4,6 +4,7 @@ mod driver;
 #[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
 mod observers;
+mod sql;
 mod timer;
 
 use std::io;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use driver::Driver;
 use observers::Reporter;
+pub(crate) use sql::{Sql, catch_up};
 pub(crate) use timer::Timer;
 
 use crate::buffer::RowLimits;
@@ -32,6 +34,7 @@ pub(crate) struct Engine {
     pub settings: Settings,
     pub limits: Arc<RowLimits>,
     pub timer: Arc<Timer>,
+    pub sql: Arc<Sql>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -45,7 +48,7 @@ impl Engine {
         };
         let (poll, waker) = Reactor::open().map_err(cannot_start)?;
         let queue = Queue::new(&settings, store, &backlog, waker);
-        let mut engine = Self::around(queue.clone(), settings.clone(), connector.limits());
+        let mut engine = Self::around(queue.clone(), settings.clone(), connector.clone());
 
         let (timer, its_queue) = (engine.timer.clone(), queue.clone());
         let timers = move |now| {
@@ -63,6 +66,7 @@ impl Engine {
                 settings,
                 queue,
                 connector,
+                sql: engine.sql.clone(),
                 reporter,
             };
             std::thread::Builder::new().name("qwp-io".into()).spawn(|| driver.run())
@@ -72,8 +76,9 @@ impl Engine {
     }
 
     /// One that has no I/O thread yet.
-    pub fn around(queue: Arc<Queue>, settings: Settings, limits: Arc<RowLimits>) -> Self {
-        Self { queue, settings, limits, timer: Arc::default(), thread: Mutex::new(None) }
+    pub fn around(queue: Arc<Queue>, settings: Settings, connector: Arc<Connector>) -> Self {
+        let (limits, sql) = (connector.limits(), Sql::new(queue.clone(), connector));
+        Self { queue, settings, limits, timer: Arc::default(), sql, thread: Mutex::new(None) }
     }
 
     /// Blocks for the first connection, as `initial_connect_retry` says.
@@ -107,7 +112,7 @@ impl Drop for Engine {
     fn drop(&mut self) {
         if self.queue.is_forked() {
             // The thread and the files are the parent's, so no destructor may run on them.
-            return std::mem::forget((self.queue.clone(), std::mem::take(&mut self.thread)));
+            return std::mem::forget((self.sql.clone(), std::mem::take(&mut self.thread)));
         }
         self.stop();
     }

@@ -84,7 +84,7 @@ impl Reporter {
         let sender = self.name.as_deref();
         match event.kind {
             EventKind::Connected => tracing::info!(sender, skipped, "{event}"),
-            EventKind::Halted | EventKind::Stalled | EventKind::SetAside => {
+            EventKind::Halted | EventKind::Stalled | EventKind::SetAside | EventKind::Suspended => {
                 tracing::error!(sender, skipped, "{event}")
             }
             _ => tracing::warn!(sender, skipped, "{event}"),

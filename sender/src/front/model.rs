@@ -14,11 +14,12 @@ use super::core::{Core, Ending};
 use super::flush::{flush, rollback};
 use super::locked::Locked;
 use super::write::finish_write;
-use crate::buffer::{BufferSet, Fields, RowLimits, RowWriter};
+use crate::buffer::{BufferSet, Fields, RowWriter};
 use crate::config::Builder;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, Role};
+use crate::link::Connector;
 use crate::queue::{Command, Progress, Queue};
 use crate::status::{Pending, Receipt, State};
 use crate::store::Extent;
@@ -65,11 +66,8 @@ impl World {
         let settings = Builder::from_conf(&conf).unwrap().settings().unwrap();
         let (io, store) = (Arc::new(IoThread::default()), Box::new(Memory::default()));
         let queue = Queue::new(&settings, store, &Backlog::default(), io.clone().into());
-        let engine = Engine::around(
-            queue,
-            settings,
-            Arc::new(RowLimits::new(4096, None, Default::default())),
-        );
+        let connector = Arc::new(Connector::new(&settings).unwrap());
+        let engine = Engine::around(queue, settings, connector);
         let core = Core::around(engine).unwrap();
         let producer = Locked::new(&core, false);
         let (kept, acked, dropped) = Default::default();

@@ -178,9 +178,9 @@ impl Sender {
         self.core.queue().outcome(receipt)
     }
 
-    /// A handle, with which other threads can wait for rows, read the stats and end a halt.
+    /// A handle, with which other threads can wait for rows, read the stats, end a halt and run SQL.
     pub fn handle(&self) -> Handle {
-        Handle { queue: self.core.engine.queue.clone() }
+        Handle::of(&self.core.engine)
     }
 
     /// The state of delivery and its counters.

@@ -192,7 +192,7 @@ impl SharedSender {
 
     /// A handle, which unlike a clone does not keep the sender open.
     pub fn handle(&self) -> Handle {
-        Handle { queue: self.0.core.engine.queue.clone() }
+        Handle::of(&self.0.core.engine)
     }
 
     /// The state of delivery and its counters.

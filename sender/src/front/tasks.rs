@@ -227,6 +227,21 @@ impl AsyncSender {
         confirmed.ok_or_else(|| queue.confirmation_timed_out(receipt))?
     }
 
+    /// Waits as [`Handle::wait_visible`] does. Cancelling it changes nothing.
+    pub async fn wait_visible(&self, receipt: Receipt, timeout: Duration) -> Result<(), Error> {
+        let deadline = deadline_in(timeout);
+        self.wait(receipt, timeout).await?;
+        let sighting = self.core().engine.sql.sight(receipt)?;
+        until(deadline, sighting.seen()).await.ok_or_else(|| sighting.timed_out())?
+    }
+
+    /// Runs one statement as [`Handle::sql`] does. If it is cancelled, the statement may still run.
+    pub async fn sql(&self, statement: &str) -> Result<Vec<Vec<Option<String>>>, Error> {
+        let sql = &self.core().engine.sql;
+        let deadline = sql.deadline();
+        until(deadline, sql.run(statement, deadline)).await.ok_or_else(|| sql.timed_out())?
+    }
+
     /// What has become of the receipt's rows so far.
     pub fn outcome(&self, receipt: Receipt) -> Outcome {
         self.queue().outcome(receipt)
@@ -235,7 +250,7 @@ impl AsyncSender {
     /// A handle, which unlike a clone does not keep the sender open. Its `wait` blocks, so that is
     /// for threads outside the runtime.
     pub fn handle(&self) -> Handle {
-        Handle { queue: self.0.core.engine.queue.clone() }
+        Handle::of(&self.0.core.engine)
     }
 
     /// The state of delivery and its counters.

@@ -13,7 +13,7 @@ use crate::link::reply::Reply;
 use crate::link::stream::would_block;
 
 /// More than any answer of QuestDB's. The rest of a longer body is not read.
-const MAX_REPLY_LEN: usize = 1 << 20;
+pub(super) const MAX_REPLY_LEN: usize = 1 << 20;
 /// A body up to this size shares its head's packet.
 const SMALL_BODY_LEN: usize = 16 << 10;
 
@@ -210,8 +210,13 @@ impl Exchange {
                 Some(Stage::Head(mut call)) => match call.try_response(&self.input, false)? {
                     (used, None) => (used, Stage::Head(call)),
                     (used, Some(head)) => {
-                        let mut reply =
-                            Reply { head, body: Vec::new(), keeps_alive: false, rest: Vec::new() };
+                        let mut reply = Reply {
+                            head,
+                            body: Vec::new(),
+                            is_cut: false,
+                            keeps_alive: false,
+                            rest: Vec::new(),
+                        };
                         match call.proceed() {
                             Some(RecvResponseResult::RecvBody(call)) => {
                                 (used, Stage::Body(call, reply.into()))
@@ -236,6 +241,7 @@ impl Exchange {
                         _ => call.can_proceed(),
                     };
                     if is_whole || self.received > MAX_REPLY_LEN {
+                        reply.is_cut = !is_whole;
                         self.input.drain(..used);
                         if let Some(RecvBodyResult::Cleanup(call)) = call.proceed() {
                             reply.keeps_alive = !call.must_close_connection();

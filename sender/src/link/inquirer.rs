@@ -1,4 +1,4 @@
-//! Runs the session's look-ups, each connection on a thread of its own, so that they overlap.
+//! Runs the I/O thread's SQL, each connection on a thread of its own, so that they overlap.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,19 +7,29 @@ use std::task::Waker;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::{Connector, Reactor, network, sql};
+use super::{Backlog, Connector, Reactor, SqlLink, network};
 use crate::queue::Queue;
-use crate::session::{LookUp, LookUpEnd};
+use crate::session::{LookUp, LookUpEnd, SqlFailure};
 use crate::sync::{deadline_in, lock};
 
 /// How long an unused connection is kept while there are others, and how long the last one is.
 const SPARE_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 const LAST_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
+pub(crate) enum Inquiry {
+    Table(LookUp),
+    Backlogs { host: usize },
+}
+
+pub(crate) enum Finding {
+    Table(LookUp, LookUpEnd),
+    Backlogs(Result<Vec<Backlog>, SqlFailure>),
+}
+
 pub(crate) struct Inquirer {
     shared: Arc<Shared>,
     threads: Vec<(JoinHandle<()>, Waker)>,
-    /// The look-ups whose ends it has yet to hand over.
+    /// The inquiries whose findings it has yet to hand over.
     out: usize,
 }
 
@@ -31,8 +41,8 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    due: VecDeque<LookUp>,
-    ended: Vec<(LookUp, LookUpEnd)>,
+    due: VecDeque<Inquiry>,
+    ended: Vec<Finding>,
     threads: usize,
 }
 
@@ -42,26 +52,29 @@ impl Inquirer {
         Self { shared, threads: Vec::new(), out: 0 }
     }
 
-    /// Starts a look-up. The I/O thread is woken for its end, which always comes.
-    pub fn submit(&mut self, look_up: LookUp) {
+    /// The I/O thread is woken for its finding, which always comes.
+    pub fn submit(&mut self, inquiry: Inquiry) {
         self.out += 1;
         let shared = self.shared.clone();
         let mut state = lock(&shared.state);
         if state.threads < self.out {
             if let Err(cause) = self.spawn() {
-                let error = network("cannot start a thread", cause);
-                state.ended.push((look_up, LookUpEnd::Broken(error)));
+                let failure = SqlFailure::Broken(network("cannot start a thread", cause));
+                state.ended.push(match inquiry {
+                    Inquiry::Table(look_up) => Finding::Table(look_up, LookUpEnd::Failed(failure)),
+                    Inquiry::Backlogs { .. } => Finding::Backlogs(Err(failure)),
+                });
                 drop(state);
                 return shared.queue.wake_io();
             }
             state.threads += 1;
         }
-        state.due.push_back(look_up);
+        state.due.push_back(inquiry);
         drop(state);
         self.threads.iter().for_each(|(_, waker)| waker.wake_by_ref());
     }
 
-    pub fn take_ends(&mut self) -> Vec<(LookUp, LookUpEnd)> {
+    pub fn take_findings(&mut self) -> Vec<Finding> {
         if self.out == 0 {
             return Vec::new();
         }
@@ -71,9 +84,9 @@ impl Inquirer {
     }
 
     fn spawn(&mut self) -> io::Result<()> {
-        let (mut reactor, waker) = Reactor::beside(self.shared.queue.clone())?;
+        let (reactor, waker) = Reactor::beside(self.shared.queue.clone())?;
         let (shared, thread) = (self.shared.clone(), std::thread::Builder::new());
-        let thread = thread.name("qwp-look-up".into()).spawn(move || shared.work(&mut reactor))?;
+        let thread = thread.name("qwp-look-up".into()).spawn(move || shared.work(reactor))?;
         self.threads.retain(|(thread, _)| !thread.is_finished());
         self.threads.push((thread, waker));
         Ok(())
@@ -90,26 +103,28 @@ impl Drop for Inquirer {
 }
 
 impl Shared {
-    fn work(&self, reactor: &mut Reactor) {
-        let (mut connection, mut host) = (None, 0);
-        while let Some(look_up) = self.next(reactor) {
-            if std::mem::replace(&mut host, look_up.host) != look_up.host {
-                connection = None;
-            }
-            let mut dialer = self.connector.dialer(host, reactor);
-            let end = sql::look_up(&look_up.table, &mut connection, &mut dialer);
-            lock(&self.state).ended.push((look_up, end));
+    fn work(&self, reactor: Reactor) {
+        let mut link = SqlLink::new(self.connector.clone(), reactor);
+        while let Some(inquiry) = self.next(&mut link.reactor) {
+            let finding = match inquiry {
+                Inquiry::Table(look_up) => {
+                    let end = link.to(look_up.host).look_up(&look_up.table);
+                    Finding::Table(look_up, end)
+                }
+                Inquiry::Backlogs { host } => Finding::Backlogs(link.to(host).backlogs()),
+            };
+            lock(&self.state).ended.push(finding);
             self.queue.wake_io();
         }
     }
 
-    /// Waits for the next look-up. After `None` the thread no longer counts.
-    fn next(&self, reactor: &mut Reactor) -> Option<LookUp> {
+    /// Waits for the next inquiry. After `None` the thread no longer counts.
+    fn next(&self, reactor: &mut Reactor) -> Option<Inquiry> {
         let take = || lock(&self.state).due.pop_front().ok_or(io::ErrorKind::WouldBlock.into());
         let mut timeout = SPARE_IDLE_TIMEOUT;
         loop {
-            if let Ok(look_up) = reactor.retry(deadline_in(timeout), take) {
-                return Some(look_up);
+            if let Ok(inquiry) = reactor.retry(deadline_in(timeout), take) {
+                return Some(inquiry);
             }
             let is_stopping = self.queue.is_stopping();
             let mut state = lock(&self.state);

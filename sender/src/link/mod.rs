@@ -28,14 +28,15 @@ use crate::buffer::RowLimits;
 use crate::config::{Settings, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
-use crate::schema::Catalog;
+use crate::schema::Table;
 use crate::session::{Answer, ConnectFailure, Connection, Failure, Session};
 use crate::sync::deadline_in;
 use dial::Dialer;
 use endpoint::{HostMemory, IlpVersion};
-pub(crate) use inquirer::Inquirer;
+pub(crate) use inquirer::{Finding, Inquirer, Inquiry};
 pub(crate) use prober::Prober;
 pub(crate) use reactor::{BlockingTask, Reactor};
+pub(crate) use sql::{Backlog, Rows, SqlLink};
 #[cfg(all(test, feature = "http"))]
 pub(crate) use {http::Client as HttpClient, http::HttpLink, stream::Pipe, websocket::Protocol};
 
@@ -92,23 +93,29 @@ impl Connector {
         };
         let line_version = (settings.transport == Transport::Http)
             .then(|| settings.http.protocol_version.unwrap_or(ilp::MAX_VERSION));
-        let limits = Arc::new(RowLimits::new(row_limit, line_version, Catalog::new(settings)));
+        let limits = Arc::new(RowLimits::new(row_limit, line_version, settings.catalog()));
         if settings.transport == Transport::WebSocket {
             let cap = settings.link.max_uncommitted_rows.unwrap_or(ASSUMED_UNCOMMITTED_ROWS);
             limits.set_commit_rows(cap - 1);
         }
         let memories = settings.hosts.iter().map(|_| Arc::default()).collect();
-        Ok(Self {
-            settings: settings.clone(),
-            tls,
-            http: http::Client::default(),
-            memories,
-            limits,
-        })
+        // A handle keeps this alive, and must not keep the handlers, which may hold that handle.
+        let mut settings = settings.clone();
+        settings.observers.on_event = None;
+        settings.observers.on_dead_letter = None;
+        Ok(Self { settings, tls, http: http::Client::default(), memories, limits })
     }
 
     pub fn limits(&self) -> Arc<RowLimits> {
         self.limits.clone()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn declared(&self, table: &str) -> Option<Arc<Table>> {
+        self.limits.catalog.declared(table).cloned()
     }
 
     /// Blocks the I/O thread until the link is up, within the one deadline for all its steps.

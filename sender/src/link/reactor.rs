@@ -24,6 +24,8 @@ pub(crate) struct Reactor {
     events: Events,
     queue: Arc<Queue>,
     thread: Thread,
+    /// Whether its waits go on once the sender has stopped, as those of a caller's own SQL do.
+    pub outlives_sender: bool,
     /// Each task's thread holds a clone, so this counts them.
     tasks: Arc<()>,
 }
@@ -67,7 +69,14 @@ impl Reactor {
     }
 
     fn on(poll: Poll, queue: Arc<Queue>, thread: Thread) -> Self {
-        Self { poll, events: Events::with_capacity(4), queue, thread, tasks: Arc::default() }
+        Self {
+            poll,
+            events: Events::with_capacity(4),
+            queue,
+            thread,
+            outlives_sender: false,
+            tasks: Arc::default(),
+        }
     }
 
     /// Readiness is edge-triggered: a socket must have said `WouldBlock` before a sleep.
@@ -140,7 +149,7 @@ impl Reactor {
     }
 
     fn check_may_wait(&self, deadline: Instant) -> io::Result<()> {
-        if self.queue.is_stopping() {
+        if !self.outlives_sender && self.queue.is_stopping() {
             Err(io::Error::other("the sender was closed"))
         } else if Instant::now() >= deadline {
             Err(io::ErrorKind::TimedOut.into())

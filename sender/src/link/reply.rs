@@ -16,6 +16,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 pub(super) struct Reply {
     pub head: Response<()>,
     pub body: Vec<u8>,
+    /// Whether the body was too long to be read to its end.
+    pub is_cut: bool,
     /// Whether the connection can take another request.
     pub keeps_alive: bool,
     /// What came behind it in the same read.

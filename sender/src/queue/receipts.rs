@@ -188,7 +188,7 @@ impl QueueState {
         let (owed, counts_rollbacks) = owed.unwrap_or_default();
         let start = owed.map_or(unreported, |owed| owed.min(unreported));
         self.receipts_end = self.tickets.tail;
-        let origin = Origin::Flush { caller, counts_rollbacks };
+        let origin = Origin::Flush { caller, counts_rollbacks, frames_end: self.tail };
         Receipt { queue, end: self.tickets.tail, start, origin }
     }
 
@@ -198,7 +198,7 @@ impl QueueState {
         if !self.is_settled(receipt) {
             return None;
         }
-        let Origin::Flush { caller, counts_rollbacks } = origin else {
+        let Origin::Flush { caller, counts_rollbacks, .. } = origin else {
             let answer = self.losses.answer(start..end, true);
             if origin == Origin::Store && answer.is_err() {
                 self.losses.report_store(start, self.receipts_end <= start);

@@ -27,6 +27,10 @@ pub(crate) struct Progress {
     /// Its own share of the counters.
     pub stats: Stats,
     pub host: Option<usize>,
+    /// The host that is connected, or last was.
+    pub last_host: usize,
+    /// Whether the declared tables are right, once that is known.
+    pub declared: Option<Result<(), Error>>,
     /// Whether the server owes an answer.
     pub awaits_ack: bool,
     /// Why it is stalled or halted or, failing that, why it is not connected.
@@ -142,7 +146,9 @@ impl QueueState {
         if now.alarm != before.alarm {
             waiters.notify_all();
         }
-        if (now.connections, now.failed_rounds) != (before.connections, before.failed_rounds) {
+        if (now.connections, now.failed_rounds) != (before.connections, before.failed_rounds)
+            || now.declared != before.declared
+        {
             waiters.notify(Topic::Connection..=Topic::Connection);
         }
         self.end_halt_on_abandoned();

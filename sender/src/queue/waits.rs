@@ -13,16 +13,42 @@ use crate::status::State;
 use crate::sync::lock;
 
 impl Queue {
-    /// Ends once the first connection is up, or cannot be.
+    /// Ends once the first connection is up and has the declared tables, or that cannot be.
     pub async fn first_connection(&self, mode: InitialConnect) -> Result<(), Error> {
         self.watch(Topic::Connection, |state, is_alarmed| {
-            if mode == InitialConnect::Background || state.progress.connections > 0 {
-                return Some(Ok(()));
-            }
-            let has_failed = mode == InitialConnect::Once && state.progress.failed_rounds > 0;
-            (is_alarmed || has_failed).then(|| Err(state.cause().unwrap_or_else(no_answer)))
+            let is_over = matches!(state.delivery(), State::Halted | State::Closed);
+            let has_failed = match &state.progress.declared {
+                _ if mode == InitialConnect::Background => return Some(Ok(())),
+                _ if state.progress.connections == 0 => {
+                    is_alarmed || (mode == InitialConnect::Once && state.progress.failed_rounds > 0)
+                }
+                Some(Err(error))
+                    if mode == InitialConnect::Retry && error.kind() == ErrorKind::Connection =>
+                {
+                    is_over
+                }
+                Some(verdict) => return Some(verdict.clone()),
+                None => {
+                    is_over || (mode == InitialConnect::Once && state.progress.failed_rounds > 0)
+                }
+            };
+            has_failed.then(|| Err(state.cause().unwrap_or_else(no_answer)))
         })
         .await
+    }
+
+    /// Ends once the declared tables have been seen to, for better or worse, or will not be.
+    pub async fn tables_declared(&self) -> Result<(), Error> {
+        self.watch(Topic::Connection, |state, _| {
+            let is_over = matches!(state.delivery(), State::Halted | State::Closed);
+            (is_over || state.progress.declared.is_some()).then_some(Ok(()))
+        })
+        .await
+    }
+
+    /// The host that is connected, or last was.
+    pub fn last_host(&self) -> usize {
+        lock(&self.state).progress.last_host
     }
 
     pub fn first_connection_timed_out(&self) -> Error {

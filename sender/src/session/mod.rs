@@ -30,7 +30,7 @@ use hosts::{Backoff, Health, Hosts};
 use probe::Finding;
 pub(crate) use probe::{Answer, Probe, ProbeEnd};
 use qwp_protocol::Status;
-pub(crate) use tables::{LookUp, LookUpEnd};
+pub(crate) use tables::{LookUp, LookUpEnd, SqlFailure};
 use transaction::Fate;
 use unit::UnitKey;
 
@@ -166,6 +166,8 @@ impl Session {
             grace: self.grace(),
             first_sent_bytes: self.first_sent_bytes,
             tables_read: self.feed.quarantine.tables.first_readings,
+            last_host: self.host_of_tables,
+            declared: self.feed.quarantine.tables.verdict.clone(),
             connections: self.connections,
             failed_rounds: self.failed_rounds,
         }
@@ -209,6 +211,7 @@ impl Session {
         self.hosts.rate_current(Health::Good);
         if std::mem::replace(&mut self.host_of_tables, self.hosts.current) != self.hosts.current {
             self.feed.quarantine.tables.handle_new_host();
+            self.is_renewing = false;
         } else if self.is_unreachable {
             self.feed.quarantine.tables.handle_outage();
         }
@@ -220,6 +223,7 @@ impl Session {
         if std::mem::take(&mut self.is_renewing) {
             return;
         }
+        self.feed.quarantine.tables.handle_new_connection(now);
         self.feed.stats.reconnects = self.connections;
         self.connections += 1;
         self.report(EventKind::Connected, None);
@@ -308,16 +312,22 @@ impl Session {
         let table = self.feed.quarantine.tables.poll_look_up(now);
         self.feed.follow_tables(now);
         self.report_stall();
-        Some(LookUp { host: self.hosts.current, table: table? })
+        Some(LookUp { host: self.hosts.current, table: table?, statements: self.statements() })
     }
 
-    pub fn handle_look_up(&mut self, LookUp { host, table }: LookUp, end: LookUpEnd, now: Instant) {
+    pub fn handle_look_up(&mut self, look_up: LookUp, end: LookUpEnd, now: Instant) {
+        let LookUp { host, table, statements } = look_up;
         let tables = &mut self.feed.quarantine.tables;
-        if host == self.host_of_tables {
+        if host == self.host_of_tables && statements == tables.statements() {
             tables.handle_look_up(&table, end, now);
         } else {
             tables.ask_again(table);
         }
+    }
+
+    /// How many statements the program has run that may have changed a table.
+    pub fn statements(&self) -> u64 {
+        self.feed.quarantine.tables.statements()
     }
 
     /// The next probe, if it is time for one. Its [`Answer`] must come before there is another.

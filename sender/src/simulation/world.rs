@@ -15,7 +15,9 @@ use crate::error::{Error, ErrorKind};
 use crate::link::HttpClient;
 use crate::queue::Progress;
 use crate::schema::Shape;
-use crate::session::{Answer, Cause, ConnectFailure, LookUp, LookUpEnd, ProbeEnd, Session};
+use crate::session::{
+    Answer, Cause, ConnectFailure, LookUp, LookUpEnd, ProbeEnd, Session, SqlFailure,
+};
 use crate::status::State;
 
 /// Far more than any plan needs, so reaching it means that a recovery does not end.
@@ -163,9 +165,9 @@ impl World {
         let (is_calm, plan) = (model.is_calm, &mut model.plan);
         for (_, look_up) in self.look_ups.extract_if(.., |(at, _)| *at <= self.now) {
             let end = match plan.random.u8(..16) {
-                0 if !is_calm => LookUpEnd::Broken(fault()),
-                1 if !is_calm => LookUpEnd::Refused(fault()),
-                2 if !is_calm => LookUpEnd::Blocked(fault(), plan.delay()),
+                0 if !is_calm => LookUpEnd::Failed(SqlFailure::Broken(fault())),
+                1 if !is_calm => LookUpEnd::Failed(SqlFailure::Refused(fault())),
+                2 if !is_calm => LookUpEnd::Failed(SqlFailure::Blocked(fault(), plan.delay())),
                 _ => LookUpEnd::Found(Shape::of_new_table()),
             };
             self.session.handle_look_up(look_up, end, now);

@@ -1,6 +1,7 @@
 //! Tools for the disk spool behind `sf_dir`: [`Slot`] looks inside one, and [`Resender`] offers its
 //! dead letters to a server again. `docs/spool.md` says what survives which crash.
 
+mod keys;
 mod orphans;
 mod resender;
 mod retry;

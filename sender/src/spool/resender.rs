@@ -3,11 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::keys::{KeyCheck, superseded};
 use super::retry::{Retried, Retry};
 use super::slot::Slot;
 use crate::config::{Builder, ErrorPolicy, InitialConnect, Policies, Settings, Transport};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
+use crate::frame::GroupId;
 use crate::status::DeadLetter;
 use crate::store::disk::letters::Letter;
 
@@ -30,6 +32,8 @@ use crate::store::disk::letters::Letter;
 pub struct Resender {
     settings: Settings,
     engine: Option<Engine>,
+    /// `None` if rows may overwrite those with the same keys.
+    keys: Option<KeyCheck>,
 }
 
 impl Resender {
@@ -43,7 +47,14 @@ impl Resender {
         }
         (settings.spool, settings.observers.on_dead_letter) = (None, None);
         settings.link.initial_connect = InitialConnect::Once;
-        Ok(Self { settings, engine: None })
+        Ok(Self { settings, engine: None, keys: Some(KeyCheck::default()) })
+    }
+
+    /// Also sends rows whose `DEDUP` keys their table has by now, and so replaces what may be newer.
+    /// Otherwise those are left out, with the rest of their groups, and their letters are kept.
+    #[must_use]
+    pub fn overwrite(self) -> Self {
+        Self { keys: None, ..self }
     }
 
     /// Sends `letters` of `slot` in bulk, and takes each row out of the slot once the server has
@@ -60,16 +71,25 @@ impl Resender {
         timeout: Duration,
         mut report: impl FnMut(Retried),
     ) -> Result<(), Error> {
-        Retry::new(&slot.dir, self.settings.clone(), timeout).run(letters.into_iter(), &mut report)
+        let keys = self.keys.as_ref().map(|_| KeyCheck::default());
+        Retry::new(&slot.dir, self.settings.clone(), keys, timeout)
+            .run(letters.into_iter(), &mut report)
     }
 
     /// Sends the letter's rows as one transaction, and waits for the server to confirm them.
     ///
-    /// [`ErrorKind::Refused`] means that they were refused again. After any error they are not
+    /// [`ErrorKind::Refused`] means that they were refused again, or would
+    /// [overwrite](Self::overwrite) a row. After any error they are not
     /// sent on, and the next letter gets a new connection.
     pub fn send(&mut self, letter: &DeadLetter, timeout: Duration) -> Result<(), Error> {
         let engine = self.engine.take().map_or_else(|| self.start_for_transactions(), Ok)?;
         engine.await_connection()?;
+        if let Some(keys) = &mut self.keys {
+            let frame = letter.frame.all_in_groups(&mut GroupId::default());
+            if !keys.groups_to_keep([&frame], &engine, timeout)?.is_empty() {
+                return Err(superseded());
+            }
+        }
         let receipt = engine.queue.push_frames(vec![letter.frame.clone()])?;
         // The advice is for a caller who holds the sender.
         engine.queue.wait(receipt, timeout).map_err(|error| error.advising(None))?;

@@ -4,10 +4,11 @@
 //! if that holds a transaction, or else one of just that row. The session hands back
 //! whole groups, and their ids say which rows of which letter are still refused.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use super::keys::{KeyCheck, superseded};
 use crate::config::{ErrorPolicy, Settings};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
@@ -47,6 +48,8 @@ pub(super) struct Retry<'a> {
     /// What the engine sets aside.
     refused: mpsc::Receiver<DeadLetter>,
     last_group: GroupId,
+    /// `None` if rows may overwrite those with the same keys.
+    keys: Option<KeyCheck>,
 }
 
 /// A letter whose rows are all in groups.
@@ -56,7 +59,12 @@ struct Offer {
 }
 
 impl<'a> Retry<'a> {
-    pub fn new(slot: &'a Dir, mut settings: Settings, timeout: Duration) -> Self {
+    pub fn new(
+        slot: &'a Dir,
+        mut settings: Settings,
+        keys: Option<KeyCheck>,
+        timeout: Duration,
+    ) -> Self {
         let (post, refused) = mpsc::channel();
         settings.observers.on_dead_letter = Some(Arc::new(move |letter| drop(post.send(letter))));
         settings.queue.transaction = false;
@@ -66,7 +74,15 @@ impl<'a> Retry<'a> {
         for policy in policies.into_iter().filter(|policy| **policy == ErrorPolicy::Terminal) {
             *policy = ErrorPolicy::DeadLetter;
         }
-        Self { slot, settings, timeout, engine: None, refused, last_group: GroupId::default() }
+        Self {
+            slot,
+            settings,
+            timeout,
+            engine: None,
+            refused,
+            last_group: GroupId::default(),
+            keys,
+        }
     }
 
     pub fn run(
@@ -94,11 +110,19 @@ impl<'a> Retry<'a> {
         if batch.is_empty() {
             return Ok(());
         }
-        let (unconfirmed, failure) = self.send(batch)?;
+        let engine = self.engine.take().map_or_else(|| Engine::start(self.settings.clone()), Ok)?;
+        engine.await_connection()?;
+        let frames = batch.iter().map(|offer| &offer.letter.frame);
+        let left_out = match &mut self.keys {
+            Some(keys) => keys.groups_to_keep(frames.clone(), &engine, self.timeout)?,
+            None => HashSet::new(),
+        };
+        let (unconfirmed, failure) = self.send(engine, without(frames, &left_out)?)?;
         // Why each group that is not delivered stays.
         let refused = Vec::from_iter(self.refused.try_iter());
         let stopped = failure.as_ref().map(|it| DeadLetter::caused_by(it, Frame::default(), false));
-        let mut causes = HashMap::new();
+        let superseded = DeadLetter::caused_by(&superseded(), Frame::default(), false);
+        let mut causes = HashMap::from_iter(left_out.iter().map(|&group| (group, &superseded)));
         for frame in &unconfirmed {
             causes.extend(frame.groups().filter_map(|group| Some((group, stopped.as_ref()?))));
         }
@@ -132,17 +156,15 @@ impl<'a> Retry<'a> {
     }
 
     /// If delivery stops short, returns the rows that are neither confirmed nor refused, and why.
-    fn send(&mut self, batch: &[Offer]) -> Result<(Vec<Frame>, Option<Error>), Error> {
-        let engine = self.engine.take().map_or_else(|| Engine::start(self.settings.clone()), Ok)?;
-        engine.await_connection()?;
-        let frames = batch.iter().map(|offer| &offer.letter.frame);
-        let mut frames = match Frame::join_detached(frames.clone()) {
-            Some(mut joined) => {
-                joined.role = Role::Loose;
-                vec![joined]
-            }
-            None => frames.cloned().collect(),
-        };
+    fn send(
+        &mut self,
+        engine: Engine,
+        mut frames: Vec<Frame>,
+    ) -> Result<(Vec<Frame>, Option<Error>), Error> {
+        if let Some(mut joined) = Frame::join_detached(&frames) {
+            joined.role = Role::Loose;
+            frames = vec![joined];
+        }
         let receipt = engine.queue.push_frames(frames.clone())?;
         let is_divisible = frames.len() > 1 || frames.iter().any(Frame::is_divisible);
         let Err(error) = self.wait(&engine, receipt, is_divisible) else {
@@ -180,6 +202,26 @@ impl<'a> Retry<'a> {
             }
         }
     }
+}
+
+/// `frames` without these groups.
+fn without<'a>(
+    frames: impl Iterator<Item = &'a Frame>,
+    groups: &HashSet<GroupId>,
+) -> Result<Vec<Frame>, Error> {
+    let is_left_out = |group| groups.contains(&group);
+    let mut pieces = Vec::new();
+    for frame in frames {
+        if frame.groups().any(is_left_out) {
+            let cannot_cut =
+                |cause| Error::caused(ErrorKind::Spool, "cannot read a dead letter", cause);
+            pieces.extend(frame.split_by_group(is_left_out).map_err(cannot_cut)?);
+        } else {
+            pieces.push(frame.clone());
+        }
+    }
+    pieces.retain(|piece| !piece.groups().any(is_left_out));
+    Ok(pieces)
 }
 
 impl Offer {

@@ -25,6 +25,9 @@ pub enum EventKind {
     /// The spool could not be read, synced or brought up to date, and will be tried again; or its
     /// slot was deleted or replaced.
     SpoolFault,
+    /// A table that the sender has written to is suspended. The server confirms its rows, and no
+    /// query sees them until it is resumed.
+    Suspended,
 }
 
 /// Something that happened to delivery. Its `Display` is one line for a log.

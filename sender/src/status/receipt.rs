@@ -31,6 +31,8 @@ pub(crate) enum Origin {
         /// Whether another has rolled back rows of that caller's. Those that it has taken back
         /// itself are no loss to it.
         counts_rollbacks: bool,
+        /// The position behind its last frame.
+        frames_end: u64,
     },
 }
 

@@ -63,7 +63,7 @@ pub enum State {
 /// | `qwp_{sent,acked,replayed,set_aside}_bytes_total` | counter | |
 /// | `qwp_reconnects_total`, `qwp_events_dropped_total` | counter | |
 /// | `qwp_failures_total` | counter | `class`: a field of [`Failures`] |
-/// | `qwp_rows_queued`, `qwp_queued_bytes` | gauge | |
+/// | `qwp_rows_queued`, `qwp_queued_bytes`, `qwp_tables_suspended` | gauge | |
 /// | `qwp_senders` | gauge | `state`: `connecting`, `connected`, `idle`, `stalled` or `halted` |
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -116,6 +116,8 @@ pub struct Stats {
     pub last_error: Option<Error>,
     /// Events that the handler missed because its inbox was full.
     pub events_dropped: u64,
+    /// The tables that it has written to and that are [suspended](crate::EventKind::Suspended).
+    pub suspended_tables: Vec<String>,
 }
 
 /// How many failures of each class a sender has met.

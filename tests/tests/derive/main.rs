@@ -3,6 +3,7 @@
 mod foreign;
 mod handles;
 mod records;
+mod tables;
 mod types;
 
 use qwp_sender::{ColumnValue, Error, ErrorKind, Sender, SharedSender, Value};

@@ -4,6 +4,7 @@
 
 mod backfill;
 mod crashes;
+mod declared;
 mod examples;
 mod groups;
 mod names;

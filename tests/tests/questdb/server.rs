@@ -58,7 +58,7 @@ impl Server {
         assert_eq!(line, "killed\n");
     }
 
-    fn wait_until_up(&mut self) {
+    pub fn wait_until_up(&mut self) {
         let deadline = Instant::now() + PATIENCE;
         while self.get("/ping").is_err() {
             assert!(self.script.try_wait().unwrap().is_none(), "the server's script failed");

@@ -1,8 +1,11 @@
 //! A sender knows its tables: a value is stored as it was given, or its row is refused.
 
+mod declared;
 mod judging;
 mod look_ups;
+mod sql;
 mod values;
+mod visibility;
 
 use qwp_protocol::SqlType;
 use qwp_sender::{Builder, Error, ErrorKind, Sender, Timestamp, Value};
@@ -15,10 +18,25 @@ fn kind(sql: &str) -> Kind {
 
 /// A receiver of each scheme, whose table `t` has the column `v` of this type.
 fn servers(sql: &str) -> [Receiver; 2] {
-    [Receiver::ws(), Receiver::http()].map(|server| {
+    both().map(|server| {
         server.create_column("t", "v", kind(sql));
         server
     })
+}
+
+/// A receiver of each scheme that has replies.
+fn both() -> [Receiver; 2] {
+    [Receiver::ws(), Receiver::http()]
+}
+
+fn builder(server: &Receiver) -> Builder {
+    Builder::from_conf(&server.conf()).unwrap()
+}
+
+/// Runs a statement as another client would.
+#[track_caller]
+fn sql(server: &Receiver, statement: &str) -> Vec<Vec<Option<String>>> {
+    connect(server, "").handle().sql(statement).unwrap()
 }
 
 fn connect(server: &Receiver, keys: &str) -> Sender {

@@ -46,6 +46,7 @@ impl BufferSet {
         for batch in batches.iter().flatten() {
             self.begin(batch.table);
             let checked = self.open_batch(batch).and_then(|placed| {
+                self.learn_table()?;
                 self.rehearse_if_in_doubt(batch).map_err(|(error, _)| error)?;
                 // A buffer cannot be mended, so where it can be, a row is refused later and alone.
                 if self.limits.catalog.is_last_check() && !source.is_handed_back {
@@ -198,6 +199,8 @@ impl BufferSet {
                 self.begin(batch.table);
                 self.open_batch(batch)
             });
+            // A table that has turned out wrong since the check gets these rows as dead letters.
+            let _ = self.learn_table();
             debug_assert!(placed.is_ok(), "it was checked against a table that had more in it");
             let added = Pending { rows: block.rows, bytes: 0 };
             self.append_batch(placed.unwrap_or_default(), added, runs.as_deref());

@@ -50,6 +50,7 @@ impl BufferSet {
     fn fill_batch(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
         let bytes = batch.bytes();
         let checked = self.open_batch(batch).and_then(|placed| {
+            self.learn_table()?;
             self.rehearse_if_in_doubt(batch).map_err(|(error, row)| in_row(error, row))?;
             self.check_batch_fit(batch, &placed)?;
             self.check_batch_symbols(batch)?;
@@ -91,7 +92,6 @@ impl BufferSet {
             Ok::<_, Error>(placed)
         })?;
         self.empty_open_row();
-        self.learn_table();
 
         let columns = self.tables.current.columns();
         if columns.flags.meets(ColumnFlags::WIDE) {
@@ -138,10 +138,20 @@ impl BufferSet {
         batch: &Batch<'_>,
         placed: &[(&Series<'_>, usize)],
     ) -> Result<(), Error> {
+        let columns = self.tables.current.columns();
+        for (index, key) in columns.keys.iter().enumerate() {
+            let first_gap = match placed.iter().find(|(_, position)| position == key) {
+                Some((series, _)) => series.gaps(0..series.rows).next().map(|gap| gap.start),
+                None => (batch.rows() > 0).then_some(0),
+            };
+            if let Some(row) = first_gap {
+                return Err(in_row(self.missing_key(index), row));
+            }
+        }
         for &(series, position) in placed {
-            let column = &self.tables.current.columns().list[position];
+            let column = &columns.list[position];
             if let Err(error) = check_series(series, column.target, batch.time.as_ref())
-                && self.is_table_fresh()
+                && self.is_sure_of(column.label.as_str())
             {
                 return Err(error);
             }

@@ -38,6 +38,7 @@ impl BufferSet {
             && added.bytes + table.columns().overhead <= limit
             && !table.columns().flags.meets(watched)
             && table.columns().fits_at == self.limits.catalog.version()
+            && table.columns().key_left_out(time.is_some()).is_none()
             && self.ledger.pending.bytes + added.bytes <= self.max_bytes
             && self.ledger.pending.rows < self.quota.safe_rows;
 
@@ -93,8 +94,9 @@ impl BufferSet {
 
     /// Finds the first reason not to keep the open row. Returns its bytes, which this may change.
     fn check_all(&mut self, mut bytes: usize, time: Option<Timestamp>) -> Result<usize, Error> {
-        self.learn_table();
+        let learnt = self.learn_table();
         self.check_row(bytes, time)?;
+        learnt?;
         self.check_fit(time.is_some())?;
         if self.has_conflict() {
             bytes = self.resolve_conflicts(bytes)?;

@@ -54,9 +54,7 @@ impl BufferSet {
         let may_convert = if column.target == Target::Unknown {
             given.is_integer() && held.is_float()
         } else {
-            are_numbers
-                && column.target == as_held
-                && self.limits.catalog.is_fresh(table.label().as_str())
+            are_numbers && column.target == as_held && self.is_sure_of(column.label.as_str())
         };
         if !may_convert {
             return None;

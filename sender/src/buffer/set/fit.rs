@@ -6,22 +6,37 @@ use qwp_protocol::{ColumnType, Symbols, Value, varint};
 
 use super::BufferSet;
 use crate::error::Error;
-use crate::schema::Fit;
+use crate::schema::{Fit, missing_key};
 
 impl BufferSet {
-    /// Tells the current table's columns what the catalog says of them, if that may be news.
-    pub(in crate::buffer) fn learn_table(&mut self) {
+    /// Tells the current table's columns what the catalog says of them, if that may be news. Fails
+    /// if the table is not as it was declared.
+    pub(in crate::buffer) fn learn_table(&mut self) -> Result<(), Error> {
         let (catalog, table) = (&self.limits.catalog, &mut self.tables.current);
         let version = catalog.version();
         if table.columns().learnt_at != Some(version) {
-            let shape = catalog.shape(table.label().as_str());
-            table.edit(|_, columns| columns.learn(shape.as_deref(), version));
+            let name = table.label().as_str();
+            let (shape, declared) = (catalog.shape(name)?, catalog.declared(name));
+            let declared = declared.map(|declared| &**declared);
+            table.edit(|_, columns| columns.learn(shape.as_deref(), declared, version));
         }
+        Ok(())
     }
 
-    /// Fails if a value of the open row does not fit its column. The table must be learnt.
+    /// The error for a row that lacks the current table's key at `index`.
+    #[cold]
+    pub(in crate::buffer) fn missing_key(&self, index: usize) -> Error {
+        let declared = self.limits.catalog.declared(self.tables.current.label().as_str());
+        missing_key(declared.and_then(|table| table.keys().nth(index)).unwrap_or_default())
+    }
+
+    /// Fails if the open row lacks a key, or a value does not fit its column. The table must be
+    /// learnt.
     pub(in crate::buffer) fn check_fit(&mut self, has_time: bool) -> Result<(), Error> {
         let columns = self.tables.current.columns();
+        if let Some(index) = columns.key_left_out(has_time) {
+            return Err(self.missing_key(index));
+        }
         if columns.learnt_at == Some(columns.fits_at) {
             return Ok(());
         }
@@ -32,7 +47,7 @@ impl BufferSet {
             }
             let admit = |value: Value<'_>| column.target.admit(value, has_time).map(drop);
             if let Some(Err(misfit)) = self.with_open_value(position, admit)
-                && self.is_table_fresh()
+                && self.is_sure_of(column.label.as_str())
             {
                 return Err(misfit.error(column.label.as_str()));
             }
@@ -64,7 +79,7 @@ impl BufferSet {
         Some(look(Value::Symbol(dictionary.text(varint::iter(bytes).next()?)?.into())))
     }
 
-    pub(in crate::buffer) fn is_table_fresh(&self) -> bool {
-        self.limits.catalog.is_fresh(self.tables.current.label().as_str())
+    pub(in crate::buffer) fn is_sure_of(&self, column: &str) -> bool {
+        self.limits.catalog.is_sure_of(self.tables.current.label().as_str(), column)
     }
 }

@@ -14,7 +14,7 @@ use super::key::Label;
 use super::rescale::share_a_column;
 use crate::error::Error;
 use crate::frame::{Frame, Run};
-use crate::schema::{Fit, Shape, Target};
+use crate::schema::{Fit, Shape, Table, Target};
 
 /// The designated timestamp's place. It is always there, so no handle to it can go stale.
 pub(crate) const TIME: usize = 0;
@@ -43,6 +43,8 @@ pub(crate) struct Columns<'a> {
     pub learnt_at: Option<u64>,
     /// That version, if under it every value of each column's kind fits; else [`IN_DOUBT`].
     pub fits_at: u64,
+    /// Under that version, the positions of the declared keys. One that it lacks is past the end.
+    pub keys: Vec<usize>,
     /// The columns that the open row gave another type, by position. `list` has their stand-ins.
     pub displaced: Vec<(usize, Column<'a>)>,
     /// Earlier stand-ins, so that a run of refused rows does not fill the arena.
@@ -105,6 +107,7 @@ impl<'a> Columns<'a> {
             flags: ColumnFlags::NONE,
             learnt_at: None,
             fits_at: IN_DOUBT,
+            keys: Vec::new(),
             displaced: Vec::new(),
             spares: Vec::new(),
             index,
@@ -184,7 +187,10 @@ impl<'a> Columns<'a> {
     }
 
     /// Takes the columns' targets from `shape`, which the catalog has at `version`.
-    pub fn learn(&mut self, shape: Option<&Shape>, version: u64) {
+    pub fn learn(&mut self, shape: Option<&Shape>, declared: Option<&Table>, version: u64) {
+        let position_of = |key: &str| if key.is_empty() { Some(TIME) } else { self.find(key) };
+        let keys = declared.into_iter().flat_map(Table::keys);
+        self.keys = keys.map(|key| position_of(key).unwrap_or(usize::MAX)).collect();
         let target_of = |name: &str| shape.and_then(|shape| shape.column(name));
         let displaced = self.displaced.iter_mut().map(|(_, column)| column);
         for column in self.list.iter_mut().chain(displaced) {
@@ -196,6 +202,16 @@ impl<'a> Columns<'a> {
             self.flags = self.flags.with(ColumnFlags::NAMES_THE_TIME);
         }
         self.learnt_at = Some(version);
+    }
+
+    /// The index of the first key that the open row gives no value.
+    #[inline(always)]
+    pub fn key_left_out(&self, has_time: bool) -> Option<usize> {
+        let is_set = |column: &Column<'_>| column.filled > self.rows && !column.is_null(self.rows);
+        self.keys.iter().position(|&position| match position {
+            TIME => !has_time,
+            _ => !self.list.get(position).is_some_and(is_set),
+        })
     }
 
     /// Spares later rows their check, if no value of any column's kind can fail it.

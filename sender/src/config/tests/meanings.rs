@@ -129,7 +129,7 @@ fn every_huge_duration_is_held_to_ten_years() {
         assert!(it.contains(&held) && !it.contains(&huge[..15]), "{entries}");
         durations += 1;
     }
-    assert_eq!(durations, 17);
+    assert_eq!(durations, 18);
 }
 
 #[test]

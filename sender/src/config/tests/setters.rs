@@ -41,6 +41,7 @@ pub(super) const CASES: &[Case] = &[
     (UDP, "check_types=off", |b| b.check_types(false)),
     (WS, "schema_mode=strict", |b| b.schema_mode(SchemaMode::Strict)),
     (HTTP, "schema_wait_millis=777", |b| b.schema_wait(TIME)),
+    (HTTP, "sql_timeout_millis=777", |b| b.sql_timeout(TIME)),
     (UDP, "sf_max_total_bytes=7t", |b| b.sf_max_total_bytes(7 << 40)),
     (UDP, "sf_append_deadline_millis=777", |b| b.sf_append_deadline(TIME)),
     (UDP, "close_flush_timeout_millis=-1", |b| b.close_flush_timeout(Duration::ZERO)),
@@ -90,7 +91,8 @@ pub(super) const CASES: &[Case] = &[
 pub(super) fn described(it: &Settings) -> String {
     let inboxes = (it.observers.error_inbox_capacity, it.observers.connection_inbox_capacity);
     let target = (it.transport, &it.hosts, &it.tls, credentials(it), &it.base_path, &it.proxy);
-    let delivery = (it.buffers, it.schema, it.queue, &it.spool, it.link, it.retry, it.udp, it.http);
+    let delivery =
+        (it.buffers, &it.schema, it.queue, &it.spool, it.link, it.retry, it.udp, it.http);
     format!("{target:?} {delivery:?} {inboxes:?} {:?}", it.observers.name)
 }
 

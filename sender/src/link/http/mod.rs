@@ -104,6 +104,7 @@ impl Client {
             is_fresh: true,
             has_only_asked: false,
             first_write: None,
+            statements: None,
             retires_at: None,
             guess_expires: None,
         }
@@ -136,6 +137,8 @@ pub(crate) struct HttpLink {
     has_only_asked: bool,
     /// When its first write started.
     first_write: Option<Instant>,
+    /// How many [statements](Session::statements) the program had run by then.
+    statements: Option<u64>,
     /// See [`CONNECTION_LIFE`]. Unset behind a proxy, which chooses its own connections.
     retires_at: Option<Instant>,
     /// When to make a new connection, so as to ask for the version again.
@@ -173,8 +176,10 @@ impl HttpLink {
     /// Starts a request, if there is anything to send.
     fn start(&mut self, session: &mut Session, now: Instant) -> Result<Option<Instant>, Failure> {
         let pace = &mut lock(&self.pace);
-        let is_old =
-            [self.retires_at, self.guess_expires].into_iter().flatten().any(|at| at <= now);
+        let is_outdated =
+            |session: &Session| self.statements.is_some_and(|count| count != session.statements());
+        let is_old = is_outdated(session)
+            || [self.retires_at, self.guess_expires].into_iter().flatten().any(|at| at <= now);
         let has_work = |session: &mut Session| {
             self.request.units() > 0 || session.peek_frame(now, pace.max_rows).is_some()
         };
@@ -187,6 +192,8 @@ impl HttpLink {
             (None, 0) => session.peek_frame(now, pace.max_rows).is_some(),
             _ => self.request.gather(session, self.version, pace, true, now)?,
         };
+        // A statement may have ended since, and before some of these rows were written.
+        self.stream.take_if(|_| has_work && is_outdated(session));
         if !has_work || !session.is_connected() {
             self.is_fresh = false;
             if self.stream.is_none() {
@@ -209,6 +216,7 @@ impl HttpLink {
         let exchange = Exchange::new(&self.endpoint, &target, body).map_err(broken)?;
         let is_first = self.first_write.is_none();
         self.first_write.get_or_insert(now);
+        self.statements.get_or_insert(session.statements());
         self.attempt = Some(Attempt { exchange, is_first, started: now, writing_since: Some(now) });
         Ok(Some(now))
     }

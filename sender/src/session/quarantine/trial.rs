@@ -123,7 +123,10 @@ impl Quarantine {
         loop {
             let accused = self.trials.accused.front_mut()?;
             let unit = window.parked_at(accused.key)?;
-            if !unit.is_single() {
+            // Even a probe makes the server create a table that it lacks.
+            if unit.tables().any(|table| self.tables.awaits(table)) {
+                return None;
+            } else if !unit.is_single() {
                 self.probing.note_suspect();
                 self.end_trial(
                     window,

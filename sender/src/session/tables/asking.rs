@@ -20,18 +20,42 @@ const FAILING: u32 = 3;
 pub(crate) struct LookUp {
     pub host: usize,
     pub table: String,
+    /// How many statements the program had run when it started.
+    pub statements: u64,
 }
 
 #[derive(Debug)]
 pub(crate) enum LookUpEnd {
     /// The table, or what the server will create if there is none.
     Found(Shape),
-    /// QuestDB will not tell of this table.
+    /// It is declared, and cannot be given that shape.
+    Wrong(Error),
+    Failed(SqlFailure),
+}
+
+#[derive(Debug)]
+pub(crate) enum SqlFailure {
+    /// QuestDB will not run this statement.
     Refused(Error),
-    /// Something keeps all look-ups out, and asks for this long before the next.
+    /// Something keeps all statements out, and asks for this long before the next.
     Blocked(Error, Duration),
     /// The host could not be reached.
     Broken(Error),
+}
+
+impl SqlFailure {
+    // A `From` would make the type of some users' errors ambiguous.
+    pub fn into_error(self) -> Error {
+        let (Self::Refused(error) | Self::Blocked(error, _) | Self::Broken(error)) = self;
+        error
+    }
+}
+
+/// What bears on a table's next look-up.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    pub is_strict: bool,
+    pub was_refused: bool,
 }
 
 #[derive(Debug)]
@@ -53,11 +77,11 @@ pub(super) struct Asking {
 impl Asking {
     pub fn new(settings: &Settings) -> Self {
         let mode = settings.schema.mode;
-        let is_strict = mode == SchemaMode::Strict;
+        let holds_rows = mode == SchemaMode::Strict || !settings.schema.declared.is_empty();
         Self {
             mode,
             wait: settings.schema.wait,
-            longest_pause: if is_strict { settings.retry.max_backoff } else { LONGEST_PAUSE },
+            longest_pause: if holds_rows { settings.retry.max_backoff } else { LONGEST_PAUSE },
             queue: VecDeque::new(),
             out: Vec::new(),
             retries: VecDeque::new(),
@@ -75,17 +99,15 @@ impl Asking {
         self.failures >= FAILING
     }
 
+    /// Whether the rows of a table that is not [strict](super::table::Table::is_strict) wait.
     pub fn may_hold_rows(&self) -> bool {
-        self.mode == SchemaMode::Strict || !(self.is_failing() || self.wait.is_zero())
+        !(self.is_failing() || self.wait.is_zero())
     }
 
     /// Says whether `table` will be looked up. While look-ups fail, one at a time tests the host.
-    pub fn add(&mut self, table: &str, now: Instant) -> bool {
-        let is_taken = match self.mode {
-            SchemaMode::Strict => true,
-            SchemaMode::Auto => !self.is_failing() || (self.len() == 0 && !self.is_paused(now)),
-            SchemaMode::Off => false,
-        };
+    pub fn add(&mut self, table: &str, is_strict: bool, now: Instant) -> bool {
+        let may_ask = is_strict || !self.is_failing() || (self.len() == 0 && !self.is_paused(now));
+        let is_taken = may_ask && self.mode != SchemaMode::Off;
         self.queue.extend(is_taken.then(|| table.to_owned()));
         is_taken
     }
@@ -123,11 +145,9 @@ impl Asking {
 
     /// Rows have waited in vain. Later ones are not to, until an answer comes in time.
     pub fn note_slow(&mut self, now: Instant) {
-        if self.mode == SchemaMode::Auto {
-            self.failures = self.failures.max(FAILING);
-            self.is_blocked = true;
-            self.fail(now);
-        }
+        self.failures = self.failures.max(FAILING);
+        self.is_blocked = true;
+        self.fail(now);
     }
 
     /// Says whether the table will be looked up again without a further call to [`Self::add`].
@@ -135,14 +155,13 @@ impl Asking {
         &mut self,
         table: &str,
         end: &LookUpEnd,
-        was_refused: bool,
+        Standing { is_strict, was_refused }: Standing,
         now: Instant,
     ) -> bool {
         let index = self.out.iter().position(|(out, _)| out == table);
         let late_at = index.and_then(|index| self.out.swap_remove(index).1);
-        let is_strict = self.mode == SchemaMode::Strict;
         match end {
-            LookUpEnd::Found(_) => {
+            LookUpEnd::Found(_) | LookUpEnd::Wrong(_) => {
                 if late_at.is_some() || self.wait.is_zero() || is_strict {
                     self.forgive();
                 } else if self.is_failing() {
@@ -150,7 +169,7 @@ impl Asking {
                 }
                 return false;
             }
-            LookUpEnd::Refused(_) => {
+            LookUpEnd::Failed(SqlFailure::Refused(_)) => {
                 // One forbidden table says nothing of the others, however often it is tried.
                 if !was_refused {
                     self.is_blocked = true;
@@ -160,18 +179,18 @@ impl Asking {
                     .extend(is_strict.then(|| (table.to_owned(), now + self.longest_pause)));
                 return is_strict;
             }
-            LookUpEnd::Blocked(_, retry_after) => {
+            LookUpEnd::Failed(SqlFailure::Blocked(_, retry_after)) => {
                 self.failures = self.failures.max(FAILING);
                 self.is_blocked = true;
                 self.fail(now);
                 self.paused_until = self.paused_until.max(Some(now + *retry_after));
             }
-            LookUpEnd::Broken(_) => {
+            LookUpEnd::Failed(SqlFailure::Broken(_)) => {
                 self.is_blocked &= self.is_failing();
                 self.fail(now);
             }
         }
-        let is_asked_again = self.may_hold_rows();
+        let is_asked_again = is_strict || self.may_hold_rows();
         self.queue.extend(is_asked_again.then(|| table.to_owned()));
         is_asked_again
     }
@@ -181,9 +200,14 @@ impl Asking {
         self.queue.push_front(table);
     }
 
-    /// The tables that wait for their turn, once look-ups are failing.
-    pub fn take_hopeless(&mut self) -> VecDeque<String> {
-        if self.is_failing() { std::mem::take(&mut self.queue) } else { VecDeque::new() }
+    /// The tables that wait for their turn and need not, once look-ups are failing.
+    pub fn take_hopeless(&mut self, is_strict: impl Fn(&str) -> bool) -> VecDeque<String> {
+        if !self.is_failing() {
+            return VecDeque::new();
+        }
+        let (strict, hopeless) = self.queue.drain(..).partition(|table| is_strict(table));
+        self.queue = strict;
+        hopeless
     }
 
     pub fn forgive(&mut self) {

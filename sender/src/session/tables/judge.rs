@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use qwp_protocol::{Block, Status, names};
+use qwp_protocol::{Block, names};
 
 use super::Tables;
 use super::conform::{conform, is_clean, rows_with};
-use super::proof::Proof;
+use super::proof::{Proof, as_refusal};
 use crate::config::SchemaMode;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::frame::Frame;
 use crate::schema::{Catalog, Shape};
 
@@ -43,13 +43,15 @@ impl Tables {
             return Verdict::Fits;
         }
         self.sweep(now);
+        self.follow_statements();
         let (mut doubtful, mut is_awaited) = (Vec::new(), false);
         for (index, (name, outline)) in frame.outlines().enumerate() {
+            let may_hold_rows = self.asking.may_hold_rows();
             let table = self.visit(name, due, now);
-            is_awaited |= table.is_awaited;
+            is_awaited |= table.is_awaited && (table.is_strict || may_hold_rows);
             doubtful.extend((!table.is_clean(outline)).then_some(index));
         }
-        if is_awaited && self.is_awaiting() {
+        if is_awaited {
             return Verdict::Awaited;
         } else if doubtful.is_empty() {
             return Verdict::Fits;
@@ -80,7 +82,7 @@ impl Tables {
     /// others too, all frames are to be judged again.
     pub fn note_refusal(&mut self, frame: &Frame, cause: &Error, now: Instant) {
         let Some((name, proof)) = Proof::of(frame, cause, now + Catalog::FRESH_FOR) else { return };
-        self.proved_until = Some(proof.until);
+        self.proved_until = proof.until;
         self.visit(name, now, now).proofs.push(proof);
         self.round += 1;
         self.release_at = Some(now);
@@ -99,7 +101,7 @@ impl Tables {
     ) -> Option<Verdict> {
         blocks.iter().find_map(|(_, first)| {
             let proofs = &mut self.known.get_mut(&*names::fold(first.table))?.proofs;
-            proofs.retain(|proof| now < proof.until);
+            proofs.retain(|proof| proof.until.is_none_or(|until| now < until));
             let proof = proofs.iter().find(|proof| !proof.rows_in(first).is_empty())?;
             let rows = rows_of_table(frame, blocks, first.table, |block| proof.rows_in(block));
             Some(Verdict::Misfits { cause: proof.cause.clone(), rows })
@@ -146,9 +148,7 @@ impl Tables {
             Some(Verdict::Awaited)
         } else if let Some((table, (column, misfit), shape)) = fault {
             let rows_in = |block: &Block<'_>| rows_with(block, (column, misfit), &shape, &symbols);
-            let cause =
-                misfit.error(column).in_table(table).restated(ErrorKind::Refused, str::to_owned);
-            let cause = cause.with_status(Some(Status::SCHEMA_MISMATCH));
+            let cause = as_refusal(misfit.error(column).in_table(table));
             Some(Verdict::Misfits { cause, rows: rows_of_table(frame, blocks, table, rows_in) })
         } else if has_new_columns {
             for (_, block) in blocks {

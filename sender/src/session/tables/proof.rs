@@ -1,14 +1,15 @@
-//! Refusals whose words show that the server refuses other rows too.
+//! What shows that rows will be refused, apart from their table's columns.
 //!
 //! A look-up does not show that a table or a column may not be created, and may not be possible at
-//! all. Without this, each such row would cost a refusal of its own.
+//! all. Without the words of a refusal, each such row would cost one of its own.
 
 use std::time::Instant;
 
 use qwp_protocol::{Block, Kind, Status, names};
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
+use crate::schema::{Table, missing_key};
 
 /// What QuestDB says of a table that takes no row at all.
 const OF_TABLE: [&str; 5] = [
@@ -35,11 +36,20 @@ const PARSED_FROM_TEXT: [&str; 5] = ["CHAR", "UUID", "IPv4", "GEO", "DECIMAL"];
 
 #[derive(Debug)]
 pub(super) struct Proof {
-    /// Rows with a value of this kind in this column are refused or, without one, all rows.
-    column: Option<(String, Kind)>,
+    refused: Refused,
     pub cause: Error,
-    /// The table may be mended at any time, so after this the server is asked again.
-    pub until: Instant,
+    /// The table may be mended at any time, so after this the server is asked again. What follows
+    /// from a declaration has no end.
+    pub until: Option<Instant>,
+}
+
+#[derive(Debug)]
+enum Refused {
+    AllRows,
+    /// Those with a value of this kind in this column.
+    With(String, Kind),
+    /// Those without a value in this column.
+    Without(String),
 }
 
 impl Proof {
@@ -56,23 +66,54 @@ impl Proof {
             return None;
         }
         let block = frame.block(0).ok()?;
-        let mut column = None;
+        let mut refused = Refused::AllRows;
         if OF_COLUMN.contains(phrase) {
             let named = block.columns.iter().find(|column| names_column(words, column.name))?;
-            column = Some((named.name.to_owned(), named.kind));
+            refused = Refused::With(named.name.to_owned(), named.kind);
         }
-        Some((block.table, Self { column, cause: cause.clone().in_table(block.table), until }))
+        let cause = cause.clone().in_table(block.table);
+        Some((block.table, Self { refused, cause, until: Some(until) }))
     }
 
-    /// The rows of `block` that the server would refuse.
+    /// The buffers check keys too, but not in rows that come from a spool or another buffer.
+    pub fn of_keys(table: &Table) -> impl Iterator<Item = Self> {
+        table.keys().map(|key| Self {
+            refused: Refused::Without(key.to_owned()),
+            cause: as_refusal(missing_key(key).in_table(&table.name)),
+            until: None,
+        })
+    }
+
+    pub fn of_wrong_table(cause: &Error) -> Self {
+        Self { refused: Refused::AllRows, cause: as_refusal(cause.clone()), until: None }
+    }
+
+    pub fn is_of_wrong_table(&self) -> bool {
+        matches!(self.refused, Refused::AllRows) && self.until.is_none()
+    }
+
+    /// The rows of `block` that are refused.
     pub fn rows_in(&self, block: &Block<'_>) -> Vec<usize> {
-        let Some((name, kind)) = &self.column else { return Vec::from_iter(0..block.rows) };
-        let mut columns = block.columns.iter();
-        match columns.find(|column| column.kind == *kind && names::same(column.name, name)) {
-            Some(column) => (0..block.rows).filter(|&row| !column.is_null(row)).collect(),
-            None => Vec::new(),
+        let find = |name| block.columns.iter().find(|column| names::same(column.name, name));
+        let rows = 0..block.rows;
+        match &self.refused {
+            Refused::AllRows => rows.collect(),
+            Refused::With(name, kind) => match find(name).filter(|column| column.kind == *kind) {
+                Some(column) => rows.filter(|&row| !column.is_null(row)).collect(),
+                None => Vec::new(),
+            },
+            Refused::Without(name) => match find(name) {
+                Some(column) if column.count == block.rows => Vec::new(),
+                Some(column) => rows.filter(|&row| column.is_null(row)).collect(),
+                None => rows.collect(),
+            },
         }
     }
+}
+
+/// A fault that the sender has found, as if the server had refused the rows for it.
+pub(super) fn as_refusal(cause: Error) -> Error {
+    cause.restated(ErrorKind::Refused, str::to_owned).with_status(Some(Status::SCHEMA_MISMATCH))
 }
 
 /// A refusal quotes names and values, which must not pass for the server's own words.

@@ -7,6 +7,8 @@ use qwp_protocol::ColumnType::*;
 use qwp_protocol::{Block, Kind, SqlType, varint};
 
 use super::proof::Proof;
+use crate::config::SchemaMode;
+use crate::error::Error;
 use crate::schema::{Catalog, Shape, Target};
 
 #[derive(Debug)]
@@ -14,6 +16,11 @@ pub(super) struct Table {
     /// As its first rows spelt it.
     pub name: String,
     pub used_at: Instant,
+    pub is_declared: bool,
+    /// Whether its rows wait for a look-up however long that takes.
+    pub is_strict: bool,
+    /// For a declared table, what its last look-up has come to.
+    pub standing: Option<Result<(), Error>>,
     /// Its shape, and when the server last gave that.
     reading: Option<(Arc<Shape>, Instant)>,
     /// The columns that rows are about to create, or just have. A look-up shows a column only once
@@ -30,14 +37,18 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn new(name: &str, now: Instant) -> Self {
+    pub fn new(name: &str, catalog: &Catalog, mode: SchemaMode, now: Instant) -> Self {
+        let declared = catalog.declared(name);
         Self {
             name: name.to_owned(),
             used_at: now,
+            is_declared: declared.is_some(),
+            is_strict: declared.is_some() || mode == SchemaMode::Strict,
+            standing: None,
             reading: None,
             created: Vec::new(),
             clean_columns: Vec::new(),
-            proofs: Vec::new(),
+            proofs: declared.into_iter().flat_map(|table| Proof::of_keys(table)).collect(),
             is_asked: false,
             is_awaited: false,
             refused_at: None,
@@ -58,7 +69,22 @@ impl Table {
         self.created
             .retain(|(name, _, at)| shape.column(name).is_none() && now < *at + Catalog::FRESH_FOR);
         self.created.iter().for_each(|(name, target, _)| shape.add(name, *target));
+        self.proofs.retain(|proof| !proof.is_of_wrong_table());
+        self.standing = Some(Ok(()));
         self.set(shape, now, catalog);
+    }
+
+    /// Takes the news that it cannot be given its declared shape, and so takes no rows.
+    pub fn read_wrong(&mut self, cause: Error, catalog: &Catalog, now: Instant) {
+        self.proofs.retain(|proof| !proof.is_of_wrong_table());
+        self.proofs.insert(0, Proof::of_wrong_table(&cause));
+        self.reading = Some((Arc::default(), now));
+        self.standing = Some(Err(cause.clone()));
+        catalog.set(&self.name, Err(cause), now);
+    }
+
+    pub fn is_wrong(&self) -> bool {
+        self.proofs.first().is_some_and(Proof::is_of_wrong_table)
     }
 
     /// Adds the columns that the server will create for `block`, so that later values are judged
@@ -124,7 +150,7 @@ impl Table {
 
     fn set(&mut self, shape: Shape, read_at: Instant, catalog: &Catalog) {
         let shape = Arc::new(shape);
-        catalog.set(&self.name, shape.clone(), read_at);
+        catalog.set(&self.name, Ok(shape.clone()), read_at);
         self.reading = Some((shape, read_at));
         self.clean_columns.clear();
     }

@@ -5,6 +5,11 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use qwp_protocol::SqlType;
+pub use qwp_protocol::{ColumnType, Kind};
+
+use super::declared::Declared;
+pub use super::declared::{Declaration, Field, Part, Typed};
 use super::{ColumnName, ColumnValue, Fields, RowTime, RowWriter, SymbolValue};
 pub use crate::buffer::storage::columns::CachedPosition;
 use crate::buffer::storage::columns::Name;
@@ -189,8 +194,18 @@ impl<T: Derived + ?Sized> Probe<T> {
     pub const LAYOUT: Layout = T::LAYOUT;
 }
 
+impl<T: Declared + ?Sized> Probe<T> {
+    pub const PARTS: &[Part] = T::DECLARATION.parts;
+}
+
+impl<T: Typed + ?Sized> Probe<T> {
+    pub const TYPE: Option<SqlType> = Some(T::TYPE);
+}
+
 pub trait Opaque {
     const LAYOUT: Layout = Layout { names: &[], flattened: &[] };
+    const PARTS: &[Part] = &[];
+    const TYPE: Option<SqlType> = None;
 }
 
 impl<T: ?Sized> Opaque for Probe<T> {}

@@ -2,6 +2,8 @@
 
 mod cell;
 #[cfg(feature = "derive")]
+mod declared;
+#[cfg(feature = "derive")]
 #[doc(hidden)]
 pub mod derived;
 #[cfg(feature = "serde")]
@@ -12,6 +14,8 @@ mod staged;
 pub(crate) mod value;
 
 pub use cell::Cell;
+#[cfg(feature = "derive")]
+pub use declared::Declared;
 #[cfg(feature = "serde")]
 pub use mapping::{Mapped, Mapping, TimeUnit};
 pub use name::{ColumnHandle, ColumnName};

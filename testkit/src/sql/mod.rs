@@ -1,9 +1,14 @@
-//! The SQL that a sender asks: the columns of a table.
+//! The SQL that a sender makes, and the simplest that its users do.
+
+mod change;
+mod select;
+mod tokens;
 
 use std::io;
 
 use percent_encoding::percent_decode_str;
 use serde_json::json;
+use tokens::{Refusal, Tokens};
 
 use crate::fault::{Event, Fault};
 use crate::http::{self, JSON};
@@ -34,27 +39,27 @@ fn answer(link: &mut Link<'_>, request: &Request) -> io::Result<Vec<u8>> {
     let query = request.target().1.split('&').find_map(|pair| pair.strip_prefix("query="));
     let query = query.unwrap_or_default().replace('+', " ");
     let query = percent_decode_str(&query).decode_utf8_lossy();
-    let refusal = |words: &str| {
-        let body = json!({ "query": query, "error": words, "position": 0 });
+    let refusal = |Refusal { words, position }| {
+        let body = json!({ "query": query, "error": words, "position": position });
         Ok(http::response(400, JSON, &body.to_string()))
     };
-    let table = query.strip_prefix("select \"column\", type, designated from table_columns('");
-    let Some(table) = table.and_then(|rest| rest.strip_suffix("')")) else {
-        return refusal("the testkit does not know this statement");
-    };
-    link.shared.record_look_up(table);
-    let fault = link.fault_at(Event::LookUp(table)).map(|(fault, _)| fault);
+    let mut tokens = Tokens::of(&query);
+    let table = tokens.clone().argument_of("table_columns");
+    link.shared.record_statement(&query, table);
+    let fault = link.fault_at(Event::LookUp(table.unwrap_or_default())).map(|(fault, _)| fault);
     http::play(link, fault.as_ref())?;
     if let Some(Fault::Refuse(_, words)) = fault {
-        return refusal(&words);
+        return refusal(Refusal { words, position: 0 });
     }
     let is_authorized = request.is_authorized(&lock(&link.shared.settings));
     if !is_authorized {
         return http::decline(link, 401);
     }
-    let Some(columns) = lock(&link.shared.tables).describe(table) else {
-        return refusal(&format!("table does not exist [table={table}]"));
+    let body = if tokens.eat("select") {
+        let rows = select::run(&mut tokens, link.shared);
+        rows.map(|rows| json!({ "query": query, "count": rows.len(), "dataset": rows }))
+    } else {
+        change::run(&mut tokens, link.shared).map(|()| json!({ "ddl": "OK" }))
     };
-    let body = json!({ "query": query, "count": columns.len(), "dataset": columns });
-    Ok(http::response(200, JSON, &body.to_string()))
+    body.map_or_else(refusal, |body| Ok(http::response(200, JSON, &body.to_string())))
 }
