@@ -281,7 +281,10 @@ fn a_spool_and_an_abandoned_slot_replay_into_the_declared_shape() {
         // A connect that fails leaves the rows where they are.
         let builder = declaring(&server).sf_dir(dir.path()).drain_orphans(true);
         create(&server, "v double", "");
-        assert_eq!(builder.connect().unwrap_err().kind(), ErrorKind::WrongTable);
+        // It waits to tell of another table too, so there is time to set them aside.
+        (0..2).for_each(|_| _ = server.once(When::look_up_of("slow"), Fault::Status(500)));
+        let error = builder.clone().table(Table::new("slow")).connect().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::WrongTable);
         server.drop_table("fills");
 
         let (_sender, letters) = with_letters(builder);
