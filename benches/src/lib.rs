@@ -8,6 +8,7 @@
 //! | `pieces` | the hot pieces alone, with Criterion |
 
 mod child;
+pub mod proxy;
 pub mod sink;
 mod stopwatch;
 pub mod workload;

@@ -164,12 +164,17 @@ fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: bool
         }
         _ => {}
     }
-    // A block of one row is mostly single words and ids, which need no call to copy.
-    match *column.values {
+    extend(out, column.values);
+}
+
+/// A block of one row is mostly single words and ids, which need no call to copy.
+#[inline(always)]
+pub(crate) fn extend(out: &mut Vec<u8>, values: &[u8]) {
+    match *values {
         [byte] => out.push(byte),
         [a, b] => out.extend_from_slice(&[a, b]),
         [a, b, c, d, e, f, g, h] => out.extend_from_slice(&[a, b, c, d, e, f, g, h]),
-        _ => out.extend_from_slice(column.values),
+        _ => out.extend_from_slice(values),
     }
 }
 

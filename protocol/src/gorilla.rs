@@ -79,18 +79,27 @@ pub fn encode(values: &[u8], out: &mut Vec<u8>) -> bool {
 /// Expands `count` values from the start of `bytes`, and says how many bytes they took.
 /// Returns `None` if the stream is cut short or its padding is not zero.
 pub fn decode(bytes: &[u8], count: usize) -> Option<(Vec<u8>, usize)> {
+    let mut values = Vec::new();
+    decode_into(bytes, count, &mut values).map(|len| (values, len))
+}
+
+/// Like [`decode`], but it appends the values to `out`.
+#[inline]
+pub(crate) fn decode_into(bytes: &[u8], count: usize, out: &mut Vec<u8>) -> Option<usize> {
     let (seed, stream) = bytes.split_at_checked(count.min(2) * 8)?;
-    let [first, second] = seed.as_chunks::<8>().0 else { return Some((seed.to_vec(), seed.len())) };
-    if (count - 2).div_ceil(8) > stream.len() {
+    if count.saturating_sub(2).div_ceil(8) > stream.len() {
         return None;
     }
-    let mut values = vec![[0; 8]; count];
-    values[..2].copy_from_slice(&[*first, *second]);
+    let start = out.len();
+    out.resize(start + 8 * count, 0);
+    let (whole, values) = out[start..].split_at_mut(seed.len());
+    whole.copy_from_slice(seed);
+    let [first, second] = seed.as_chunks::<8>().0 else { return Some(seed.len()) };
 
     let mut previous = i64::from_le_bytes(*second);
     let mut step = previous.wrapping_sub(i64::from_le_bytes(*first));
     let mut position = 0;
-    for value in &mut values[2..] {
+    for value in values.as_chunks_mut().0 {
         let word = word_at(stream, position);
         let (_, prefix_len, value_len) = CLASSES[(word & 0xF).trailing_ones() as usize];
         // Two shifts each way, since a class without a value would shift by the whole word.
@@ -103,7 +112,7 @@ pub fn decode(bytes: &[u8], count: usize) -> Option<(Vec<u8>, usize)> {
     }
     let len = position.div_ceil(8);
     let padding = word_at(stream, position) & ((1 << (len * 8 - position)) - 1);
-    (len <= stream.len() && padding == 0).then(|| (values.into_flattened(), SEED_LEN + len))
+    (len <= stream.len() && padding == 0).then_some(SEED_LEN + len)
 }
 
 /// At least 57 bits from bit `position` on, with zeros past the end.

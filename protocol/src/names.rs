@@ -69,8 +69,10 @@ fn check(name: &str, limit: usize, suits: fn(char) -> bool) -> Result<(), NameEr
 }
 
 /// The spelling that is equal for all names that the server takes as one.
+#[inline]
 pub fn fold(name: &str) -> Cow<'_, str> {
-    if name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+    // Most names are all in lower case, and those letters and `_` lie above the capitals.
+    if name.bytes().all(|byte| (byte as i8) > b'Z' as i8 || byte < b'A') {
         Cow::Borrowed(name)
     } else {
         name.chars().map(fold_char).collect()

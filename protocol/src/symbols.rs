@@ -1,5 +1,6 @@
 //! Symbol dictionaries, and moving ids from one to another.
 
+use crate::encoded::EncodedBlock;
 use crate::{Column, ColumnType, varint};
 
 /// Gives the text of a symbol id.
@@ -98,13 +99,44 @@ impl Renumbering {
         if column.kind.ty != ColumnType::Symbol {
             return;
         }
-        let (mut values, old) = (vec![0; column.count * 3 + 1], &column.values[..]);
-        let len = match old.len() == column.count {
-            true => self.write(old.iter().map(|&id| id.into()), &mut values),
-            false => self.write(varint::iter(old).take(column.count), &mut values),
-        };
-        values.truncate(len);
+        let mut values = Vec::new();
+        self.append(&column.values, column.count, &mut values);
         column.values = values.into();
+    }
+
+    /// Appends an encoded block with its ids rewritten, or gives `None` if it is malformed. It must
+    /// come from our encoder or have passed the decoder. `gorilla` is its message's flag.
+    pub fn copy_block(&mut self, bytes: &[u8], gorilla: bool, out: &mut Vec<u8>) -> Option<()> {
+        let (mut block, mut copied) = (EncodedBlock::expecting(bytes, gorilla, None)?, 0);
+        while !block.is_at_end() {
+            let column = block.next_column()?;
+            if column.kind.ty == ColumnType::Symbol {
+                let end = bytes.len() - block.rest().len();
+                out.extend_from_slice(&bytes[copied..end - column.values.len()]);
+                self.append(column.values, column.count, out);
+                copied = end;
+            }
+        }
+        out.extend_from_slice(&bytes[copied..]);
+        Some(())
+    }
+
+    /// Appends the new ids of the first `count` in `old`.
+    #[inline]
+    fn append(&mut self, old: &[u8], count: usize, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.resize(start + count * 3 + 1, 0);
+        let len = if old.len() == count {
+            self.write(old.iter().map(|&id| id.into()), &mut out[start..])
+        } else {
+            self.write(varint::iter(old).take(count), &mut out[start..])
+        };
+        out.truncate(start + len);
+    }
+
+    /// The old ids that it has met, in the order of their new ones.
+    pub fn old_ids(&self) -> &[u32] {
+        &self.used
     }
 
     /// Writes the new id of each old one, and returns their length.

@@ -58,9 +58,15 @@ pub fn iter(mut bytes: &[u8]) -> impl Iterator<Item = u32> {
     })
 }
 
-/// The length of the first `count` varints of `bytes` and the highest of them, unless one is cut
-/// short or malformed. The loops over bytes are written so that the compiler vectorises them.
-pub(crate) fn survey(bytes: &[u8], count: usize) -> Option<(usize, u32)> {
+/// The length of the first `count` varints of `bytes`, unless one is cut short. Here and below, the
+/// loops over bytes are written so that the compiler vectorises them.
+#[inline]
+pub(crate) fn len_of_run(bytes: &[u8], count: usize) -> Option<usize> {
+    const FEW: usize = 16;
+    if count <= FEW {
+        let mut ends = bytes.iter().enumerate().filter(|(_, byte)| **byte < 0x80);
+        return count.checked_sub(1).map_or(Some(0), |last| Some(ends.nth(last)?.0 + 1));
+    }
     // Each varint that is still missing takes at least one more byte.
     let (mut len, mut missing) = (0, count);
     while missing > 0 {
@@ -68,6 +74,12 @@ pub(crate) fn survey(bytes: &[u8], count: usize) -> Option<(usize, u32)> {
         let continued = |run: &[u8]| usize::from(run.iter().map(|byte| byte >> 7).sum::<u8>());
         (len, missing) = (len + missing, more.chunks(128).map(continued).sum());
     }
+    Some(len)
+}
+
+/// Like [`len_of_run`], with the highest of them, and unless one is malformed.
+pub(crate) fn survey(bytes: &[u8], count: usize) -> Option<(usize, u32)> {
+    let len = len_of_run(bytes, count)?;
     let bytes = &bytes[..len];
     let Some((&first, rest)) = bytes.split_first() else { return Some((0, 0)) };
     // The value that ends in each byte. One that goes on for a third byte comes out too high.

@@ -38,7 +38,7 @@ pub fn entries(files: &[PathBuf], questdb: Option<&str>) -> Result<Vec<Entry>> {
     }
     if let Some(addr) = questdb {
         all.push(http(addr, 100, 1000).target(3.0).caption("HTTP, 100 rows a flush"));
-        all.push(http(addr, 50_000, 10).target(1.0));
+        all.push(http(addr, 50_000, 40).target(1.0));
     }
     all.extend(shapes());
     Ok(all)
@@ -54,6 +54,9 @@ fn typical() -> Vec<Entry> {
         case("fluent/multi", move || beside_bare(batches(multi(), 1000))).target(4.5).caption("Trades over 50 tables"),
         case("flush/100-rows", || small_flushes(100)).target(3.5).caption("Trades, 100 a flush"),
         case("flush/10-rows", || small_flushes(10)).target(2.5).caption("Trades, 10 a flush"),
+        case("flush/1-row", || by_rows(Batches { pool: trades(POOL), size: 1, count: 100_000 })).caption("Trades, one a flush"),
+        case("commit/10-rows", || by_rows(Batches { pool: trades(POOL), size: 10, count: 10_000 }).over(Link::Committing)),
+        case("far/10-rows", || by_rows(Batches { pool: trades(POOL), size: 10, count: 300_000 }).over(Link::Far)),
         case("unchecked/trades", || unchecked(fluent(trades(POOL), 2000))).base("fluent/trades"),
         case("unchecked/multi", move || unchecked(fluent(multi(), 1000))).base("fluent/multi"),
         case("unchecked/10-rows", || unchecked(small_flushes(10))).base("flush/10-rows"),

@@ -16,6 +16,10 @@ pub type Run = (Timing, Option<Received>);
 pub enum Link {
     Ws,
     Wss,
+    /// WebSocket, to a sink that takes 100 µs for each message.
+    Committing,
+    /// WebSocket, with a round trip of 50 ms.
+    Far,
     /// WebSocket, behind a disk spool in the system's temporary folder.
     Spool,
     Udp,
@@ -27,12 +31,16 @@ impl Link {
     /// Gives `client` the connect string of a fresh server, to send `rows` rows to.
     pub fn serve(&self, rows: usize, client: impl FnOnce(&str) -> Result<Timing>) -> Result<Run> {
         let scheme = match self {
-            Self::Ws | Self::Spool => "ws",
+            Self::Ws | Self::Spool | Self::Committing | Self::Far => "ws",
             Self::Wss => "wss",
             Self::Udp => "udp",
             Self::Http(addr) => return Ok((with_table(addr, rows, client)?, None)),
         };
-        let sink = Sink::start(scheme)?;
+        let sink = Sink::start(match self {
+            Self::Committing => "ws-committing",
+            Self::Far => "ws-far",
+            _ => scheme,
+        })?;
         let keys = match self {
             Self::Wss => format!("tls_roots={};", sink.path("root.pem").display()),
             Self::Spool => format!("sf_dir={};", sink.path("spool").display()),

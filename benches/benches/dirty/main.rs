@@ -1,6 +1,5 @@
 //! Measures what rows that the server refuses cost the others.
 
-mod proxy;
 mod trial;
 
 use std::time::{Duration, Instant};

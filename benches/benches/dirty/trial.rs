@@ -9,7 +9,7 @@ use qwp_benches::PATIENCE;
 use qwp_sender::{Builder, ErrorKind, Sender};
 use qwp_testkit::{ColumnType, Fault, Kind, Receiver, Row, Scheme, Status, Value, When};
 
-use crate::proxy;
+use qwp_benches::proxy;
 
 const DIRTY: &str = "dirty";
 const HEALTHY: &str = "healthy";

@@ -22,6 +22,8 @@ use counts::{BYTES, MESSAGES, ROWS, count_message};
 use input::{Input, READ_SIZE};
 
 const ANY_PORT: &str = "127.0.0.1:0";
+const COMMIT: Duration = Duration::from_micros(100);
+const ROUND_TRIP: Duration = Duration::from_millis(50);
 
 /// A running sink.
 pub struct Sink {
@@ -45,7 +47,7 @@ pub struct Received {
 impl Sink {
     /// Starts a sink for `ws`, `wss`, `udp` or `raw`. The program must answer with [`serve`].
     ///
-    /// A `raw` client sends a little-endian `u64`, and gets a byte back for each so many after it.
+    /// `ws-committing` works for 100 µs on each message, and `ws-far` is 50 ms away. A `raw` client sends a little-endian `u64`, and gets a byte back for each so many after it.
     pub fn start(scheme: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let mut child = Child::spawn(&format!("{scheme} {}", folder.path().display()))?;
@@ -81,7 +83,13 @@ pub fn serve(role: &str) -> Result<()> {
     match scheme {
         "udp" => serve_udp()?,
         "raw" => serve_tcp(discard)?,
-        "ws" => serve_tcp(websocket::serve)?,
+        "ws" => serve_tcp(|stream| websocket::serve(stream, Duration::ZERO))?,
+        "ws-committing" => serve_tcp(|stream| websocket::serve(stream, COMMIT))?,
+        "ws-far" => {
+            let listener = listen(|stream| websocket::serve(stream, Duration::ZERO))?;
+            println!("{}", crate::proxy::start(listener, ROUND_TRIP)?);
+            Child::wait_for_stop()?;
+        }
         "wss" => {
             let config = websocket::tls_config(&PathBuf::from(folder).join("root.pem"))?;
             serve_tcp(move |stream| websocket::serve_tls(stream, config.clone()))?;
@@ -95,8 +103,13 @@ pub fn serve(role: &str) -> Result<()> {
 }
 
 fn serve_tcp(serve: impl Fn(TcpStream) -> Result<()> + Clone + Send + 'static) -> Result<()> {
+    println!("{}", listen(serve)?);
+    Ok(Child::wait_for_stop()?)
+}
+
+fn listen(serve: impl Fn(TcpStream) -> Result<()> + Clone + Send + 'static) -> Result<SocketAddr> {
     let listener = TcpListener::bind(ANY_PORT)?;
-    println!("{}", listener.local_addr()?);
+    let addr = listener.local_addr()?;
     thread::spawn(move || {
         for stream in listener.incoming().map_while(Result::ok) {
             let serve = serve.clone();
@@ -107,7 +120,7 @@ fn serve_tcp(serve: impl Fn(TcpStream) -> Result<()> + Clone + Send + 'static) -
             });
         }
     });
-    Ok(Child::wait_for_stop()?)
+    Ok(addr)
 }
 
 fn discard(mut stream: TcpStream) -> Result<()> {

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use qwp_protocol::Response;
@@ -24,8 +25,8 @@ const PONG: u8 = 0x8A;
 const FLAGS_AT: usize = 5;
 const DEFER_COMMIT: u8 = 0x01;
 
-/// Serves one connection, until the client leaves.
-pub fn serve(mut stream: impl Read + Write) -> Result<()> {
+/// Serves one connection, until the client leaves. Each `commit` takes that long.
+pub fn serve(mut stream: impl Read + Write, commit: Duration) -> Result<()> {
     let head = answer_look_ups(&mut stream)?;
     let accept = |_: &server::Request, mut response: server::Response| {
         response.headers_mut().insert("X-QWP-Version", 1.into());
@@ -52,6 +53,11 @@ pub fn serve(mut stream: impl Read + Write) -> Result<()> {
                 count_message((header_len + len) as u64);
                 if (head[FLAGS_AT] ^ mask[FLAGS_AT % 4]) & DEFER_COMMIT == 0 {
                     input.stream.owed = Some(sequence);
+                    // A sleep this short would take half as long again.
+                    let ends = (!commit.is_zero()).then(|| Instant::now() + commit);
+                    while ends.is_some_and(|ends| Instant::now() < ends) {
+                        std::thread::yield_now();
+                    }
                 }
                 sequence += 1;
             }
@@ -176,5 +182,5 @@ pub fn tls_config(root: &Path) -> Result<Arc<ServerConfig>> {
 /// Serves one connection over TLS.
 pub fn serve_tls(stream: TcpStream, config: Arc<ServerConfig>) -> Result<()> {
     // rustls reads a few KiB at a time.
-    serve(StreamOwned::new(ServerConnection::new(config)?, Input::new(stream)))
+    serve(StreamOwned::new(ServerConnection::new(config)?, Input::new(stream)), Duration::ZERO)
 }

@@ -99,14 +99,17 @@ fn write_converted(out: &mut Vec<u8>, value: Value<'_>, version: u8) {
 #[inline]
 fn write_double(out: &mut Vec<u8>, value: f64, version: u8) {
     match value {
-        _ if version >= 2 => {
-            out.extend_from_slice(DOUBLE);
-            out.extend_from_slice(&value.to_le_bytes());
-        }
+        _ if version >= 2 => write_binary_double(out, &value.to_le_bytes()),
         f64::INFINITY => out.extend_from_slice(b"Infinity"),
         f64::NEG_INFINITY => out.extend_from_slice(b"-Infinity"),
         _ => write_text(out, format_args!("{value:?}")),
     }
+}
+
+#[inline]
+pub(super) fn write_binary_double(out: &mut Vec<u8>, bytes: &[u8; 8]) {
+    out.extend_from_slice(DOUBLE);
+    out.extend_from_slice(bytes);
 }
 
 #[inline]

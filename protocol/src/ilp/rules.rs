@@ -32,7 +32,7 @@ pub enum Fault {
     #[error("ILP cannot carry a binary value; that needs QWP (ws::)")]
     Binary,
     /// A `CHAR` beyond ASCII.
-    #[error("ILP cannot carry the non-ASCII char {0:?}; write it as text, or use QWP (ws::)")]
+    #[error("ILP cannot carry the non-ASCII char {0:?}; use a VARCHAR column, or QWP (ws::)")]
     WideChar(char),
     /// A `DATE` whose microseconds overflow.
     #[error("ILP cannot carry a date that is more than 292,000 years from 1970")]

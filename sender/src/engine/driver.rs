@@ -1,7 +1,9 @@
 //! The I/O thread: it runs the session against real links, and posts what comes of it.
 
+use std::cell::Cell;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,7 +13,7 @@ use super::sql::{Sql, Suspensions};
 use crate::config::{Handler, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::link::{CloseReason, Connector, Finding, Inquirer, Inquiry, Link, Prober, Reactor};
-use crate::queue::{Command, Progress, Queue};
+use crate::queue::{Command, Progress, Queue, Turn};
 use crate::session::{Failure, Outbox, Session};
 use crate::status::{DeadLetter, Event, EventKind};
 use crate::store::{Extent, Stored};
@@ -45,10 +47,11 @@ impl Driver {
         let Self { settings, queue, mut reactor, connector, sql, reporter, mut meter, mark } = self;
         let dropped_events = reporter.dropped();
         let on_dead_letter = settings.observers.on_dead_letter.clone();
+        let tail = Rc::<Cell<u64>>::default();
         let outbox = Box::new(QueueOutbox {
             queue: queue.clone(),
             sql: sql.clone(),
-            tail: 0,
+            tail: tail.clone(),
             on_dead_letter,
             reporter,
         });
@@ -68,8 +71,9 @@ impl Driver {
         let mut is_hurried = false;
 
         loop {
-            let (tail, is_stopping) = (queue.tail(), queue.is_stopping());
-            if !is_hurried && queue.is_closing() {
+            let Turn { tail: seen, is_closing, is_stopping } = queue.begin_turn();
+            tail.set(seen);
+            if !is_hurried && is_closing {
                 is_hurried = true;
                 session.hurry(Instant::now());
             }
@@ -139,7 +143,7 @@ impl Driver {
             if !queue.is_stopping() {
                 let deadlines =
                     [link_deadline, session.poll_deadline(Instant::now()), suspensions.deadline()];
-                reactor.sleep(deadlines.into_iter().flatten().min(), tail)?;
+                reactor.sleep(deadlines.into_iter().flatten().min(), seen)?;
             }
         }
     }
@@ -169,20 +173,19 @@ fn drive(
 struct QueueOutbox {
     queue: Arc<Queue>,
     sql: Arc<Sql>,
-    /// As last seen. Each look takes the lock that every flush takes.
-    tail: u64,
+    /// As it was when this turn began. To follow a producer frame by frame would keep taking the lock
+    /// that each flush needs.
+    tail: Rc<Cell<u64>>,
     on_dead_letter: Option<Handler<DeadLetter>>,
     reporter: Reporter,
 }
 
 impl Outbox for QueueOutbox {
     fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error> {
-        if position >= self.tail {
-            self.tail = self.queue.tail();
-        }
-        let stored = (position < self.tail).then(|| self.queue.store.load(position)).transpose()?;
+        let stored =
+            (position < self.tail.get()).then(|| self.queue.store.load(position)).transpose()?;
         if let Some(Stored::Frame(frame)) = &stored {
-            lock(&self.sql.written).note(position, frame);
+            self.sql.note(position, frame);
         }
         Ok(stored)
     }

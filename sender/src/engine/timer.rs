@@ -37,9 +37,6 @@ impl Timer {
     /// Sets when the pending rows are due. Says whether the I/O thread must be woken to learn of it.
     pub fn set(&self, deadline: Option<Instant>) -> bool {
         let mut times = lock(&self.times);
-        if times.deadline == deadline {
-            return false;
-        }
         times.deadline = deadline;
         self.has_rung.store(false, Ordering::Relaxed);
         let is_sooner = deadline.is_some_and(|at| times.next_look.is_none_or(|look| at < look));

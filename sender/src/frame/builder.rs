@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use qwp_protocol::{Block, Creation, names};
 
-use super::body::Spares;
-use super::{Content, Epoch, Frame, Role, Run, Span, Spans};
+use super::recycler::Recycler;
+use super::{Epoch, Frame, Role, Run, Span};
 
 /// A frame in the making. It keeps its allocations from one frame to the next.
 #[derive(Debug, Default)]
@@ -15,19 +15,30 @@ pub(crate) struct FrameBuilder {
     /// In the order of their blocks.
     runs: Vec<Run>,
     rows: u64,
-    spares: Spares,
+    recycler: Recycler,
     /// To be changed only between frames.
     pub gorilla: bool,
 }
 
 impl FrameBuilder {
     pub fn new(gorilla: bool, capacity: usize) -> Self {
-        let (body, spares) = (Vec::with_capacity(capacity), Spares::new(capacity));
-        Self { body, spans: Vec::new(), runs: Vec::new(), rows: 0, spares, gorilla }
+        Self { body: Vec::with_capacity(capacity), gorilla, ..Self::default() }
+    }
+
+    /// One for frame after frame, which uses their memory again.
+    pub fn recycling(capacity: usize) -> Self {
+        Self { recycler: Recycler::new(capacity), ..Self::new(false, capacity) }
     }
 
     pub(super) fn like(frame: &Frame) -> Self {
         Self::new(frame.gorilla, 0)
+    }
+
+    /// Gorilla costs each block a byte, and needs three rows to save any. A frame of a few rows is
+    /// either alone, when its size does not matter, or would be unpacked again to be joined.
+    pub fn choose_encoding(&mut self, rows: usize, blocks: usize) {
+        const FEW: usize = 32;
+        self.gorilla = rows >= FEW.max(3 * blocks);
     }
 
     /// The size of the body so far.
@@ -82,13 +93,8 @@ impl FrameBuilder {
     /// Hands out the blocks as a frame, and starts afresh.
     pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
         self.runs.sort_by_key(|run| run.group);
-        let spans = match self.spans[..] {
-            [span] => Spans::One([span]),
-            _ => Spans::Other(self.spans[..].into()),
-        };
-        let body = self.spares.take_body(&mut self.body);
         let frame = Frame {
-            content: Content { body, spans, epoch: epoch.clone() }.into(),
+            content: self.recycler.make(&mut self.body, &self.spans, epoch),
             runs: (!self.runs.is_empty()).then(|| self.runs[..].into()),
             rows: std::mem::take(&mut self.rows),
             gorilla: self.gorilla,

@@ -1,8 +1,10 @@
 //! A frame: encoded rows that can be sent, decoded, split or stored without their producer.
 
-mod body;
 mod builder;
 mod epoch;
+mod join;
+mod pack;
+mod recycler;
 mod runs;
 mod split;
 mod standalone;
@@ -14,6 +16,7 @@ use qwp_protocol::{Block, DecodeError, Flags, Row, varint};
 
 pub(crate) use builder::FrameBuilder;
 pub(crate) use epoch::Epoch;
+pub(crate) use pack::Pack;
 pub(crate) use runs::{GroupId, Run};
 pub(crate) use standalone::StandaloneEncoder;
 
@@ -32,15 +35,24 @@ pub(crate) struct Frame {
     pub role: Role,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Content {
-    body: body::Body,
+    body: Vec<u8>,
     spans: Spans,
     epoch: Epoch,
 }
 
+impl Content {
+    fn spans(&self) -> &[Span] {
+        match &self.spans {
+            Spans::One(span) => span,
+            Spans::Other(spans) => spans,
+        }
+    }
+}
+
 /// Most frames have one block, which then takes no allocation.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Spans {
     One([Span; 1]),
     Other(Box<[Span]>),
@@ -105,12 +117,17 @@ impl Frame {
         Self { role, ..Self::default() }
     }
 
+    /// Whether what it costs to send is mostly that of a message, and not that of its bytes.
+    pub fn is_small(&self) -> bool {
+        self.body().len() < 8 << 10
+    }
+
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
     pub fn body(&self) -> &[u8] {
-        &self.content.body.bytes
+        &self.content.body
     }
 
     pub fn block_count(&self) -> u16 {
@@ -137,12 +154,16 @@ impl Frame {
 
     /// The memory that it holds, apart from its epoch.
     pub fn footprint(&self) -> u64 {
+        Self::footprint_of(&self.content) + size_of_val(self.runs()) as u64
+    }
+
+    fn footprint_of(content: &Content) -> u64 {
         const ALLOCATION_OVERHEAD: usize = 32;
+        let spans = size_of_val(content.spans());
         (size_of::<Self>()
             + size_of::<Content>()
-            + self.content.body.bytes.capacity()
-            + size_of_val(self.spans())
-            + size_of_val(self.runs())
+            + content.body.capacity()
+            + spans
             + 3 * ALLOCATION_OVERHEAD) as u64
     }
 
@@ -180,10 +201,7 @@ impl Frame {
     }
 
     fn spans(&self) -> &[Span] {
-        match &self.content.spans {
-            Spans::One(span) => span,
-            Spans::Other(spans) => spans,
-        }
+        self.content.spans()
     }
 
     fn table_of(&self, span: &Span) -> &str {

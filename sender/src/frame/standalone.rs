@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use qwp_protocol::limits::MAX_SYMBOLS;
-use qwp_protocol::{ColumnType, DecodeError, Message, Renumbering, Symbols, encode, varint};
+use qwp_protocol::{
+    ColumnType, DecodeError, Message, Renumbering, Symbols, check_block, encode, varint,
+};
 
 use super::{Epoch, Frame, FrameBuilder, Role, Run};
 
@@ -14,16 +16,23 @@ pub(crate) struct StandaloneEncoder {
     /// The epoch and the number of ids that `section` defines.
     defined: Option<(Epoch, u32)>,
     section: Vec<u8>,
+    /// Renumbered blocks, which must wait for the section that goes before them.
+    blocks: Vec<u8>,
 }
 
 impl StandaloneEncoder {
     /// Appends the message, which does not carry the frame's role. Fails, with `out` as it was, if
-    /// the frame's counts, ranges and ids disagree.
+    /// it finds that the frame's counts, ranges and ids disagree.
     pub fn write(&mut self, frame: &Frame, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+        for span in frame.spans() {
+            let rows = check_block(frame.bytes_of(span), frame.gorilla, frame.symbol_count());
+            if rows != Some(span.rows as usize) {
+                return Err(DecodeError::Invalid("block"));
+            }
+        }
         if !self.define_all(frame)? {
             return self.write_renumbered(frame, out);
         }
-        frame.blocks().try_for_each(|block| block.map(drop))?;
         let start = encode::begin(out, frame.flags(), frame.block_count());
         out.extend_from_slice(&self.section);
         out.extend_from_slice(frame.body());
@@ -55,17 +64,26 @@ impl StandaloneEncoder {
 
     /// Like [`Self::write`], but the message defines only the symbols that it uses.
     fn write_renumbered(&mut self, frame: &Frame, out: &mut Vec<u8>) -> Result<(), DecodeError> {
-        let mut blocks = frame.blocks().collect::<Result<Vec<_>, _>>()?;
-        let ids = &mut self.ids;
+        let Self { ids, blocks, .. } = self;
         ids.restart();
-        blocks.iter_mut().flat_map(|block| &mut block.columns).for_each(|column| ids.apply(column));
-
+        blocks.clear();
+        blocks.shrink_to(8 * frame.body().len());
+        for span in frame.spans() {
+            ids.copy_block(frame.bytes_of(span), frame.gorilla, blocks)
+                .ok_or(DecodeError::Invalid("block"))?;
+        }
         let dictionary = frame.epoch().read();
-        let symbols = ids.texts(&*dictionary).ok_or(DecodeError::Invalid("symbol id"))?;
+        if ids.old_ids().iter().any(|&id| id >= dictionary.len()) {
+            return Err(DecodeError::Invalid("symbol id"));
+        }
         let start = encode::begin(out, frame.flags(), frame.block_count());
-        encode::delta(out, 0, symbols.into_iter());
+        encode::delta(
+            out,
+            0,
+            ids.old_ids().iter().map(|&id| dictionary.text(id).unwrap_or_default()),
+        );
         drop(dictionary);
-        blocks.iter().for_each(|block| block.encode(out, frame.gorilla));
+        out.extend_from_slice(blocks);
         encode::finish(out, start);
         Ok(())
     }

@@ -31,6 +31,8 @@ pub(super) struct Flusher {
     triggers: Pending,
     interval: Option<Duration>,
     timer: Arc<Timer>,
+    /// What it has last set that to.
+    timer_deadline: Option<Instant>,
 }
 
 /// Whether a producer takes rows.
@@ -71,6 +73,7 @@ impl Producer {
             triggers: Pending { rows: rows.unwrap_or(usize::MAX), bytes },
             interval,
             timer: engine.timer.clone(),
+            timer_deadline: None,
         };
         let has_rung = engine.timer.has_rung.clone();
         let buffers = BufferSet::new(&engine.settings, engine.limits.clone(), has_rung);
@@ -211,8 +214,10 @@ impl Flusher {
         }
     }
 
-    fn set_timer(&self, deadline: Option<Instant>) {
-        if self.timer.set(deadline) {
+    fn set_timer(&mut self, deadline: Option<Instant>) {
+        if std::mem::replace(&mut self.timer_deadline, deadline) != deadline
+            && self.timer.set(deadline)
+        {
             self.queue.wake_io();
         }
     }

@@ -1,33 +1,27 @@
-//! Decides when a producer wakes the I/O thread.
+//! Decides when a producer wakes the I/O thread, which costs as much as writing a hundred rows.
 //!
-//! Waking a thread costs as much as writing a hundred rows. So while a sender streams, the I/O
-//! thread only naps, and frames wait for it: until it wakes for an ack, until enough have gathered,
-//! until someone waits for them, or for a millisecond. A sender streams if its frames are large, or
-//! come faster than a thread can wake. Any other frame, whose sender must care more for latency,
-//! wakes it.
+//! After a frame the thread only naps, and later frames wait for an ack or for the end of the nap.
+//! They wake it sooner by Nagle's rule: if someone waits for them, if enough have gathered, or if
+//! the link is idle. A link that streams does not count as idle between two messages.
 
 use std::time::{Duration, Instant};
 
+/// The shortest time that a thread can ask to sleep on its sockets.
 const NAP: Duration = Duration::from_millis(1);
-/// For this long after a large frame, one nap follows another.
-const LARGE_FRAME_GAP: Duration = Duration::from_millis(8);
-const LARGE_FRAME: usize = 8 << 10;
-/// This many small frames make a burst, if each comes within `BURST_GAP` of the last.
-const BURST: u32 = 8;
-const BURST_GAP: Duration = Duration::from_micros(50);
+/// A link streams after a large frame or this many small ones in one turn, and for this many naps.
+/// That covers default flushes down to 150,000 rows a second, where to wake for each costs little.
+const STREAM: u8 = 8;
+/// Most of one write to the socket.
 const ENOUGH: usize = 192 << 10;
 
 #[derive(Debug, Default)]
 pub(super) struct WakeCoalescer {
     sleep: Option<Sleep>,
-    /// The bytes of the frames since the thread last woke.
-    gathered: usize,
-    /// Whether any of those must not wait for a nap.
-    is_urgent: bool,
-    last_frame: Option<Instant>,
-    /// The frames in the present burst.
-    burst: u32,
-    naps_end: Option<Instant>,
+    naps_left: u8,
+    /// The flushes since the thread last woke, their bytes, and whether any is waited for.
+    flushes: u8,
+    bytes: usize,
+    is_awaited: bool,
     /// Until then someone spins for an ack, so the thread does not sleep at all.
     pub spin_ends: Option<Instant>,
 }
@@ -39,42 +33,48 @@ enum Sleep {
 }
 
 impl WakeCoalescer {
-    /// Notes a frame of `bytes`, and says whether to wake the thread.
-    pub fn must_wake_for_frame(&mut self, bytes: usize, now: Instant) -> bool {
-        let is_close = self.last_frame.replace(now).is_some_and(|last| now < last + BURST_GAP);
-        self.burst = if is_close { BURST.min(self.burst + 1) } else { 1 };
-        let streams = bytes >= LARGE_FRAME || self.burst == BURST;
-        if streams {
-            let gap = if bytes >= LARGE_FRAME { LARGE_FRAME_GAP } else { NAP };
-            self.naps_end = self.naps_end.max(Some(now + gap));
-        }
-        // An empty frame counts too.
-        self.gathered += bytes.max(1);
-        self.is_urgent |= !streams || self.gathered >= ENOUGH;
-        self.sleep.take_if(|sleep| self.is_urgent || *sleep == Sleep::Deep).is_some()
+    /// Notes a flush of `bytes`, and says whether to wake the thread.
+    pub fn must_wake_for_flush(&mut self, bytes: usize, is_small: bool, awaits_ack: bool) -> bool {
+        self.flushes = self.flushes.saturating_add(1);
+        self.bytes += bytes;
+        let streams = !is_small || self.flushes >= STREAM;
+        self.naps_left = self.naps_left.max(if streams { STREAM } else { 1 });
+        let is_due = self.is_due(awaits_ack);
+        self.sleep.take_if(|sleep| is_due || *sleep == Sleep::Deep).is_some()
     }
 
     /// Says whether to wake the thread for someone who now waits on it.
     pub fn must_wake_for_waiter(&mut self) -> bool {
-        self.is_urgent |= self.gathered > 0;
-        self.sleep.take_if(|_| self.is_urgent).is_some()
+        self.is_awaited |= self.flushes > 0;
+        self.sleep.take_if(|_| self.is_awaited).is_some()
     }
 
     /// Returns when the thread must wake by itself, if it must. `has_news` says whether there are
     /// frames that it has not seen.
-    pub fn fall_asleep(&mut self, has_news: bool, now: Instant) -> Option<Instant> {
-        let naps = self.naps_end > Some(now);
-        if has_news && (self.is_urgent || !naps) {
+    pub fn fall_asleep(
+        &mut self,
+        has_news: bool,
+        awaits_ack: bool,
+        now: Instant,
+    ) -> Option<Instant> {
+        if has_news && (self.is_due(awaits_ack) || self.naps_left == 0) {
             return Some(now);
         } else if !has_news {
-            (self.gathered, self.is_urgent) = (0, false);
+            self.wake_up();
         }
+        let naps = self.naps_left > 0;
+        self.naps_left -= u8::from(naps);
         self.sleep = Some(if naps { Sleep::Nap } else { Sleep::Deep });
         naps.then(|| now + NAP)
     }
 
     pub fn wake_up(&mut self) {
-        (self.sleep, self.gathered, self.is_urgent) = (None, 0, false);
+        *self = Self { naps_left: self.naps_left, spin_ends: self.spin_ends, ..Self::default() };
+    }
+
+    fn is_due(&self, awaits_ack: bool) -> bool {
+        let is_idle = !awaits_ack && self.naps_left <= 1;
+        self.is_awaited || self.bytes >= ENOUGH || is_idle
     }
 }
 
@@ -82,66 +82,67 @@ impl WakeCoalescer {
 mod tests {
     use super::*;
 
-    fn napping(now: Instant) -> WakeCoalescer {
+    /// It has sent one frame, and naps.
+    fn napping(is_small: bool, now: Instant) -> WakeCoalescer {
         let mut coalescer = WakeCoalescer::default();
-        assert_eq!(coalescer.fall_asleep(false, now), None);
-        assert!(coalescer.must_wake_for_frame(LARGE_FRAME, now));
-        assert_eq!(coalescer.fall_asleep(false, now), Some(now + NAP));
+        assert_eq!(coalescer.fall_asleep(false, false, now), None);
+        assert!(coalescer.must_wake_for_flush(100, is_small, false));
+        assert_eq!(coalescer.fall_asleep(false, true, now), Some(now + NAP));
         coalescer
     }
 
     #[test]
     fn large_frames_wait_for_a_nap_until_there_are_enough() {
-        let now = Instant::now();
-        let mut coalescer = napping(now);
-        assert!(!coalescer.must_wake_for_frame(ENOUGH / 2, now));
-        assert!(coalescer.must_wake_for_frame(ENOUGH / 2, now));
-        assert!(!coalescer.must_wake_for_frame(ENOUGH, now), "it is awake already");
+        let mut coalescer = napping(false, Instant::now());
+        assert!(!coalescer.must_wake_for_flush(ENOUGH / 2, false, false));
+        assert!(coalescer.must_wake_for_flush(ENOUGH / 2, false, true));
+        assert!(!coalescer.must_wake_for_flush(ENOUGH, false, true), "it is awake already");
     }
 
     #[test]
-    fn a_small_frame_or_a_waiter_ends_a_nap() {
+    fn a_small_frame_waits_only_behind_another_and_not_if_it_is_waited_for() {
         let now = Instant::now();
-        assert!(napping(now).must_wake_for_frame(100, now));
-        let mut coalescer = napping(now);
+        assert!(napping(true, now).must_wake_for_flush(100, true, false));
+        let mut coalescer = napping(true, now);
         assert!(!coalescer.must_wake_for_waiter(), "nothing has gathered");
-        assert!(!coalescer.must_wake_for_frame(LARGE_FRAME, now));
+        assert!(!coalescer.must_wake_for_flush(100, true, true));
         assert!(coalescer.must_wake_for_waiter());
+    }
+
+    #[test]
+    fn a_run_of_small_frames_streams() {
+        let now = Instant::now();
+        for (flushes, must_wake) in [(STREAM - 1, true), (STREAM, false)] {
+            let mut coalescer = napping(true, now);
+            assert!((0..flushes).all(|_| !coalescer.must_wake_for_flush(100, true, true)));
+            coalescer.wake_up();
+            coalescer.fall_asleep(false, false, now);
+            assert_eq!(coalescer.must_wake_for_flush(100, true, false), must_wake);
+        }
     }
 
     #[test]
     fn an_idle_thread_sleeps_deeply_again() {
         let now = Instant::now();
-        let mut coalescer = napping(now);
-        assert_eq!(coalescer.fall_asleep(false, now + NAP), Some(now + 2 * NAP));
-        assert_eq!(coalescer.fall_asleep(false, now + LARGE_FRAME_GAP), None);
-        assert!(coalescer.must_wake_for_frame(LARGE_FRAME, now));
+        for (is_small, naps) in [(true, 1), (false, STREAM)] {
+            let mut coalescer = napping(is_small, now);
+            let more = std::iter::from_fn(|| coalescer.fall_asleep(false, true, now)).count();
+            assert_eq!(1 + more, usize::from(naps));
+            assert!(coalescer.must_wake_for_flush(100, is_small, true));
+        }
     }
 
     #[test]
     fn a_frame_that_comes_while_the_thread_is_awake_waits_no_longer_than_otherwise() {
         let now = Instant::now();
-        for (bytes, is_awaited, wakes) in
-            [(LARGE_FRAME, false, now + NAP), (LARGE_FRAME, true, now), (100, false, now)]
+        for (is_awaited, awaits_ack, wakes) in
+            [(false, true, now + NAP), (true, true, now), (false, false, now)]
         {
-            let mut coalescer = napping(now);
+            let mut coalescer = napping(true, now);
             coalescer.wake_up();
-            assert!(!coalescer.must_wake_for_frame(bytes, now));
+            assert!(!coalescer.must_wake_for_flush(100, true, true));
             assert!(!(is_awaited && coalescer.must_wake_for_waiter()));
-            assert_eq!(coalescer.fall_asleep(true, now), Some(wakes));
+            assert_eq!(coalescer.fall_asleep(true, awaits_ack, now), Some(wakes));
         }
-    }
-
-    #[test]
-    fn small_frames_wait_only_in_a_burst() {
-        let wakes = |gap: Duration| {
-            let (mut coalescer, start) = (WakeCoalescer::default(), Instant::now());
-            let must_wake = |&frame: &u32| {
-                coalescer.fall_asleep(false, start + gap * frame);
-                coalescer.must_wake_for_frame(100, start + gap * frame)
-            };
-            (0..100).filter(must_wake).count()
-        };
-        assert_eq!([wakes(BURST_GAP), wakes(BURST_GAP / 2)], [100, BURST as usize]);
     }
 }

@@ -61,6 +61,13 @@ pub(crate) struct Queue {
     rows_dropped: AtomicU64,
 }
 
+/// How the queue stands as the I/O thread starts a turn of its loop.
+pub(crate) struct Turn {
+    pub tail: u64,
+    pub is_closing: bool,
+    pub is_stopping: bool,
+}
+
 /// What can be known of a shared sender's buffers without their lock.
 #[derive(Default)]
 pub(crate) struct SharedBuffers {
@@ -354,8 +361,14 @@ impl Queue {
         lock(&self.state).lifecycle.phase == Phase::Stopped
     }
 
-    pub fn is_closing(&self) -> bool {
-        lock(&self.state).lifecycle.phase >= Phase::Closing
+    pub fn begin_turn(&self) -> Turn {
+        let state = lock(&self.state);
+        let phase = state.lifecycle.phase;
+        Turn {
+            tail: state.tail,
+            is_closing: phase >= Phase::Closing,
+            is_stopping: phase >= Phase::Stopping,
+        }
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -395,8 +408,8 @@ impl Queue {
     /// tail has moved on from `seen`.
     pub fn fall_asleep(&self, seen: u64, now: Instant) -> Option<Instant> {
         let mut state = lock(&self.state);
-        let has_news = state.tail != seen;
-        state.coalescer.fall_asleep(has_news, now)
+        let (has_news, awaits_ack) = (state.tail != seen, state.progress.awaits_ack);
+        state.coalescer.fall_asleep(has_news, awaits_ack, now)
     }
 
     pub fn wake_up(&self) {

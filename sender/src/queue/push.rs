@@ -284,9 +284,11 @@ impl Parcel {
 
     /// Keeps the memory of its lists for the next flush.
     fn clear(&mut self) {
-        let Self { mut frames, mut writers, .. } = std::mem::take(self);
-        frames.clear();
-        writers.clear();
-        *self = Self { frames, writers, ..Self::default() };
+        self.frames.clear();
+        self.writers.clear();
+        self.symbol_bytes = 0;
+        self.pending = Pending::default();
+        self.bytes = 0;
+        self.ticket = 0;
     }
 }

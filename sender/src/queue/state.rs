@@ -165,8 +165,11 @@ impl QueueState {
         self.rows_flushed += frames.iter().map(Frame::rows).sum::<u64>();
         let bytes = frames.iter().map(|frame| frame.body().len()).sum();
         let is_awaited = self.waiters.has(Topic::Tickets(ticket + 1)..=Topic::Tickets(u64::MAX));
-        self.coalescer.must_wake_for_frame(bytes, now)
-            | (is_awaited && self.coalescer.must_wake_for_waiter())
+        self.coalescer.must_wake_for_flush(
+            bytes,
+            frames.iter().all(Frame::is_small),
+            self.progress.awaits_ack,
+        ) | (is_awaited && self.coalescer.must_wake_for_waiter())
     }
 
     /// Gives the open transaction its outcome, ahead of the I/O thread. Its tickets reach to `end`.

@@ -95,7 +95,13 @@ impl Tickets {
         if self.inherited.contains(&position) {
             return 0;
         }
-        let index = self.stretches.partition_point(|stretch| stretch.positions.end <= position);
+        // Each flush asks for the mark, which is in the first.
+        let is_before = |stretch: &Stretch| stretch.positions.end <= position;
+        let index = if self.stretches.front().is_some_and(is_before) {
+            self.stretches.partition_point(is_before)
+        } else {
+            0
+        };
         self.stretches.get(index).map_or(self.tail, |stretch| {
             stretch.first + position.saturating_sub(stretch.positions.start)
         })

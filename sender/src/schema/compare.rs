@@ -44,7 +44,8 @@ impl Table {
 
     pub(crate) fn mismatch(&self, differences: &str) -> Error {
         let cause = format_args!(
-            "it differs from its declaration: {differences}; alter the table, or declare it as it is"
+            "it differs from its declaration: {differences}; alter the table, or declare it as it \
+             is (if it was dropped while rows were on their way, the server has made it anew)"
         );
         Error::new(ErrorKind::WrongTable, cause).in_table(&self.name)
     }

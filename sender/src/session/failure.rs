@@ -55,8 +55,17 @@ pub(crate) struct Refusal {
     pub error: Error,
     /// The unit to blame, by its place among those in flight.
     pub unit: Option<usize>,
-    /// The row to blame, by its place in that unit.
-    pub row: Option<u64>,
+    pub place: Place,
+}
+
+/// Where the fault of a [`Refusal`] lies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// In this row of its unit.
+    Row(u64),
+    Unit,
+    /// In its unit, or in a later one that shared the message or the request.
+    Joined,
 }
 
 /// Why rows were refused.

@@ -99,8 +99,9 @@ pub(super) struct Feed {
     /// Whether the producer makes transactions, and so may abort one.
     expects_aborts: bool,
     sets_misfits_aside: bool,
-    /// The unit that waits in place for a look-up, and need not be judged again until one ends.
-    awaiting: Option<UnitKey>,
+    /// The unit that waits in place for a look-up, and need not be judged again until one ends or
+    /// until it is to be parked.
+    awaiting: Option<(UnitKey, Option<Instant>)>,
     /// How long to look for a host that takes a large symbol, and since when that has gone on.
     symbol_window: Duration,
     oversized_since: Option<Instant>,
@@ -143,7 +144,8 @@ impl Feed {
     pub fn poll_deadline(&mut self, now: Instant) -> Option<Instant> {
         let resume_at = self.resume_at.take_if(|at| *at <= now).or(self.resume_at);
         let look_up = self.quarantine.tables.poll_deadline(now);
-        [resume_at, self.quarantine.next_trial(now), look_up].into_iter().flatten().min()
+        let park_at = self.awaiting.and_then(|(_, park_at)| park_at).filter(|&at| at > now);
+        [resume_at, self.quarantine.next_trial(now), look_up, park_at].into_iter().flatten().min()
     }
 
     /// Works towards the next frame for `connection`. Rows that may be delivered apart come at most
@@ -277,10 +279,14 @@ impl Feed {
     /// quarantine if it fits, and also to be parked there until its tables are known.
     fn judge_current(&mut self, connection: Connection, now: Instant) -> ControlFlow<Step> {
         let (tables, is_under_way) = (&mut self.quarantine.tables, self.window.is_in_transaction());
+        let has_parked = !self.window.parked.is_empty();
         let may_leave = |unit: &&mut Unit| connection.takes_open_transactions || !unit.is_open();
         let Some(unit) = self.window.current().filter(may_leave) else { return Continue(()) };
         let (key, can_park) = (unit.key, !is_under_way && unit.transaction().is_none());
-        if self.awaiting == Some(key) && tables.is_awaiting() {
+        let still_waits = |(waiting, park_at): (_, Option<_>)| {
+            waiting == key && park_at.is_none_or(|at| now < at)
+        };
+        if self.awaiting.is_some_and(still_waits) && tables.is_awaiting() {
             return Break(Some(Next::Wait));
         }
         let Some(piece) = unit.peek().filter(|piece| piece.judged_in != tables.round()) else {
@@ -292,9 +298,19 @@ impl Feed {
             Verdict::Fits => {}
             Verdict::Converted(frame) => piece.frame = frame,
             Verdict::Misfits { cause, rows } => return Break(self.refuse_misfits(cause, &rows)),
-            Verdict::Awaited if can_park => return Continue(()),
             Verdict::Awaited => {
-                self.awaiting = Some(key);
+                // Parking costs time for each table of each frame, so answers get a moment to come.
+                let park_at = can_park.then(|| {
+                    if has_parked {
+                        due
+                    } else {
+                        due + tables.likely_wait(piece.frame.block_count())
+                    }
+                });
+                if park_at.is_some_and(|at| at <= now) {
+                    return Continue(());
+                }
+                self.awaiting = Some((key, park_at));
                 return Break(Some(Next::Wait));
             }
         }
@@ -375,15 +391,17 @@ impl Feed {
     fn fit(&mut self, cap: usize, max_rows: u64, now: Instant) -> Step {
         let unit = self.window.current()?;
         let Some(Piece { frame, .. }) = unit.peek() else { return Some(Next::Wait) };
-        let symbol_size =
+        let largest_symbol =
             |frame: &Frame| frame.epoch().read().longest() + Frame::OVERHEAD + SYMBOL_OVERHEAD;
+        let mut symbol_size = largest_symbol(frame);
         // The frame may well not use the symbol that is too long.
-        if symbol_size(frame) > cap
+        if symbol_size > cap
             && let Ok(detached) = frame.detached()
         {
             *frame = detached;
+            symbol_size = largest_symbol(frame);
         }
-        let (rows, symbol_size) = (frame.rows(), symbol_size(frame));
+        let rows = frame.rows();
         let size = symbol_size.max(frame.body().len() + Frame::OVERHEAD);
         if rows == 0 || (size <= cap && (rows <= max_rows.max(1) || !frame.is_divisible())) {
             return Some(Next::Send(frame.clone()));

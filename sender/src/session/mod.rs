@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use failure::{Blame, Remedy};
-pub(crate) use failure::{Cause, ConnectFailure, Failure, Refusal};
+pub(crate) use failure::{Cause, ConnectFailure, Failure, Place, Refusal};
 pub(crate) use feed::{Connection, Outbox};
 use feed::{Feed, Next};
 use hosts::{Backoff, Health, Hosts};
@@ -437,8 +437,12 @@ impl Session {
                 if !self.feed.window.is_in_transaction() {
                     self.feed.window.send();
                 }
-                let refusal =
-                    Refusal { cause: Cause::Misfit, error: cause, unit: Some(0), row: Some(row) };
+                let refusal = Refusal {
+                    cause: Cause::Misfit,
+                    error: cause,
+                    unit: Some(0),
+                    place: Place::Row(row),
+                };
                 self.handle_refusal(refusal, now);
             }
             Next::Halt { cause, culprit } => self.halt(cause, Some(culprit)),
@@ -451,6 +455,11 @@ impl Session {
     /// A frame that is divisible and has groups must be taken whole, or else halved.
     pub fn send_peeked(&mut self, rows: u64) {
         self.feed.send(rows);
+    }
+
+    /// Whether the frame just peeked at may share a message. One that has been sent before may not.
+    pub fn may_join_peeked(&mut self) -> bool {
+        self.feed.window.current().is_some_and(|unit| unit.may_join())
     }
 
     /// Cuts the frame just peeked at near its middle, between groups. Says whether it could.
@@ -529,7 +538,7 @@ impl Session {
         }
     }
 
-    fn handle_refusal(&mut self, Refusal { cause, error, unit, row }: Refusal, now: Instant) {
+    fn handle_refusal(&mut self, Refusal { cause, error, unit, place }: Refusal, now: Instant) {
         let is_not_allowed = cause == Cause::Server(Status::SECURITY_ERROR);
         let window = &self.feed.window;
         // The refused rows have been given up already.
@@ -541,12 +550,19 @@ impl Session {
             return self.handle_break(error.with_status(cause.status()), None, now);
         }
 
+        let is_certain = place != Place::Joined || self.feed.window.is_one_in_flight();
+        let may_pass =
+            matches!(self.remedy(cause), Remedy::Retry { blame, .. } if blame != Blame::Data);
+        if culprit.is_some() && !is_certain && !self.is_http && !may_pass {
+            // Each unit now gets a message of its own, and so the next refusal names the culprit.
+            return self.reconnect(now);
+        }
+
         let error = self.count_refusal(cause, error);
         let Some(index) = culprit else { return self.halt(error, None) };
 
         let Feed { quarantine, window, .. } = &mut self.feed;
-        // An answer over HTTP that names no line is about the whole request.
-        let is_certain = !self.is_http || row.is_some() || window.is_one_in_flight();
+        let row = if let Place::Row(row) = place { Some(row) } else { None };
         window.rewind();
         let index = quarantine.isolate(window, index, row, now);
         let unit = &window.waiting[index];
@@ -579,7 +595,8 @@ impl Session {
         let cause = Cause::Server(Status::SECURITY_ERROR);
         if self.feed.stats.rows_acked == 0 || self.retry.policies.security == ErrorPolicy::Terminal
         {
-            return self.handle_refusal(Refusal { cause, error, unit: None, row: None }, now);
+            return self
+                .handle_refusal(Refusal { cause, error, unit: None, place: Place::Unit }, now);
         }
         let error = self.about_host("refused by", error.with_status(cause.status()));
         self.note_denial(error.clone());

@@ -120,7 +120,12 @@ impl Rig {
 
     fn refuse(&mut self, status: Status, unit: usize) {
         let error = Error::new(ErrorKind::Connection, "no");
-        let refusal = Refusal { cause: Cause::Server(status), error, unit: Some(unit), row: None };
+        let refusal = Refusal {
+            cause: Cause::Server(status),
+            error,
+            unit: Some(unit),
+            place: if self.session.is_http { super::Place::Joined } else { super::Place::Unit },
+        };
         self.session.handle_failure(Failure::Refused(refusal), self.now);
     }
 

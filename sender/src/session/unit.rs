@@ -251,6 +251,13 @@ impl Unit {
         self.rows_sent.most > 0
     }
 
+    /// Whether it is one frame outside any transaction, on its first try, and under no suspicion.
+    pub fn may_join(&self) -> bool {
+        let is_whole = self.loose().is_some() && self.parts.is_empty() && self.rows() > 0;
+        let is_clear = matches!(self.suspicion.check, Check::Unchecked | Check::Passed);
+        is_whole && is_clear && !self.was_sent() && !self.is_barrier
+    }
+
     /// Its next frame, if that is in memory.
     pub fn peek(&mut self) -> Option<&mut Piece> {
         match &mut self.content {

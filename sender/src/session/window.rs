@@ -426,7 +426,13 @@ fn split(
 }
 
 fn start_mut(starts: &mut Starts, position: u64) -> Option<&mut (u64, u32)> {
-    let index = starts.binary_search_by_key(&position, |&(it, _)| it).ok()?;
+    // Units are mostly settled in order.
+    let is_first = starts.front()?.0 == position;
+    let index = if is_first {
+        0
+    } else {
+        starts.binary_search_by_key(&position, |&(start, _)| start).ok()?
+    };
     starts.get_mut(index)
 }
 

@@ -25,7 +25,7 @@ impl WebSocket {
         let plan = &mut model.plan;
         let cap =
             if plan.has_small_caps { pick(&mut plan.random, [64, 100, 200, 4096]) } else { 4096 };
-        let protocol = Protocol::new(cap, &plan.settings.link, start + now);
+        let protocol = Protocol::new(cap, u64::MAX, &plan.settings.link, start + now);
         Self { protocol, server: Server { cap, ..Server::default() }, start }
     }
 }

@@ -1,77 +1,129 @@
 //! The store without a disk.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::{Store, Stored, heap};
 use crate::error::{Error, ErrorKind};
-use crate::frame::Frame;
-use crate::sync::lock;
+use crate::frame::{Frame, FrameBuilder, Pack};
+use crate::sync::{Padded, lock};
 
 /// The memory of a backlog of this size is given back, once the queue has stayed short for a while.
 const BACKLOG: u64 = 8 << 20;
 const SHORT_FOR: Duration = Duration::from_secs(1);
 
+/// The I/O thread has frames of its own, so that it seldom meets a producer at a lock.
 #[derive(Debug, Default)]
-pub(crate) struct Memory(Mutex<Frames>);
+pub(crate) struct Memory {
+    appended: Padded<Mutex<VecDeque<Appended>>>,
+    taken: Padded<Mutex<Taken>>,
+    /// All the bytes that have ever been charged, and released. Each has one thread to write it.
+    charged: Padded<AtomicU64>,
+    released: Padded<AtomicU64>,
+}
 
-#[derive(Debug, Default)]
-struct Frames {
+#[derive(Debug)]
+enum Appended {
+    Large(Frame, u64),
+    Small(Pack),
+}
+
+#[derive(Debug)]
+struct Taken {
     /// The position of the first frame.
     mark: u64,
     /// Each frame, with the bytes that it is charged.
     frames: VecDeque<(Frame, u64)>,
-    bytes: u64,
+    unpacker: FrameBuilder,
     /// The most bytes since memory was last given back.
     peak: u64,
     trim_at: Option<Instant>,
 }
 
+impl Default for Taken {
+    fn default() -> Self {
+        let unpacker = FrameBuilder::recycling(0);
+        Self { mark: 0, frames: VecDeque::new(), unpacker, peak: 0, trim_at: None }
+    }
+}
+
+impl Memory {
+    /// The I/O thread's frames, with all that there are before `end`.
+    fn taken_until(&self, end: u64) -> MutexGuard<'_, Taken> {
+        let mut taken = lock(&self.taken);
+        let Taken { mark, frames, unpacker, .. } = &mut *taken;
+        while *mark + (frames.len() as u64) < end {
+            let next = lock(&self.appended).pop_front();
+            match next {
+                Some(Appended::Large(frame, charge)) => frames.push_back((frame, charge)),
+                Some(Appended::Small(pack)) => {
+                    pack.unpack(unpacker, |frame, charge| frames.push_back((frame, charge)))
+                }
+                None => break,
+            }
+        }
+        taken
+    }
+}
+
 impl Store for Memory {
     fn append(&self, frames: &[Frame], mut symbol_bytes: u64) -> Result<(), Error> {
-        let mut held = lock(&self.0);
+        let mut appended = lock(&self.appended);
         for frame in frames {
             let charge = frame.footprint() + std::mem::take(&mut symbol_bytes);
-            held.bytes += charge;
-            held.frames.push_back((frame.clone(), charge));
+            self.charged.store(self.charged.load(Ordering::Relaxed) + charge, Ordering::Relaxed);
+            match appended.back_mut() {
+                _ if !frame.is_small() => {
+                    appended.push_back(Appended::Large(frame.clone(), charge))
+                }
+                Some(Appended::Small(pack)) if pack.takes(frame) => pack.push(frame, charge),
+                _ => {
+                    let mut pack = Pack::new(frame.epoch());
+                    pack.push(frame, charge);
+                    appended.push_back(Appended::Small(pack));
+                }
+            }
         }
-        held.peak = held.peak.max(held.bytes);
         Ok(())
     }
 
     fn load(&self, position: u64) -> Result<Stored, Error> {
-        let held = lock(&self.0);
+        let taken = self.taken_until(position + 1);
         let frame =
-            position.checked_sub(held.mark).and_then(|index| held.frames.get(index as usize));
+            position.checked_sub(taken.mark).and_then(|index| taken.frames.get(index as usize));
         let missing = || Error::new(ErrorKind::Closed, "the frame is no longer queued");
         frame.map(|(frame, _)| Stored::Frame(frame.clone())).ok_or_else(missing)
     }
 
     fn release(&self, mark: u64) {
-        let mut held = lock(&self.0);
-        while held.mark < mark
-            && let Some((_, charge)) = held.frames.pop_front()
-        {
-            held.mark += 1;
-            held.bytes -= charge;
+        let mut taken = self.taken_until(mark);
+        let count = taken.frames.len().min(mark.saturating_sub(taken.mark) as usize);
+        if count > 0 {
+            let released = taken.frames.drain(..count).map(|(_, charge)| charge).sum();
+            taken.mark += count as u64;
+            taken.peak = taken.peak.max(self.bytes());
+            self.released.fetch_add(released, Ordering::Relaxed);
         }
     }
 
     fn bytes(&self) -> u64 {
-        lock(&self.0).bytes
+        let released = self.released.load(Ordering::Relaxed);
+        self.charged.load(Ordering::Relaxed).saturating_sub(released)
     }
 
     fn maintain(&self, now: Instant) -> Option<Instant> {
-        let mut held = lock(&self.0);
-        let has_drained = held.peak >= BACKLOG && held.bytes < held.peak / 8;
-        held.trim_at = has_drained.then(|| held.trim_at.unwrap_or(now + SHORT_FOR));
-        if held.trim_at.take_if(|&mut at| at <= now).is_none() {
-            return held.trim_at;
+        let mut taken = lock(&self.taken);
+        let has_drained = taken.peak >= BACKLOG && self.bytes() < taken.peak / 8;
+        taken.trim_at = has_drained.then(|| taken.trim_at.unwrap_or(now + SHORT_FOR));
+        if taken.trim_at.take_if(|&mut at| at <= now).is_none() {
+            return taken.trim_at;
         }
-        held.frames.shrink_to_fit();
-        held.peak = held.bytes;
-        drop(held);
+        taken.frames.shrink_to_fit();
+        lock(&self.appended).shrink_to_fit();
+        taken.peak = self.bytes();
+        drop(taken);
         heap::trim();
         None
     }
@@ -90,7 +142,7 @@ mod tests {
         store.release(count);
         assert_eq!(store.maintain(now), Some(now + SHORT_FOR));
         assert_eq!(store.maintain(now + SHORT_FOR), None);
-        assert_eq!(lock(&store.0).frames.capacity(), 0);
+        assert_eq!(lock(&store.taken).frames.capacity(), 0);
         assert_eq!(store.maintain(now + 2 * SHORT_FOR), None, "an idle sender is not woken again");
     }
 }

@@ -245,5 +245,6 @@ fn no_block_has_the_time_both_named_and_designated() {
     sender.write_batch(&Batch::new("t").column("timestamp", &first)).unwrap();
     sender.write_batch(&Batch::new("t").column("timestamp", &second).at(&first)).unwrap();
     sender.close().unwrap();
-    assert_eq!((receiver.row_count(), receiver.messages().len()), (6, 4));
+    let blocks = |bytes: &Vec<u8>| qwp_protocol::Message::decode(bytes, 0).unwrap().blocks.len();
+    assert_eq!((receiver.row_count(), receiver.messages().iter().map(blocks).sum()), (6, 4));
 }

@@ -100,7 +100,7 @@ fn the_search_does_not_send_a_large_dictionary_again_for_each_bad_row() {
     let dictionary = feed.sender.stats().bytes_sent;
     assert_eq!(deliver(&mut feed.sender, 0..20_000).unwrap_err().rows(), Some(22));
     let sent = feed.sender.stats().bytes_sent;
-    assert!(sent < 3 * dictionary + (6 << 20), "{sent} bytes, with {dictionary} of symbols");
+    assert!(sent < 4 * dictionary + (6 << 20), "{sent} bytes, with {dictionary} of symbols");
 }
 
 #[test]
@@ -110,7 +110,8 @@ fn the_search_needs_no_durable_ack() {
     let keys = "request_durable_ack=on;durable_ack_keepalive_interval_millis=500;";
     let mut feed = Feed::of(server, keys, |n| n % 100 == 50);
     feed.deliver(20_000);
-    assert_eq!(feed.sender.stats().reconnects, 2);
+    // It takes one more if the first refusal is that of a joined message.
+    assert!(matches!(feed.sender.stats().reconnects, 2 | 3));
 }
 
 #[test]

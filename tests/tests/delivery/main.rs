@@ -7,6 +7,7 @@ mod dirty_data;
 mod durable_acks;
 mod failover;
 mod groups;
+mod joining;
 mod letters_in_errors;
 mod order;
 mod permissions;

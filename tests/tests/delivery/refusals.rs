@@ -49,9 +49,10 @@ fn under_the_policy_terminal_bad_data_halts_with_the_servers_words_and_the_count
 #[test]
 fn resume_tries_the_same_rows_again() {
     let server = Receiver::ws();
-    server.once(at_row(7), refuse(Status::SCHEMA_MISMATCH));
+    server.always(at_row(7), refuse(Status::SCHEMA_MISMATCH));
     let mut sender = halting(&server.conf()).auto_flush_rows(5).connect().unwrap();
     deliver(&mut sender, 0..15).unwrap_err();
+    server.heal();
     sender.resume();
     sender.close().unwrap();
     assert_received(&server, 0..15);

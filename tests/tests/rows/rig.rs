@@ -1,5 +1,8 @@
 //! A sender and its receiver, on either transport.
 
+use std::collections::BTreeSet;
+
+use qwp_protocol::Message;
 use qwp_sender::{DecodedRow, Error, ErrorKind, Sender, Timestamp, Value};
 use qwp_testkit::{Receiver, Scheme};
 pub use qwp_tests::PATIENCE;
@@ -64,6 +67,30 @@ impl Rig {
     }
 }
 
+/// All that `messages` hold, however they have been joined: their symbols, and then each table's
+/// rows, with the columns of the block that each was in.
+pub fn traces(messages: &[Vec<u8>]) -> Vec<String> {
+    let (mut symbols, mut all_symbols, mut rows) = (Vec::new(), BTreeSet::new(), Vec::new());
+    for bytes in messages {
+        let message = Message::decode(bytes, symbols.len() as u32).unwrap();
+        let (start, defined) = (message.delta.start as usize, &message.delta.symbols);
+        symbols.splice(start..symbols.len().min(start + defined.len()), defined.iter().copied());
+        all_symbols.extend(defined.iter().map(|symbol| symbol.to_string()));
+        for block in &message.blocks {
+            let columns = Vec::from_iter(
+                block
+                    .columns
+                    .iter()
+                    .map(|column| (column.name, column.kind.ty, column.dictionary.as_deref())),
+            );
+            let described = |row| (block.table.to_lowercase(), format!("{columns:?} {row:?}"));
+            rows.extend(block.rows(&symbols[..]).map(described));
+        }
+    }
+    rows.sort_by(|(table, _), (other, _)| table.cmp(other));
+    all_symbols.into_iter().chain(rows.into_iter().map(|(_, row)| row)).collect()
+}
+
 pub fn total_len(messages: &[Vec<u8>]) -> usize {
     messages.iter().map(Vec::len).sum()
 }
@@ -126,7 +153,7 @@ pub fn assert_leaves_no_trace(
         after(&mut twin.sender, clock)?;
         assert_eq!(rig.sender.pending(), twin.sender.pending());
         assert_eq!(rig.lines(), expected);
-        assert_eq!(rig.messages(), twin.messages());
+        assert_eq!(traces(&rig.messages()), traces(&twin.messages()));
         Ok(())
     })
 }

@@ -19,10 +19,11 @@ pub(super) use written::Written;
 use super::cannot_start;
 use crate::config::Transport;
 use crate::error::{Error, ErrorKind};
+use crate::frame::Frame;
 use crate::link::{Backlog, Connector, Reactor, Rows, SqlLink};
 use crate::queue::Queue;
 use crate::session::SqlFailure;
-use crate::sync::{Promise, deadline_in};
+use crate::sync::{Promise, deadline_in, lock};
 
 /// The server mostly applies a transaction within the first pause. Each is twice the last.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -39,6 +40,13 @@ impl Sql {
     pub fn new(queue: Arc<Queue>, connector: Arc<Connector>) -> Arc<Self> {
         let written = Written::new(queue.tail()).into();
         Arc::new(Self { queue, connector, written, watcher: Mutex::default() })
+    }
+
+    /// Notes which tables a frame is for, so that they can be asked about.
+    pub(super) fn note(&self, position: u64, frame: &Frame) {
+        if self.connector.settings().transport != Transport::Udp {
+            lock(&self.written).note(position, frame);
+        }
     }
 
     /// When a statement that starts now is to have ended.
@@ -87,15 +95,25 @@ impl Sql {
         deadline: Instant,
     ) -> Result<Rows, Error> {
         let result = link.run(statement, Some(deadline)).map_err(SqlFailure::into_error);
+        let mut applied = Ok(());
         if matches!(result, Ok(None)) {
             // Until a change is applied, a look-up shows the table as it was.
             let statement = names::fold(statement);
-            let _ = catch_up(&mut link, |table| statement.contains(&*names::fold(table)), deadline);
+            applied = catch_up(&mut link, |table| mentions(&statement, table), deadline);
         }
         // One that has failed on its way may have run all the same.
         if !matches!(result, Ok(Some(_))) {
             self.connector.limits().catalog.handle_statement();
             self.queue.wake_io();
+        }
+        match applied {
+            Err(error) if matches!(error.kind(), ErrorKind::Suspended | ErrorKind::Timeout) => {
+                return Err(error.clone().restated(error.kind(), |cause| {
+                    format!("the server took the statement, but has not applied it: {cause}")
+                }));
+            }
+            // An account may be allowed the statement, but not to ask whether it is applied.
+            Ok(()) | Err(_) => {}
         }
         match result {
             Err(_) if Instant::now() >= deadline => Err(self.timed_out()),
@@ -122,6 +140,15 @@ impl Sql {
         let spawned = builder.spawn(move || work(&sql, sql.link_with(reactor)));
         Ok(spawned.map_err(cannot_start)?.thread().clone())
     }
+}
+
+/// Whether the folded `statement` has the table's name in it, other than as part of a longer word.
+fn mentions(statement: &str, table: &str) -> bool {
+    let is_in_word = |next: char| next.is_alphanumeric() || next == '_';
+    statement.match_indices(&*names::fold(table)).any(|(start, name)| {
+        !statement[..start].ends_with(is_in_word)
+            && !statement[start + name.len()..].starts_with(is_in_word)
+    })
 }
 
 /// Blocks until queries see all that has been committed so far to the tables that it `concerns`.

@@ -65,10 +65,12 @@ impl Written {
             self.ranges = 0;
             self.has_forgotten_tables = true;
         }
-        let mut runs =
-            Vec::from_iter(frame.placed_runs().map(|(run, block, _)| (block, run.group.0)));
-        runs.sort_by_key(|&(block, _)| block);
-        let mut runs = runs.into_iter().filter(|_| position >= self.own_from).peekable();
+        let mut runs = Vec::new();
+        if !frame.runs().is_empty() && position >= self.own_from {
+            runs.extend(frame.placed_runs().map(|(run, block, _)| (block, run.group.0)));
+            runs.sort_by_key(|&(block, _)| block);
+        }
+        let mut runs = runs.into_iter().peekable();
         for (index, (name, _)) in frame.tables().enumerate() {
             let table = self.tables.entry_ref(&*names::fold(name)).or_default();
             let is_seen = table.frames.end <= self.seen_until && !self.has_forgotten_tables;

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::frame::Frame;
 use crate::link::endpoint::IlpVersion;
 use crate::link::peer;
-use crate::session::{Cause, Failure, Refusal, Session};
+use crate::session::{Cause, Failure, Place, Refusal, Session};
 
 pub(super) const WRITE_PATH: &str = "/write?precision=n";
 /// A refusal costs time for each unit that was in flight.
@@ -115,7 +115,7 @@ impl Request {
                         cause,
                         error,
                         unit: Some(0),
-                        row: Some(rows),
+                        place: Place::Row(rows),
                     }));
                 }
                 // The rows before go first, and this frame then leads the next request.
@@ -131,11 +131,16 @@ impl Request {
     /// Blames the row that made `line`, counted from 0, or else the first unit.
     pub fn blame(&self, cause: Cause, error: Error, line: Option<u64>) -> Failure {
         let Some(line) = line else {
-            return Failure::Refused(Refusal { cause, error, unit: Some(0), row: None });
+            return Failure::Refused(Refusal { cause, error, unit: Some(0), place: Place::Joined });
         };
         let unit = self.ends.partition_point(|&end| end <= line);
         let first_line = unit.checked_sub(1).map_or(0, |before| self.ends[before]);
-        Failure::Refused(Refusal { cause, error, unit: Some(unit), row: Some(line - first_line) })
+        Failure::Refused(Refusal {
+            cause,
+            error,
+            unit: Some(unit),
+            place: Place::Row(line - first_line),
+        })
     }
 
     fn has_room(&self, pace: &Pace) -> bool {

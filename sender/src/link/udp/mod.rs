@@ -18,7 +18,7 @@ use super::stream::would_block;
 use super::{Link, network, peer};
 use crate::config::{Host, UdpSettings};
 use crate::link::{BlockingTask, Reactor};
-use crate::session::{Cause, ConnectFailure, Connection, Failure, Refusal, Session};
+use crate::session::{Cause, ConnectFailure, Connection, Failure, Place, Refusal, Session};
 use crate::status::EventKind;
 use pack::Datagrams;
 
@@ -148,7 +148,7 @@ impl Link for UdpLink {
                     cause: Cause::NotPackable,
                     error: peer(cause),
                     unit: Some(0),
-                    row: None,
+                    place: Place::Unit,
                 })
             })?;
         }

@@ -1,6 +1,7 @@
 //! QWP over WebSocket: a [`Protocol`] on a tungstenite socket.
 
 mod durability;
+mod joiner;
 mod outbound;
 mod probe;
 mod protocol;
@@ -9,6 +10,7 @@ mod upgrade;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use joiner::MAX_JOINED_FRAMES;
 use outbound::Outbound;
 pub(super) use probe::WebSocketProbe;
 pub(crate) use protocol::Protocol;
@@ -23,7 +25,7 @@ use super::stream::would_block;
 use super::{CloseReason, Link, network, peer};
 use crate::session::{ConnectFailure, Connection, Failure, Session};
 
-/// Waiting frames are joined into writes of about this size.
+/// Messages are gathered into writes of about this size.
 const BATCH_LEN: usize = 256 << 10;
 /// Above an ack that lists as many tables as a connection may have.
 const MAX_REPLY_LEN: usize = 2 << 20;
@@ -43,7 +45,8 @@ pub(super) struct WebSocketLink {
 impl WebSocketLink {
     pub fn connect(dialer: &mut Dialer<'_>) -> Result<Self, ConnectFailure> {
         let (socket, limits) = open(dialer)?;
-        let protocol = Protocol::new(limits.cap, &dialer.settings.link, Instant::now());
+        let protocol =
+            Protocol::new(limits.cap, limits.commit_rows, &dialer.settings.link, Instant::now());
         Ok(Self { socket, protocol, limits, blocked_at: None })
     }
 
@@ -71,12 +74,11 @@ impl WebSocketLink {
             return Ok(false);
         }
         let (outbound, mut head) = (self.socket.get_mut(), Vec::new());
-        while outbound.unsent() < BATCH_LEN
-            && let Some(frame) = self.protocol.poll_message(session, now, &mut head)
-        {
+        let (most_units, mut is_full) = (self.protocol.units_unacked() + MAX_JOINED_FRAMES, false);
+        while !is_full && let Some(frame) = self.protocol.poll_message(session, now, &mut head) {
             outbound.push_message(&head, frame.body())?;
+            is_full = outbound.unsent() >= BATCH_LEN || self.protocol.units_unacked() >= most_units;
         }
-        let is_full = outbound.unsent() >= BATCH_LEN;
         if ping {
             self.socket.write(Message::Ping(Bytes::new()))?;
         }

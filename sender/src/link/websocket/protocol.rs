@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use qwp_protocol::{Dictionary, Flags, Response, Status, Symbols, TableTxn, Tier, encode, varint};
 
 use super::durability::Durability;
+use super::joiner::{Joiner, Outgoing};
 use crate::config::{DurableAck, LinkSettings};
 use crate::error::Error;
 use crate::frame::{Epoch, Frame};
 use crate::link::{network, peer};
-use crate::session::{Cause, Failure, Refusal, Session};
+use crate::session::{Cause, Failure, Place, Refusal, Session};
 
 /// The server answers no ping while it works on a frame, so with frames it gets this many timeouts.
 const WORK_ALLOWANCE: u32 = 4;
@@ -21,13 +22,14 @@ const FIRST_PROMPT: Duration = Duration::from_millis(1);
 
 pub(crate) struct Protocol {
     cap: usize,
+    joiner: Joiner,
     /// The server's ids below `defined` mean what they do in this epoch.
     epoch: Epoch,
     defined: u32,
     /// A frame in flight whose symbols are still being sent ahead of it.
-    delayed: Option<Frame>,
+    delayed: Option<Outgoing>,
     /// A frame in flight whose tables are still being created ahead of it.
-    following: Option<Frame>,
+    following: Option<Outgoing>,
     /// Whether the server holds deferred rows, which a message of symbols alone must not commit.
     is_in_transaction: bool,
     sent: i64,
@@ -55,7 +57,8 @@ pub(crate) struct Protocol {
 }
 
 impl Protocol {
-    pub fn new(cap: usize, settings: &LinkSettings, now: Instant) -> Self {
+    /// A message may take `cap` bytes, and have `commit_rows` rows for a table.
+    pub fn new(cap: usize, commit_rows: u64, settings: &LinkSettings, now: Instant) -> Self {
         let tier = match settings.durable_ack {
             DurableAck::Off => None,
             DurableAck::Local => Some(Tier::Local),
@@ -63,6 +66,7 @@ impl Protocol {
         };
         Self {
             cap,
+            joiner: Joiner::new(cap, commit_rows),
             epoch: Epoch::default(),
             defined: 0,
             delayed: None,
@@ -92,7 +96,7 @@ impl Protocol {
         now: Instant,
         out: &mut Vec<u8>,
     ) -> Option<Frame> {
-        let mut frame = self.next_frame(session, now)?;
+        let Outgoing { mut frame, units } = self.next_frame(session, now)?;
         self.work_timeout = session.allow(self.silence_timeout * WORK_ALLOWANCE);
         // The server lets ids be defined again, so a new epoch simply starts over from 0.
         if !frame.epoch().is(&self.epoch) && frame.symbol_count() > 0 {
@@ -119,9 +123,11 @@ impl Protocol {
         drop(dictionary);
         if fits {
             self.is_in_transaction = frame.flags().defer_commit;
-            self.unacked.extend((!self.is_in_transaction).then_some(self.sent));
+            if !self.is_in_transaction {
+                self.unacked.extend(std::iter::repeat_n(self.sent, units));
+            }
         } else {
-            self.delayed = Some(std::mem::take(&mut frame));
+            self.delayed = Some(Outgoing { frame: std::mem::take(&mut frame), units });
         }
         encode::finish_head(out, frame.body().len());
         session.count_sent(out.len() + frame.body().len());
@@ -129,13 +135,18 @@ impl Protocol {
         Some(frame)
     }
 
-    fn next_frame(&mut self, session: &mut Session, now: Instant) -> Option<Frame> {
+    fn next_frame(&mut self, session: &mut Session, now: Instant) -> Option<Outgoing> {
         self.delayed.take().or_else(|| self.following.take()).or_else(|| {
-            let frame = self.refusal.is_none().then(|| session.poll_frame(now))??;
-            let first;
-            (first, self.following) = frame.behind_creations(self.cap);
-            Some(first)
+            let Outgoing { frame, units } =
+                self.refusal.is_none().then(|| self.joiner.next(session, now))??;
+            let (first, second) = frame.behind_creations(self.cap);
+            self.following = second.map(|frame| Outgoing { frame, units });
+            Some(Outgoing { frame: first, units })
         })
+    }
+
+    pub fn units_unacked(&self) -> usize {
+        self.unacked.len()
     }
 
     pub fn handle_reply(
@@ -263,7 +274,10 @@ impl Protocol {
         }
         let unit = (!blames_none).then(|| self.unacked.partition_point(|&sent| sent < sequence));
         let error = refusal_error(status, text);
-        Ok(Refusal { cause: Cause::Server(status), error, unit, row: None })
+        let is_joined =
+            |unit| self.unacked.get(unit + 1).is_some_and(|next| *next == self.unacked[unit]);
+        let place = if unit.is_some_and(is_joined) { Place::Joined } else { Place::Unit };
+        Ok(Refusal { cause: Cause::Server(status), error, unit, place })
     }
 
     fn check_refusal(&mut self, now: Instant) -> Result<(), Failure> {
@@ -322,7 +336,7 @@ mod tests {
         rig.now += Duration::from_secs(10);
         rig.connect();
         let start = rig.now;
-        let mut protocol = Protocol::new(4096, &rig.settings.link, start);
+        let mut protocol = Protocol::new(4096, u64::MAX, &rig.settings.link, start);
         while protocol.poll_message(&mut rig.session, start, &mut Vec::new()).is_some() {}
         loop {
             rig.now = protocol.deadline();

@@ -15,10 +15,11 @@ mod probing;
 mod single;
 mod trial;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashMapExt};
 use history::History;
 use probing::Probing;
 use qwp_protocol::{Status, names};

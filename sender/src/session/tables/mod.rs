@@ -30,6 +30,9 @@ use crate::schema::{Catalog, Shape};
 const REFRESH_AGE: Duration = Duration::from_millis(750);
 /// With many tables the age grows by this much for each, which makes 50 requests a second in all.
 const REFRESH_AGE_PER_TABLE: Duration = Duration::from_millis(20);
+/// A declared table may have been dropped in a pause this long, and a row would make the server
+/// create it in another shape. Beside such a pause, a look-up is a small delay.
+const PAUSE: Duration = Duration::from_millis(250);
 /// A table that has had no rows for this long is forgotten. A limiter is spared for as long.
 const MINUTE: Duration = Duration::from_secs(60);
 /// While answers trickle in, their rows are released this often, since each release reads all
@@ -123,6 +126,12 @@ impl Tables {
 
     pub fn is_awaiting(&self) -> bool {
         self.awaited.strict > 0 || (self.awaited.all > 0 && self.asking.may_hold_rows())
+    }
+
+    /// How long a server that is near takes, at most, to tell of the tables of a new frame.
+    pub fn likely_wait(&self, tables: u16) -> Duration {
+        const PER_TABLE: Duration = Duration::from_millis(2);
+        self.asking.wait.min(PER_TABLE * tables.into())
     }
 
     /// How long rows may stand still for the sake of a look-up.
@@ -239,7 +248,10 @@ impl Tables {
         let folded = names::fold(name);
         let new = || Table::new(name, &self.catalog, self.asking.mode, now);
         let table = self.known.entry_ref(&*folded).or_insert_with(new);
-        table.used_at = now;
+        let has_paused = now >= std::mem::replace(&mut table.used_at, now) + PAUSE;
+        if table.is_declared && has_paused && table.age(due).is_none_or(|age| age >= PAUSE) {
+            ask(table, &mut self.asking, Some(&mut self.awaited), now);
+        }
         let refresh_age = if table.is_declared { REFRESH_AGE } else { refresh_age };
         let is_old = table.age(due).is_none_or(|age| {
             age >= refresh_age && self.spared_until.is_none_or(|until| until <= now)

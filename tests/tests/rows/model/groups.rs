@@ -18,7 +18,7 @@ use super::values::{self, CONVERTIBLE, TYPES};
 use super::{
     Given, Handles, TABLES, allow_any_type, assert_same, by_table, column_name, handles, seeds,
 };
-use crate::rig::{PATIENCE, UNCHECKED};
+use crate::rig::{PATIENCE, UNCHECKED, traces};
 use crate::rollback::Doom;
 
 /// A `Buffer` has no `check_types`, but takes a type that it is offered twice in a row.
@@ -67,7 +67,7 @@ fn run_seeds(connect: fn(String) -> Front) {
 
         assert_eq!(servers[0].violations(), [""; 0]);
         assert_same(&by_table(servers[0].rows()), &by_table(run.flushed));
-        assert_same(&servers[0].messages(), &servers[1].messages());
+        assert_same(&traces(&servers[0].messages()), &traces(&servers[1].messages()));
         assert_each_group_has_one_commit(&servers[0].messages());
     }
 }

@@ -194,7 +194,7 @@ impl<'a> Run<'a> {
     fn finish(mut self) {
         self.model.flush();
         assert_same(&by_table(self.rig.rows()), &by_table(self.model.flushed));
-        assert_same(&self.rig.messages(), &self.twin.messages());
+        assert_same(&traces(&self.rig.messages()), &traces(&self.twin.messages()));
     }
 
     fn on_both(&mut self, action: impl Fn(&mut Sender)) {

@@ -29,17 +29,15 @@ pub(in crate::buffer) struct SealMark {
 
 impl Sealer {
     pub fn new(initial_bytes: usize, is_for_datagrams: bool) -> Self {
-        let builder = FrameBuilder::new(false, initial_bytes);
+        let builder = FrameBuilder::recycling(initial_bytes);
         Self { frames: Vec::new(), builder, is_for_datagrams, has_groups: false }
     }
 
-    /// Chooses the encoding for `rows` rows in `tables` tables.
+    /// Chooses the encoding for `rows` rows in `tables` tables. Datagrams go without Gorilla.
     pub fn prepare(&mut self, rows: usize, tables: usize) {
-        if self.is_in_frame() {
-            return;
+        if !self.is_in_frame() && !self.is_for_datagrams {
+            self.builder.choose_encoding(rows, tables);
         }
-        // Gorilla costs each block a byte and needs three rows to save any. Datagrams go without.
-        self.builder.gorilla = rows >= 3 * tables && !self.is_for_datagrams;
     }
 
     /// Whether it holds blocks that are not yet in `frames`.

@@ -1,0 +1,63 @@
+//! Work on blocks in their wire form: merging, renumbering and checking them.
+
+use fastrand::Rng;
+use qwp_protocol::{Block, Flags, Merger, Renumbering, Splitter, check_block, encode};
+
+use crate::model::Table;
+use crate::{encode_message, rows_of};
+
+fn flags(rng: &mut Rng) -> Flags {
+    Flags { defer_commit: false, gorilla: rng.bool(), delta_dictionary: true }
+}
+
+fn encoded(block: &Block<'_>, gorilla: bool) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    block.encode(&mut bytes, gorilla);
+    bytes
+}
+
+#[test]
+fn merged_pieces_hold_the_rows_of_the_whole() {
+    let mut merged_away = 0;
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let (table, flags) = (Table::random(rng, 150, 2), flags(rng));
+        let block = table.block(flags);
+        let (mut splitter, mut pieces) = (Splitter::new(&block), Vec::new());
+        while splitter.remaining() > 0 {
+            let (rows, gorilla) = (rng.usize(1..=splitter.remaining().min(40)), rng.bool());
+            pieces.push((encoded(&splitter.take(rows), gorilla), gorilla));
+        }
+        let mut merger = Merger::default();
+        pieces.iter().for_each(|(bytes, gorilla)| merger.push(bytes, *gorilla).unwrap());
+        let blocks = Vec::from_iter(merger.blocks().cloned());
+        merged_away += pieces.len() - blocks.len();
+        let message = encode_message(flags, &table.symbols(), &blocks);
+        assert_eq!(rows_of(&message), table.expected(), "seed {seed}");
+    }
+    assert!(merged_away > 100, "only {merged_away} pieces were merged");
+}
+
+#[test]
+fn a_renumbered_copy_holds_the_same_rows() {
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let rows = rng.usize(1..300);
+        let (table, flags) = (Table::random(rng, rows, 2), flags(rng));
+        let (bytes, symbols) = (encoded(&table.block(flags), flags.gorilla), table.symbols());
+        let (mut ids, mut copy) = (Renumbering::default(), Vec::new());
+        ids.copy_block(&bytes, flags.gorilla, &mut copy).unwrap();
+
+        let used = ids.old_ids().len() as u32;
+        assert_eq!(check_block(&copy, flags.gorilla, used), Some(rows), "seed {seed}");
+        if used > 0 {
+            assert_eq!(check_block(&copy, flags.gorilla, used - 1), None, "seed {seed}");
+        }
+        let mut message = Vec::new();
+        let start = encode::begin(&mut message, flags, 1);
+        encode::delta(&mut message, 0, ids.old_ids().iter().map(|&id| symbols[id as usize]));
+        message.extend(copy);
+        encode::finish(&mut message, start);
+        assert_eq!(rows_of(&message), table.expected(), "seed {seed}");
+    }
+}
