@@ -3,22 +3,22 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
-use qwp_sender::{Builder, Error};
+
+use crate::server::Server;
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0  all is well
-  1  a slot or a letter cannot be found or read
-  2  the command line or the connect string is wrong
-  3  there is damage, or rows were set aside or refused again
-  4  the server did not take the rows, and they are still kept
+  1  a file, a slot or a letter cannot be found or read
+  2  the command line or the connect string is wrong, or a file needs a flag
+  3  there is damage, or rows were refused or set aside
+  4  the server did not take the rows; those of a spool are still kept
   5  a sender is using the slot";
 
-/// Look inside the disk spool of qwp-sender, drain it, and handle its dead letters.
+/// Load files into QuestDB, and look after the disk spool of qwp-sender and its dead letters.
 #[derive(Parser)]
 #[command(version, after_help = EXIT_CODES)]
 pub struct Args {
@@ -31,6 +31,8 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Load CSV, JSON lines or Parquet into a table
+    Load(Box<crate::load::Options>),
     /// Show the backlog, its age, its tables and any damage
     Show {
         /// A slot (<sf_dir>/<sender_id>), or an sf_dir for all its slots
@@ -117,17 +119,6 @@ pub struct Filter {
 }
 
 #[derive(clap::Args)]
-pub struct Server {
-    /// The connect string [default: $QDB_CLIENT_CONF, which other users cannot see]
-    #[arg(long, value_name = "CONF")]
-    to: Option<String>,
-    /// Give up after this long without progress
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
-}
-
-#[derive(clap::Args)]
 pub struct Listen {
     /// The protocol to speak
     #[arg(long, value_enum, default_value_t = Scheme::Ws)]
@@ -164,14 +155,4 @@ fn is_stray_conf(arg: &OsString) -> bool {
     let arg = arg.to_string_lossy();
     let holds_secret = ["password=", "pass=", "token="].iter().any(|key| arg.contains(key));
     !arg.starts_with("--to=") && (holds_secret || (arg.contains("::") && arg.contains('=')))
-}
-
-impl Server {
-    pub fn builder(&self) -> Result<Builder, Error> {
-        self.to.as_deref().map_or_else(Builder::from_env, Builder::from_conf)
-    }
-
-    pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
-    }
 }

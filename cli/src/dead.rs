@@ -6,10 +6,11 @@ use qwp_sender::Error;
 use qwp_sender::spool::{Letter, Resender, Retried, Slot};
 use serde_json::json;
 
-use crate::args::{Choice, Dead, Filter, Server};
+use crate::args::{Choice, Dead, Filter};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::inspect::open_slot;
 use crate::output::{Output, flat_row};
+use crate::server::Server;
 use crate::summary::{summarize, tables_of};
 use crate::text::{count, table};
 

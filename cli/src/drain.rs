@@ -10,10 +10,10 @@ use qwp_sender::spool::Slot;
 use qwp_sender::{Builder, Error, ErrorKind, EventKind, InitialConnect, Sender};
 use serde_json::json;
 
-use crate::args::Server;
 use crate::exit::{Exit, Failure, Outcome};
 use crate::inspect::open_slot;
 use crate::output::{Output, json_path};
+use crate::server::Server;
 use crate::text::count;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);

@@ -32,7 +32,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let exit = match error.kind() {
-            ErrorKind::Config | ErrorKind::Misuse => Exit::Usage,
+            ErrorKind::Config | ErrorKind::Misuse | ErrorKind::WrongTable => Exit::Usage,
             ErrorKind::Spool | ErrorKind::DiskFull => Exit::Failed,
             ErrorKind::SetAside => Exit::BadData,
             _ => Exit::Undelivered,

@@ -1,4 +1,4 @@
-//! `qwp`: look inside a spool, drain it, handle its dead letters, or watch what a program sends.
+//! `qwp`: load files, look inside a spool, drain it, handle its dead letters, or watch what a program sends.
 
 mod args;
 mod dead;
@@ -6,7 +6,9 @@ mod drain;
 mod exit;
 mod inspect;
 mod listen;
+mod load;
 mod output;
+mod server;
 mod summary;
 mod text;
 
@@ -20,6 +22,7 @@ fn main() -> ExitCode {
     let Args { json, command } = Args::from_env();
     let output = Output { json };
     let outcome = match command {
+        Command::Load(options) => load::run(output, &options),
         Command::Show { path, quick } => inspect::show(output, &path, quick),
         Command::Verify { path } => inspect::verify(output, &path),
         Command::Drain { slot, server } => drain::run(output, &slot, &server),

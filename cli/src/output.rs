@@ -59,9 +59,13 @@ impl Output {
 
 /// Prints a row as an object of its columns, with its time in the field `time`.
 pub fn flat_row(row: &DecodedRow, time: &str) {
+    json_line(&flat_object(row, time));
+}
+
+pub fn flat_object(row: &DecodedRow, time: &str) -> Json {
     let cells = row.cells.iter().map(|(name, value)| (name.clone(), flat_value(value)));
     let time = row.at.map(|at| (time.to_owned(), at.to_string().into()));
-    json_line(&Map::from_iter(time.into_iter().chain(cells)).into());
+    Map::from_iter(time.into_iter().chain(cells)).into()
 }
 
 /// A value in the form that a `Mapping` takes back.

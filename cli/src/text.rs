@@ -16,6 +16,15 @@ pub fn escaped(text: &str) -> String {
     out
 }
 
+/// A name or a value from a file, in quotes and cut short.
+pub fn quoted(text: &str) -> String {
+    const SHOWN: usize = 60;
+    match text.char_indices().nth(SHOWN) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
 /// Such as "1 row" or "2,500 rows".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })

@@ -68,6 +68,12 @@ fn check(name: &str, limit: usize, suits: fn(char) -> bool) -> Result<(), NameEr
     }
 }
 
+/// What a character of a field's name becomes in the name of its column.
+#[inline]
+pub const fn in_column(c: char) -> char {
+    if suits_column(c) { c } else { '_' }
+}
+
 /// The spelling that is equal for all names that the server takes as one.
 #[inline]
 pub fn fold(name: &str) -> Cow<'_, str> {

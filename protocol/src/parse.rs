@@ -14,7 +14,8 @@ use crate::{Date, Decimal, GeoHash, Long256, Timestamp, Uuid};
 #[error("the text is not {0}")]
 pub struct ParseError(&'static str);
 
-/// From RFC 3339, which has an offset. More than six digits behind the point give nanoseconds.
+/// From RFC 3339, whose offset may also be spelt `+0100` or `+01`. More than six digits behind the
+/// point give nanoseconds.
 impl FromStr for Timestamp {
     type Err = ParseError;
 
@@ -66,8 +67,13 @@ fn read_instant(text: &[u8]) -> Option<(i128, usize)> {
     };
     let offset = match zone {
         b"Z" | b"z" => 0,
-        &[sign @ (b'+' | b'-'), a, b, b':', c, d] => {
-            clock(number(&[a, b])?, number(&[c, d])?)? * if sign == b'-' { -1 } else { 1 }
+        &[sign @ (b'+' | b'-'), a, b, ref minutes @ ..] => {
+            let minutes = match *minutes {
+                [] => 0,
+                [c, d] | [b':', c, d] => number(&[c, d])?,
+                _ => return None,
+            };
+            clock(number(&[a, b])?, minutes)? * if sign == b'-' { -1 } else { 1 }
         }
         _ => return None,
     };

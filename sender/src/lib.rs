@@ -64,10 +64,10 @@ mod sync;
 pub use buffer::Declared;
 pub use buffer::{
     Batch, Cell, ColumnHandle, ColumnName, ColumnValue, Dictionary, Fields, InTable, Record, Row,
-    RowTime, RowWriter, StagedRow, SymbolValue, Symbols, Values,
+    RowTime, RowWriter, StagedRow, SymbolValue, Symbols, TimeUnit, Values,
 };
 #[cfg(feature = "serde")]
-pub use buffer::{Mapped, Mapping, TimeUnit};
+pub use buffer::{Mapped, MappedJson, Mapping};
 pub use config::{
     Builder, Durability, DurableAck, ErrorPolicy, InitialConnect, SchemaMode, Scheme,
 };

@@ -20,7 +20,6 @@ use crate::{ours, theirs};
 /// A case before its rows are made.
 pub struct Entry {
     pub name: String,
-    pub target: Option<f64>,
     /// Its label in the chart, if it belongs there.
     pub caption: Option<&'static str>,
     /// Another case. This one should take about as long a row as that one.
@@ -34,11 +33,11 @@ pub fn entries(files: &[PathBuf], questdb: Option<&str>) -> Result<Vec<Entry>> {
         let rows = read_csv(path).with_context(|| format!("cannot use {}", path.display()))?;
         let name = format!("csv/{}", path.file_stem().unwrap_or_default().display());
         let caption = path.file_name().unwrap_or_default().display().to_string().leak();
-        all.push(case(name, move || beside_bare(batches(rows, 1000))).target(4.5).caption(caption));
+        all.push(case(name, move || beside_bare(batches(rows, 1000))).caption(caption));
     }
     if let Some(addr) = questdb {
-        all.push(http(addr, 100, 1000).target(3.0).caption("HTTP, 100 rows a flush"));
-        all.push(http(addr, 50_000, 40).target(1.0));
+        all.push(http(addr, 100, 1000).caption("HTTP, 100 rows a flush"));
+        all.push(http(addr, 50_000, 40));
     }
     all.extend(shapes());
     Ok(all)
@@ -48,32 +47,33 @@ pub fn entries(files: &[PathBuf], questdb: Option<&str>) -> Result<Vec<Entry>> {
 fn typical() -> Vec<Entry> {
     let multi = || routed(POOL, 50);
     vec![
-        case("fluent/trades", || beside_bare(batches(trades(POOL), 2000))).target(4.5).caption("Trades"),
-        case("fluent/cpu", || beside_bare(batches(cpu(), 500))).target(6.0).caption("Host metrics"),
-        case("fluent/logs", || fluent(logs(), 1000)).target(3.5).caption("Logs"),
-        case("fluent/multi", move || beside_bare(batches(multi(), 1000))).target(4.5).caption("Trades over 50 tables"),
-        case("flush/100-rows", || small_flushes(100)).target(3.5).caption("Trades, 100 a flush"),
-        case("flush/10-rows", || small_flushes(10)).target(2.5).caption("Trades, 10 a flush"),
+        case("fluent/trades", || beside_bare(batches(trades(POOL), 2000))).caption("Trades"),
+        case("fluent/cpu", || beside_bare(batches(cpu(), 500))).caption("Host metrics"),
+        case("fluent/logs", || fluent(logs(), 1000)).caption("Logs"),
+        case("fluent/multi", move || beside_bare(batches(multi(), 1000))).caption("Trades over 50 tables"),
+        case("flush/100-rows", || small_flushes(100)).caption("Trades, 100 a flush"),
+        case("flush/10-rows", || small_flushes(10)).caption("Trades, 10 a flush"),
         case("flush/1-row", || by_rows(Batches { pool: trades(POOL), size: 1, count: 100_000 })).caption("Trades, one a flush"),
         case("commit/10-rows", || by_rows(Batches { pool: trades(POOL), size: 10, count: 10_000 }).over(Link::Committing)),
         case("far/10-rows", || by_rows(Batches { pool: trades(POOL), size: 10, count: 300_000 }).over(Link::Far)),
         case("unchecked/trades", || unchecked(fluent(trades(POOL), 2000))).base("fluent/trades"),
         case("unchecked/multi", move || unchecked(fluent(multi(), 1000))).base("fluent/multi"),
         case("unchecked/10-rows", || unchecked(small_flushes(10))).base("flush/10-rows"),
-        case("derived/trades", || derived(trades(POOL), 2000)).target(5.0).caption("Trades, derived"),
-        case("derived/cpu", || derived(cpu(), 500)).target(6.0).caption("Host metrics, derived"),
+        case("derived/trades", || derived(trades(POOL), 2000)).caption("Trades, derived"),
+        case("derived/cpu", || derived(cpu(), 500)).caption("Host metrics, derived"),
         case("serde/struct", || mapped(trades(POOL), 2000)).base("derived/trades"),
-        case("serde/json-value", || mapped(json_trades(), 1000)).target(3.0),
-        case("columns/trades", || columns(trades(POOL), Columns::of_trades, 5000, ours::columns)).target(2.5).caption("Trades, in columns"),
-        case("columns/cpu", || columns(cpu(), Columns::of_cpu, 1500, ours::columns)).target(4.0).caption("Host metrics, in columns"),
+        case("serde/json-text", json_text).caption("Trades, JSON text"),
+        case("serde/json-value", || mapped(json_trades(), 1000)),
+        case("columns/trades", || columns(trades(POOL), Columns::of_trades, 5000, ours::columns)).caption("Trades, in columns"),
+        case("columns/cpu", || columns(cpu(), Columns::of_cpu, 1500, ours::columns)).caption("Host metrics, in columns"),
         case("columns/cpu-new-dictionaries", || columns(cpu(), Columns::of_cpu, 500, ours::new_dictionaries)),
-        case("spool/trades", || fluent(trades(POOL), 2000).over(Link::Spool)).target(3.0).caption("Trades, disk spool"),
-        case("spool/10-rows", || small_flushes(10).over(Link::Spool)).target(1.2).caption("Trades, disk spool, 10 a flush"),
-        case("wss/trades", || fluent(trades(POOL), 2000).over(Link::Wss)).target(3.0).caption("Trades, TLS"),
-        case("udp/trades", || fluent(trades(POOL), 300).over(Link::Udp)).target(4.0).caption("Trades, UDP"),
-        case("udp/multi", move || fluent(multi(), 100).over(Link::Udp)).target(10.0).caption("Trades over 50 tables, UDP"),
-        case("ack/one-row", || one_row(theirs::rows)).target(4.0).caption("One row, flush to ack"),
-        case("ack/one-row-vs-spinning", || one_row(theirs::spinning)).target(0.9).caption("One row, against spinning"),
+        case("spool/trades", || fluent(trades(POOL), 2000).over(Link::Spool)).caption("Trades, disk spool"),
+        case("spool/10-rows", || small_flushes(10).over(Link::Spool)).caption("Trades, disk spool, 10 a flush"),
+        case("wss/trades", || fluent(trades(POOL), 2000).over(Link::Wss)).caption("Trades, TLS"),
+        case("udp/trades", || fluent(trades(POOL), 300).over(Link::Udp)).caption("Trades, UDP"),
+        case("udp/multi", move || fluent(multi(), 100).over(Link::Udp)).caption("Trades over 50 tables, UDP"),
+        case("ack/one-row", || one_row(theirs::rows)).caption("One row, flush to ack"),
+        case("ack/one-row-vs-spinning", || one_row(theirs::spinning)).caption("One row, against spinning"),
         case("threads/1-derived", || shared(ours::threads_of_records, 1)).base("derived/trades"),
         case("threads/1", || shared(ours::threads, 1)).base("fluent/trades"),
         case("threads/2", || shared(ours::threads, 2)).base("fluent/trades"),
@@ -85,14 +85,14 @@ fn typical() -> Vec<Entry> {
         case("tasks/8", || shared(ours::tasks, 8)).base("fluent/trades").caption("Trades, 8 tokio tasks"),
         case("tasks/64", || shared(ours::tasks, 64)).base("fluent/trades"),
         case("tasks/640", || shared(ours::tasks, 640)).base("fluent/trades"),
-        case("store/200-tasks", stores).target(5.0).caption("One row to its ack, 200 tasks"),
+        case("store/200-tasks", stores).caption("One row to its ack, 200 tasks"),
         case("calls/trades", || calls(trades(POOL), 500)),
         case("calls/spool", || calls(trades(POOL), 500).over(Link::Spool)),
         case("calls/new-symbols", || calls(new_symbols(1000 * FLUSH), 1000)),
         case("calls/beside-1MB-batches", || calls_beside(30_000)),
         case("calls/beside-32MB-batches", || calls_beside(1_000_000)),
         case("group/none", || grouped(&[Ending::Ungrouped], FLUSH)),
-        case("group/4-rows", || grouped(&[Ending::Committed], FLUSH)).target(4.0).base("group/none"),
+        case("group/4-rows", || grouped(&[Ending::Committed], FLUSH)).base("group/none"),
         case("group/shared", shared_groups).base("group/4-rows"),
         case("group/rollback", || grouped(&[Ending::Committed, Ending::RolledBack], FLUSH)),
         case("group/rollback-20x-pending", || grouped(&[Ending::Committed, Ending::RolledBack], 20 * FLUSH)).base("group/rollback"),
@@ -105,10 +105,9 @@ fn shapes() -> Vec<Entry> {
     let mut all = Vec::new();
     let mut shape = |name: &str, narrower: Option<&str>, make: fn(usize) -> Case| {
         let (once, tenfold) = (format!("shape/{name}/1x"), format!("shape/{name}/10x"));
-        let target = if matches!(name, "1000-tables" | "new-symbols") { 3.0 } else { 1.0 };
         let base = narrower.map(|narrower| format!("shape/{narrower}/1x"));
-        all.push(Entry { base, ..case(&once, move || make(50)).target(target) });
-        all.push(case(tenfold, move || make(500)).target(target).base(&once));
+        all.push(Entry { base, ..case(&once, move || make(50)) });
+        all.push(case(tenfold, move || make(500)).base(&once));
     };
     shape("random-order", None, |flushes| fluent(shuffled(), flushes));
     shape("200-columns", None, |flushes| wide(200, flushes));
@@ -134,14 +133,10 @@ fn unchecked(case: Case) -> Case {
 }
 
 fn case(name: impl Into<String>, make: impl Fn() -> Case + 'static) -> Entry {
-    Entry { name: name.into(), target: None, caption: None, base: None, make: Box::new(make) }
+    Entry { name: name.into(), caption: None, base: None, make: Box::new(make) }
 }
 
 impl Entry {
-    fn target(self, ratio: f64) -> Self {
-        Self { target: Some(ratio), ..self }
-    }
-
     fn base(self, name: &str) -> Self {
         Self { base: Some(name.into()), ..self }
     }
@@ -165,11 +160,20 @@ fn derived<R: Record + Official>(pool: &'static [R], flushes: usize) -> Case {
     Case::new(batches.len(), FLUSH, ours, theirs::rows(batches))
 }
 
+fn mapping() -> Mapping {
+    Mapping::new("trades").symbol("symbol").symbol("side").at_in("time", TimeUnit::Micros)
+}
+
 fn mapped<R: Serialize + Official>(pool: &'static [R], flushes: usize) -> Case {
-    let mapping =
-        Mapping::new("trades").symbol("symbol").symbol("side").at_in("time", TimeUnit::Micros);
-    let batches = batches(pool, flushes);
+    let (mapping, batches) = (mapping(), batches(pool, flushes));
     let ours = ours::rows(batches, move |value, sender| sender.write(&mapping.record(value)));
+    Case::new(batches.len(), FLUSH, ours, theirs::rows(batches))
+}
+
+fn json_text() -> Case {
+    let texts = Vec::from_iter(json_trades().iter().map(Json::to_string));
+    let (mapping, batches) = (mapping(), batches(texts.leak(), 500));
+    let ours = ours::rows(batches, move |text, sender| sender.write(&mapping.record_json(text)));
     Case::new(batches.len(), FLUSH, ours, theirs::rows(batches))
 }
 

@@ -105,7 +105,7 @@ fn main() -> Result<()> {
     report::print(&outcomes, &figures);
     if chosen.contains(&IDLE) {
         let (ours, theirs) = (idle_percent(ours::idle)?, idle_percent(theirs::idle)?);
-        println!("Idle, of one core: ours {ours:.3}% (target: under 0.1%), theirs {theirs:.3}%.");
+        println!("Idle, of one core: ours {ours:.3}%, theirs {theirs:.3}%.");
     }
     if let Some(path) = options.chart {
         std::fs::write(&path, chart::draw(&entries, &figures)?)

@@ -9,8 +9,7 @@ pub fn print(outcomes: &[Outcome], figures: &Figures) {
         outcomes.iter().partition(|outcome| outcome.case.pace == Pace::Steady);
 
     let title = "Wall time in ns a row, to the last ack. Theirs is questdb-rs.";
-    let heads =
-        ["Ours", "Theirs", "Ratio", "By run", "Target", "Auto-flush", "Floor", "Bare", "Note"];
+    let heads = ["Ours", "Theirs", "Ratio", "By run", "Auto-flush", "Floor", "Bare", "Note"];
     print_table(title, &heads, &flows, figures, speed_cells);
 
     let title = "CPU time in ns a row, bytes a row, and a flush's p50 / p99 in µs.";
@@ -33,7 +32,6 @@ fn speed_cells(Outcome { entry, .. }: &Outcome, runs: &Measures) -> Vec<String> 
         let (least, most) = runs.quantile(measure, 0.0).zip(runs.quantile(measure, 1.0))?;
         Some(format!("{least:.2}–{most:.2}"))
     };
-    let target = |it| format!("{it}×{}", if ratio < Some(it) { " missed" } else { "" });
     let growth = entry.base.as_ref().zip(runs.median("growth")).zip(range("growth"));
     let note = match growth {
         Some(((base, growth), range)) => format!("{growth:.2} ({range}) times {base}"),
@@ -47,7 +45,6 @@ fn speed_cells(Outcome { entry, .. }: &Outcome, runs: &Measures) -> Vec<String> 
         number(runs.median("theirs")),
         format!("**{:.2}×**", ratio.unwrap_or(f64::NAN)),
         range("ratio").unwrap_or_default(),
-        entry.target.map(target).unwrap_or_default(),
         number(runs.median("auto")),
         number(runs.median("floor")),
         number(runs.median("bare")),

@@ -202,6 +202,13 @@ impl Official for Json {
     }
 }
 
+/// JSON text, which is parsed first.
+impl Official for String {
+    fn append(&self, buffer: &mut Buffer) -> questdb::Result<()> {
+        serde_json::from_str::<Json>(self).expect("the benchmark's own JSON").append(buffer)
+    }
+}
+
 impl Official for Routed {
     fn append(&self, buffer: &mut Buffer) -> questdb::Result<()> {
         open_trade(buffer, self.table, &self.trade)?.at(micros(self.trade.time))

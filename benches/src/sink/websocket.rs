@@ -76,11 +76,15 @@ pub fn serve(mut stream: impl Read + Write, commit: Duration) -> Result<()> {
     }
 }
 
-/// Says that no table exists, until a request comes that is no look-up. Returns that one's head.
+/// Says that no table exists but `loaded`, which has the columns of trades, until a request comes
+/// that is no look-up. Returns that one's head.
 ///
 /// The sender then checks rows against the columns that its first rows create, at the same cost.
 fn answer_look_ups(stream: &mut (impl Read + Write)) -> io::Result<Vec<u8>> {
-    const BODY: &str = r#"{"query":"","error":"table does not exist"}"#;
+    const NO_TABLE: &str = r#"{"query":"","error":"table does not exist"}"#;
+    const NO_ROWS: &str = r#"{"dataset":[]}"#;
+    const TRADES: &str = r#"{"dataset":[["symbol","SYMBOL",false,false],["side","SYMBOL",false,false],
+        ["price","DOUBLE",false,false],["amount","DOUBLE",false,false],["timestamp","TIMESTAMP",true,false]]}"#;
     loop {
         let (mut head, mut chunk) = (Vec::new(), [0; 1024]);
         while !head.ends_with(b"\r\n\r\n") {
@@ -92,8 +96,12 @@ fn answer_look_ups(stream: &mut (impl Read + Write)) -> io::Result<Vec<u8>> {
         if !head.starts_with(b"GET /exec") {
             return Ok(head);
         }
-        let reply =
-            format!("HTTP/1.1 400 Bad Request\r\nContent-Length: {}\r\n\r\n{BODY}", BODY.len());
+        let (status, body) = match String::from_utf8_lossy(&head) {
+            head if head.contains("writerTxn") => ("200 OK", NO_ROWS),
+            head if head.contains("loaded") => ("200 OK", TRADES),
+            _ => ("400 Bad Request", NO_TABLE),
+        };
+        let reply = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         stream.write_all(reply.as_bytes())?;
         stream.flush()?;
     }

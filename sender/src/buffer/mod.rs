@@ -16,8 +16,9 @@ pub use input::row::{
 #[cfg(feature = "derive")]
 pub use input::row::{Declared, derived};
 #[cfg(feature = "serde")]
-pub use input::row::{Mapped, Mapping, TimeUnit};
+pub use input::row::{Mapped, MappedJson, Mapping};
 pub(crate) use input::row::{Stage, write_each};
+pub use input::time_unit::TimeUnit;
 pub(crate) use rules::limits::RowLimits;
 #[cfg(feature = "http")]
 pub(crate) use rules::lines::uncarried;

@@ -18,6 +18,9 @@ const NO_UNIT: Advice =
     "a bare number has no unit; give a Timestamp, as from Timestamp::from_millis";
 const OUT_OF_RANGE: Advice = "it is out of the column's range; use a wider column";
 const ROUNDED: Advice = "it would be rounded; round it yourself, or use a column that holds it";
+const FRACTION: Advice = "it would be rounded. A new column takes the type of its first value, so \
+                          declare a DOUBLE with `Builder::table`, or call a mapping's `double`; \
+                          alter a column that is there";
 const NOT_SPELT: Advice = "the text does not spell a value of that type";
 
 /// `value` in the type of its column. `None` is a null.
@@ -103,7 +106,7 @@ fn from_double(value: f64, to: SqlType) -> Converted<'static> {
         Type::Float if value.is_finite() && (value as f32).is_infinite() => Err(OUT_OF_RANGE),
         Type::Float => Ok(Value::F32(value as f32)),
         Type::Date | Type::Timestamp | Type::TimestampNanos => Err(NO_UNIT),
-        ty if ty.is_integer() && value.is_finite() && value.fract() != 0.0 => Err(ROUNDED),
+        ty if ty.is_integer() && value.is_finite() && value.fract() != 0.0 => Err(FRACTION),
         // The cast saturates, far outside the range of any column.
         ty if ty.is_integer() => from_integer(value as i128, to),
         // A double stands for the shortest digits that give it, so 0.1 is one tenth.
@@ -149,6 +152,8 @@ fn from_text(text: Cow<'_, str>, to: SqlType) -> Result<Option<Value<'_>>, Advic
     let parsed = match to.kind.ty {
         Type::Varchar | Type::Symbol => return Ok(Some(Value::Text(text))),
         Type::Binary => return Ok(Some(Value::Binary(text.into_owned().into_bytes().into()))),
+        // Feeds write that where they have no value.
+        ty if text.is_empty() => return Ok(null_of(ty)),
         Type::Byte | Type::Short | Type::Int | Type::Long | Type::Float | Type::Double => {
             return from_number_in_text(&text, to);
         }
@@ -173,10 +178,11 @@ fn from_text(text: Cow<'_, str>, to: SqlType) -> Result<Option<Value<'_>>, Advic
 
 fn from_number_in_text(text: &str, to: SqlType) -> Result<Option<Value<'static>>, Advice> {
     let whole = SqlType::of(Kind::of(Type::Decimal128));
-    let decimal = text.parse::<Decimal>().ok();
     // A double would lose the last digits of a long integer.
     let is_integer = to.kind.ty.is_integer() || !text.contains('.');
-    if let Some(decimal) = decimal.filter(|_| is_integer) {
+    if let Ok(integer) = text.parse::<i64>() {
+        return from_integer(integer.into(), to).and_then(unless_null).map(Some);
+    } else if is_integer && let Ok(decimal) = text.parse::<Decimal>() {
         let digits = decimal.in_column(whole.kind, whole.precision).ok_or(ROUNDED)?;
         let integer = digits.to_string().parse().or(Err(OUT_OF_RANGE))?;
         return from_integer(integer, to).and_then(unless_null).map(Some);

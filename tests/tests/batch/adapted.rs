@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::*;
+use qwp_sender::TimeUnit;
 
 use super::*;
 
@@ -117,4 +118,44 @@ fn a_required_time_names_the_first_row_without_one() {
     let (whole, empty) = (records.slice(0, 2), records.slice(0, 0));
     let [whole, empty] = [&whole, &empty].map(|records| usable(records).require_time());
     assert_eq!(delivered(&[batch().at(times()), whole, empty]).len(), 6);
+}
+
+fn written(batch: Batch<'_>) -> Vec<Row> {
+    let mut buffer = qwp_sender::Buffer::new();
+    buffer.write_batch(&batch).unwrap();
+    buffer.rows()
+}
+
+#[test]
+fn a_struct_is_flattened_and_names_are_made_as_a_mapping_makes_them() {
+    let numbers = || Arc::new(Int64Array::from(vec![1, 2])) as ArrayRef;
+    let (fields, values, _) =
+        StructArray::try_from(vec![("lat", numbers()), ("lon", numbers())]).unwrap().into_parts();
+    let geo = Arc::new(StructArray::new(fields, values, Some(vec![true, false].into())));
+    let records = RecordBatch::try_from_iter([("geo", geo as ArrayRef), ("Adj. Close", numbers())]);
+    let records = records.unwrap();
+    let names = |batch| {
+        let names = |row: &Row| Vec::from_iter(row.cells.iter().map(|(name, _)| &**name)).join(",");
+        Vec::from_iter(written(batch).iter().map(names))
+    };
+    let batch = || Batch::from_arrow("t", &records, None);
+    assert_eq!(names(batch()), ["geo_lat,geo_lon,Adj_ Close", "Adj_ Close"]);
+    assert_eq!(names(batch().skip("geo").rename("Adj. Close", "close")), ["close", "close"]);
+    assert_eq!(names(batch().rename("geo", "g").skip("geo.lon"))[0], "g_lat,Adj_ Close");
+}
+
+#[test]
+fn a_date_or_a_count_with_its_unit_is_a_time() {
+    let records = RecordBatch::try_from_iter([
+        ("day", Arc::new(Date32Array::from(vec![20_089])) as ArrayRef),
+        ("ms", Arc::new(Int64Array::from(vec![1_735_732_800_123]))),
+    ]);
+    let records = records.unwrap();
+    let by = |time| Batch::from_arrow("t", &records, Some(time));
+    let time_of = |batch| written(batch)[0].at.unwrap().to_string();
+    assert_eq!(time_of(by("day")), "2025-01-01T00:00:00.000000Z");
+    assert_eq!(time_of(by("ms").time_unit(TimeUnit::Millis)), "2025-01-01T12:00:00.123000Z");
+    assert_refused(by("ms"), Some("ms"), "`time_unit`");
+    assert_refused(by("ms").time_unit(TimeUnit::Nanos), Some("ms"), "likely in Millis");
+    assert_refused(by("ms").time_unit(TimeUnit::Seconds), Some("ms"), "out of range");
 }

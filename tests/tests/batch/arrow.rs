@@ -218,7 +218,7 @@ fn what_has_no_counterpart_is_refused_by_column() {
         DataType::Duration(arrow_schema::TimeUnit::Second),
         DataType::Time64(arrow_schema::TimeUnit::Nanosecond),
         DataType::List(field(DataType::Utf8)),
-        DataType::Struct([field(DataType::Int8)].into()),
+        DataType::List(field(DataType::Struct([field(DataType::Int8)].into()))),
     ] {
         let error = refusal(records(new_null_array(&data_type, 1)), None);
         assert_says(&error, Some("c"), &format!("no type for Arrow's {data_type}"));

@@ -2,11 +2,11 @@
 //!
 //! `scripts/questdb-suite` runs these. They are written for any scheme; see `docs/http.md`.
 
-mod backfill;
 mod crashes;
 mod declared;
 mod examples;
 mod groups;
+mod load;
 mod names;
 mod nginx;
 mod nulls;

@@ -3,6 +3,7 @@
 mod config;
 mod faults;
 mod mapping;
+mod text;
 mod times;
 
 use qwp_sender::{Buffer, DecodedRow, Error, ErrorKind, Mapping, TimeUnit, Timestamp, Value};

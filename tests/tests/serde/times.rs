@@ -30,9 +30,9 @@ fn a_time_that_is_missing_or_unreadable_refuses_the_row() {
     for (unit, value, words) in [
         (None, json!(null), "missing"),
         (None, json!([]), "missing"),
-        (None, json!("2024-05-01T12:00:00"), "offset"),
+        (None, json!("2024-05-01T12:00:00"), "no zone"),
         (None, json!("2024-02-30T12:00:00Z"), "RFC 3339"),
-        (None, json!("1700000000"), "RFC 3339"),
+        (None, json!("1700000000"), "at_in"),
         (None, json!(1_700_000_000), "at_in"),
         (None, json!(true), "not a time"),
         (None, json!({"secs": 1}), "not a time"),

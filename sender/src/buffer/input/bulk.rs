@@ -79,10 +79,10 @@ impl BufferSet {
         let placed = self.tables.current.edit(|arena, columns| {
             let (mut placed, mut position) = (Vec::with_capacity(batch.columns.len() + 1), TIME);
             for series in &batch.columns {
-                let name = Name { text: series.name, cache: None };
+                let name = Name { text: &series.name, cache: None };
                 position = columns
                     .open(arena, &mut self.draft, name, series.first_kind(), position + 1)
-                    .map_err(|error| error.in_column(series.name))?;
+                    .map_err(|error| error.in_column(&series.name))?;
                 // The null shows a second series of this name that the column is taken.
                 columns.list[position].fill_nulls(arena, columns.rows + 1);
                 placed.push((series, position));
@@ -98,7 +98,7 @@ impl BufferSet {
             let used = columns.list.iter().filter(|column| column.is_used()).count();
             let mut fresh = placed.iter().filter(|(_, at)| !columns.list[*at].is_used());
             if let Some((series, _)) = fresh.nth(MAX_COLUMNS.saturating_sub(used)) {
-                return Err(too_many_columns().in_column(series.name));
+                return Err(too_many_columns().in_column(&series.name));
             }
         }
         Ok(placed)
@@ -282,7 +282,7 @@ fn check_series(
             let Some(value) = series.value(row) else { continue };
             let has_time = time.is_some_and(|time| time.value(row).is_some());
             let admitted = target.admit(value, has_time);
-            admitted.map_err(|misfit| in_row(misfit.error(series.name), row))?;
+            admitted.map_err(|misfit| in_row(misfit.error(&series.name), row))?;
         }
         start = end;
     }
@@ -305,7 +305,7 @@ fn variety(series: &Series<'_>) -> usize {
 }
 
 fn write_cell(writer: CellWriter<'_>, series: &Series<'_>, row: usize) {
-    let name = Name { text: series.name, cache: None };
+    let name = Name { text: &series.name, cache: None };
     let indexes = series.indexes(&(row..row + 1));
     let Some((kind, _)) = series.kind_at(row).filter(|_| !indexes.is_empty()) else {
         return writer.null(name);

@@ -5,3 +5,4 @@ pub mod batch;
 mod bulk;
 mod interop;
 pub mod row;
+pub mod time_unit;

@@ -99,7 +99,8 @@ impl BufferSet {
                 if !earlier.is_some_and(|(kind, at)| share_a_column(kind, given) && at == values) {
                     let cause = format_args!(
                         "the value is {given}, but the column's pending rows have the type {held}; \
-                         keep to one type, or flush before changing it"
+                         keep to one type, as a mapping's `double` does, or declare the column with \
+                         `Builder::table`"
                     );
                     error.get_or_insert_with(|| invalid(cause).in_column(stand_in.label.as_str()));
                 }

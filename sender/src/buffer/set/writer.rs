@@ -63,6 +63,17 @@ impl CellWriter<'_> {
         output
     }
 
+    /// Whether the column `name` is of numbers: in the table if that is known, or else in the
+    /// pending rows.
+    #[cfg(feature = "serde")]
+    pub fn holds_numbers(&self, name: &str) -> bool {
+        let columns = self.table.columns();
+        let column = columns.find(name).map(|position| &columns.list[position]);
+        let kind = column
+            .and_then(|column| column.target.kind().or(column.is_used().then_some(column.kind)));
+        kind.is_some_and(|kind| kind.ty.is_integer() || kind.ty.is_float())
+    }
+
     /// Writes a value that is in wire form.
     #[inline(always)]
     pub fn value(mut self, name: Name<'_>, kind: Kind, bytes: &[u8]) {

@@ -7,19 +7,21 @@ mod gather;
 #[cfg(feature = "polars")]
 mod polars;
 mod series;
+mod times;
 mod values;
 
+use std::borrow::Cow;
 use std::fmt;
 
-use qwp_protocol::names::DEFAULT_TIME;
-use qwp_protocol::{Block, Timestamp};
+use qwp_protocol::names::{self, DEFAULT_TIME};
+use qwp_protocol::{Block, SqlType};
 
 pub use dictionary::Dictionary;
 pub(crate) use gather::Gatherer;
 pub(crate) use series::{Content, Series};
 pub use values::{Symbols, Values};
 
-use crate::buffer::rules::check::check_time;
+use super::time_unit::TimeUnit;
 use crate::buffer::storage::draft::invalid;
 use crate::buffer::symbols::texts::EpochTexts;
 use crate::error::Error;
@@ -82,6 +84,15 @@ impl<'a> Batch<'a> {
         self.with_time(times.into().into_series(DEFAULT_TIME))
     }
 
+    /// Says what the designated timestamps count since 1970, if they are integers. A count that lands
+    /// in 1970 refuses the batch, since it is mostly in a coarser unit, or 0 for unset.
+    pub fn time_unit(mut self, unit: TimeUnit) -> Self {
+        match self.time.take() {
+            Some(time) => self.with_time(times::counted(time, unit)),
+            None => self,
+        }
+    }
+
     /// Refuses the batch if a row has no designated timestamp. The server's clock would give that
     /// row another time whenever it is sent again, so `DEDUP` could not match it.
     pub fn require_time(self) -> Self {
@@ -98,22 +109,32 @@ impl<'a> Batch<'a> {
     ///
     /// This, [`rename`](Self::rename) and [`skip`](Self::skip) adapt a batch that was made from
     /// Arrow or Polars. They act on the columns that it has so far, and a name that none of those
-    /// has, in that letter case, refuses the batch.
+    /// has, in that letter case, refuses the batch. The name of a struct stands for all its fields.
     pub fn as_symbol(self, name: &str) -> Self {
-        self.edit(name, |series| Some(series.into_symbols()))
+        self.edit(name, |series, _| Some(series.into_symbols()))
     }
 
     /// Writes the column `name` to the table's column `column`. Later calls may use either name.
     pub fn rename(self, name: &str, column: &'a str) -> Self {
-        self.edit(name, |mut series| {
-            series.name = column;
+        self.edit(name, |mut series, field| {
+            series.name =
+                if field.is_empty() { column.into() } else { Cow::from(column.to_owned() + field) };
             Some(series)
         })
     }
 
     /// Leaves out the column `name`, even one whose type or values would refuse the batch.
     pub fn skip(self, name: &str) -> Self {
-        self.edit(name, |_| None)
+        self.edit(name, |_, _| None)
+    }
+
+    /// Its columns, without the time. Each comes with the name that it was given under, and with the
+    /// type of its values, which is `None` if all are null, or else with why it refuses the batch.
+    pub fn column_types(&self) -> impl Iterator<Item = (&str, Result<Option<SqlType>, &Error>)> {
+        self.columns.iter().map(|series| {
+            let ty = series.error.as_ref().map_or(Ok(series.first_kind().map(SqlType::of)), Err);
+            (&*series.given_name, ty)
+        })
     }
 
     /// The rows of `block`, whose symbols are in `texts`.
@@ -123,7 +144,7 @@ impl<'a> Batch<'a> {
         let mut columns = Vec::from_iter(series);
         let time = columns.iter().position(|it| it.name.is_empty()).map(|at| columns.remove(at));
         let time = time.map(|mut series| {
-            series.name = DEFAULT_TIME;
+            series.name = DEFAULT_TIME.into();
             series
         });
         Self { columns, time, ..Self::new(block.table) }
@@ -138,6 +159,7 @@ impl<'a> Batch<'a> {
         if self.had_rows && self.series().next().is_none() {
             return Err(invalid("the batch has rows but no columns"));
         }
+        self.time.as_ref().map_or(Ok(()), times::check_has_unit)?;
         if !self.requires_time || self.rows() == 0 {
             return Ok(());
         }
@@ -148,7 +170,7 @@ impl<'a> Batch<'a> {
             let error = invalid(
                 "a time is required, but it is null; drop the row, or call `server_time_if_null`",
             )
-            .in_column(time.name);
+            .in_column(&time.name);
             Err(in_row(error, nulls.start))
         })
     }
@@ -167,9 +189,12 @@ impl<'a> Batch<'a> {
         self.columns.iter().chain(&self.time)
     }
 
-    fn with_column(mut self, name: &'a str, series: Result<Series<'a>, Error>) -> Self {
+    fn with_column(self, name: &'a str, series: Result<Series<'a>, Error>) -> Self {
         let series = series.and_then(|series| self.check_length(series));
-        let series = series.unwrap_or_else(|error| Series::failed(name, error));
+        self.with_series(series.unwrap_or_else(|error| Series::failed(name, error)))
+    }
+
+    fn with_series(mut self, series: Series<'a>) -> Self {
         self.had_rows |= series.rows > 0;
         if self.error.is_none() {
             self.columns.push(series);
@@ -181,7 +206,7 @@ impl<'a> Batch<'a> {
         if self.time.is_some() {
             return self.with_error(invalid("the batch's time is given twice"));
         }
-        match series.and_then(check_times).and_then(|series| self.check_length(series)) {
+        match series.and_then(times::designated).and_then(|series| self.check_length(series)) {
             Ok(series) => Self { time: Some(series), ..self },
             Err(error) => self.with_error(error),
         }
@@ -198,28 +223,39 @@ impl<'a> Batch<'a> {
                 "the column has {} rows, but {:?} has {}",
                 series.rows, first.name, first.rows
             ))
-            .in_column(series.name)),
+            .in_column(&series.name)),
             _ => Ok(series),
         }
     }
 
-    /// Replaces the column `name` by what `edit` makes of it. A name that a column was given under
-    /// wins over one from a `rename`, so two columns can swap theirs.
-    fn edit(mut self, name: &str, edit: impl Fn(Series<'a>) -> Option<Series<'a>>) -> Self {
-        let is_given = self.columns.iter().any(|series| series.given_name == name);
-        let is_meant = |it: &Series<'_>| name == if is_given { it.given_name } else { it.name };
-        if !self.columns.iter().any(is_meant) {
+    /// Replaces the column `name`, or each field of it, by what `edit` makes of it. A name that a
+    /// column was given under wins over one from a `rename`, so two columns can swap theirs. `edit` is
+    /// also given what a field adds to the name of its struct, such as `_lat`.
+    fn edit(mut self, name: &str, edit: impl Fn(Series<'a>, &str) -> Option<Series<'a>>) -> Self {
+        let has_given = self.columns.iter().any(|series| series.given_name == name);
+        let has_current = self.columns.iter().any(|series| series.name == name);
+        let field_of = |series: &Series<'_>| {
+            if has_given || has_current {
+                let own = if has_given { &series.given_name } else { &series.name };
+                return (own == name).then(String::new);
+            }
+            let field = series.given_name.strip_prefix(name).filter(|rest| rest.starts_with('.'));
+            field.map(|field| field.chars().map(names::in_column).collect())
+        };
+        if !self.columns.iter().any(|series| field_of(series).is_some()) {
             let error = match &self.time {
-                Some(time) if time.name == name => {
+                Some(time) if time.given_name == name => {
                     invalid("the designated time cannot be skipped, renamed or made a symbol")
                 }
-                _ => no_such_column(self.series().map(|series| series.name)),
+                _ => no_such_column(self.series().map(|series| &*series.given_name)),
             };
             return self.with_error(error.in_column(name));
         }
-        let columns = self.columns.into_iter();
-        self.columns =
-            columns.filter_map(|it| if is_meant(&it) { edit(it) } else { Some(it) }).collect();
+        let edited = |series| match field_of(&series) {
+            Some(field) => edit(series, &field),
+            None => Some(series),
+        };
+        self.columns = self.columns.into_iter().filter_map(edited).collect();
         self
     }
 }
@@ -239,24 +275,6 @@ fn no_such_column<'a>(names: impl Iterator<Item = &'a str>) -> Error {
     let (shown, more) =
         if names.len() > SHOWN { (&names[..SHOWN], " and more") } else { (&names[..], "") };
     invalid(format_args!("the batch has no such column; it has {shown:?}{more}"))
-}
-
-fn check_times(series: Series<'_>) -> Result<Series<'_>, Error> {
-    if let Some(kind) = series.first_kind().filter(|kind| !kind.ty.is_timestamp()) {
-        let cause = format_args!("the designated time must be a timestamp with a unit, not {kind}");
-        return Err(invalid(cause).in_column(series.name));
-    }
-    // No time is larger than all their bits together, and nanoseconds end at a higher count.
-    let ticks = series.wire_form(0..series.count()).as_chunks().0;
-    let all_bits = ticks.iter().fold(0, |bits, ticks| bits | i64::from_le_bytes(*ticks));
-    let bound = series.sole_kind().map(|kind| series::timestamp(kind, all_bits));
-    if !bound.unwrap_or(Timestamp::from_micros(all_bits)).can_be_designated() {
-        for row in 0..series.rows {
-            let checked = series.time(row).map_or(Ok(()), check_time);
-            checked.map_err(|error| in_row(error.in_column(series.name), row))?;
-        }
-    }
-    Ok(series)
 }
 
 /// Says which row of a batch `error` is about.

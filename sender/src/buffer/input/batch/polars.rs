@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_array::types::*;
 use arrow_array::{
     ArrayRef, BooleanArray, DictionaryArray, LargeBinaryArray, LargeListArray, LargeStringArray,
-    NullArray, PrimitiveArray,
+    NullArray, PrimitiveArray, StructArray,
 };
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::Field;
@@ -20,7 +20,6 @@ use polars_core::utils::arrow::types::NativeType;
 use super::series::Series;
 use super::{Batch, arrow};
 use crate::buffer::storage::draft::invalid;
-use crate::error::Error;
 
 type Half = <pl::Float16Type as PolarsNumericType>::Native;
 
@@ -43,27 +42,29 @@ impl<'a> Batch<'a> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn from_polars(table: &'a str, frame: &'a DataFrame, time: Option<&str>) -> Self {
-        let columns = frame.columns().iter().map(|column| (column.name().as_str(), read(column)));
+        let columns = frame.columns().iter().flat_map(read).collect();
         Self::of_columns(table, frame.height(), columns, time)
     }
 }
 
-fn read(column: &Column) -> Result<Series<'_>, Error> {
+/// The column, or each of its fields.
+fn read(column: &Column) -> Vec<Series<'_>> {
     let (name, dtype) = (column.name().as_str(), column.dtype());
-    let array = export(column).and_then(|array| restate(&*array)).ok_or_else(|| {
+    let Some(array) = export(column).and_then(|array| restate(&*array)) else {
         let cause =
             format_args!("QuestDB has no type for Polars' {dtype}; cast or skip the column");
-        invalid(cause).in_column(name)
-    })?;
-    Ok(arrow::read(name, &array, false)?.into_owned(name))
+        return vec![Series::failed(name, invalid(cause).in_column(name))];
+    };
+    let mut columns = Vec::new();
+    arrow::flatten(name.into(), &array, false, None, &mut columns);
+    Vec::from_iter(columns.into_iter().map(Series::into_owned))
 }
 
 /// The column as one array. Going by Arrow's types needs none of Polars' `dtype-*` features.
 fn export(column: &Column) -> Option<pl::ArrayRef> {
     let (dtype, level) = (column.dtype(), CompatLevel::newest());
     // Polars may panic when it exports objects.
-    if dtype.contains_objects() || dtype.is_nested() && *dtype.leaf_dtype() != pl::DataType::Float64
-    {
+    if dtype.contains_objects() {
         return None;
     }
     let field = pl::ArrowField::new(column.name().clone(), dtype.try_to_arrow(level).ok()?, true);
@@ -123,6 +124,15 @@ fn restate(array: &dyn theirs::Array) -> Option<ArrayRef> {
         FixedSizeList(_, len) => {
             let items = downcast::<theirs::FixedSizeListArray>(array)?.values();
             list(std::iter::repeat_n(len, array.len()), &**items, nulls(array))?
+        }
+        Struct(ref names) => {
+            let values = downcast::<theirs::StructArray>(array)?.values().iter();
+            let values = values.map(|values| restate(&**values)).collect::<Option<Vec<_>>>()?;
+            let field = |(field, values): (&pl::ArrowField, &ArrayRef)| {
+                Field::new(field.name.as_str(), values.data_type().clone(), true)
+            };
+            let fields = names.iter().zip(&values).map(field).collect();
+            Arc::new(StructArray::try_new(fields, values, nulls(array)).ok()?)
         }
         _ => return None,
     })

@@ -13,9 +13,9 @@ use crate::error::Error;
 
 /// A *row* counts the nulls, and an *index* counts only the values.
 pub(crate) struct Series<'a> {
-    pub name: &'a str,
-    /// Its name before any `rename`.
-    pub(super) given_name: &'a str,
+    pub name: Cow<'a, str>,
+    /// Its name before any `rename`. That of a struct's field is its path, as in `geo.lat`.
+    pub(super) given_name: Cow<'a, str>,
     /// Why it could not be read. It then has no rows.
     pub(super) error: Option<Error>,
     pub rows: usize,
@@ -148,8 +148,10 @@ impl<'a> Series<'a> {
         let Some((text, ends)) = spelt else {
             let error = invalid(format_args!("only text can become a symbol, not {kind}"));
             return Self {
+                error: Some(error.in_column(&self.given_name)),
                 name: self.name,
-                ..Self::failed(self.given_name, error.in_column(self.given_name))
+                given_name: self.given_name,
+                ..Self::new("", 0)
             };
         };
         let sizes = (0..ends.len()).map(|at| symbol_size(&text[span(&ends, at..at + 1)]));
@@ -159,10 +161,11 @@ impl<'a> Series<'a> {
         Self { content: Content::Spelt { text, ends }, ..self }
     }
 
-    /// Copies what it borrows, so that it lives as long as `name`.
+    /// Copies what it borrows.
     #[cfg(feature = "polars")]
-    pub(super) fn into_owned(self, name: &str) -> Series<'_> {
-        let Self { rows, content, bytes, largest, kinds, gaps, .. } = self;
+    pub(super) fn into_owned(self) -> Series<'static> {
+        let Self { name, given_name, error, rows, content, bytes, largest, kinds, gaps } = self;
+        let [name, given_name] = [name, given_name].map(|name| name.into_owned().into());
         let content = match content {
             Content::Wire { bytes, ends } => {
                 Content::Wire { bytes: bytes.into_owned().into(), ends }
@@ -173,7 +176,7 @@ impl<'a> Series<'a> {
                 Content::Coded { dictionary: Box::new(super::Dictionary::from_iter(texts)), codes }
             }
         };
-        Series { content, bytes, largest, kinds, gaps, ..Series::new(name, rows) }
+        Series { name, given_name, error, rows, content, bytes, largest, kinds, gaps }
     }
 
     /// How many of its rows are not null.
@@ -247,8 +250,18 @@ impl<'a> Series<'a> {
 
     pub(super) fn new(name: &'a str, rows: usize) -> Self {
         let content = Content::Wire { bytes: Cow::Borrowed(&[]), ends: Vec::new() };
-        let (given_name, kinds, gaps) = (name, Vec::new(), Vec::new());
-        Self { name, given_name, error: None, rows, content, bytes: 0, largest: 0, kinds, gaps }
+        let (kinds, gaps) = (Vec::new(), Vec::new());
+        Self {
+            name: name.into(),
+            given_name: name.into(),
+            error: None,
+            rows,
+            content,
+            bytes: 0,
+            largest: 0,
+            kinds,
+            gaps,
+        }
     }
 
     /// One that lacks only its content.

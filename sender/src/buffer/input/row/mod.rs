@@ -17,7 +17,7 @@ pub use cell::Cell;
 #[cfg(feature = "derive")]
 pub use declared::Declared;
 #[cfg(feature = "serde")]
-pub use mapping::{Mapped, Mapping, TimeUnit};
+pub use mapping::{Mapped, MappedJson, Mapping};
 pub use name::{ColumnHandle, ColumnName};
 pub(crate) use record::write_each;
 pub use record::{Fields, InTable, Record, RowWriter};

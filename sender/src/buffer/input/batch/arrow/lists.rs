@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, Float64Array, GenericListArray, GenericListViewArray, OffsetSizeTrait};
+use arrow_array::types::{Float32Type, Float64Type};
+use arrow_array::{Array, GenericListArray, GenericListViewArray, OffsetSizeTrait};
 use arrow_schema::DataType;
+use qwp_protocol::widen;
 
 use crate::buffer::input::row::Cell;
 
@@ -18,17 +20,18 @@ struct Level<'a> {
 
 /// One row's array in the making.
 struct Flat<'a> {
-    doubles: &'a Float64Array,
+    floats: &'a dyn Array,
     shape: Vec<usize>,
     data: Vec<f64>,
 }
 
-/// `None` unless the array is lists, of any depth, of doubles.
+/// `None` unless the array is lists, of any depth, of floats.
 pub(super) fn writer(array: &dyn Array) -> Option<impl FnMut(usize, Cell<'_>)> {
     let levels: Vec<_> =
         std::iter::successors(Level::of(array), |outer| Level::of(outer.items)).collect();
-    let doubles = levels.last()?.items.as_primitive_opt()?;
-    let mut flat = Flat { doubles, shape: Vec::new(), data: Vec::new() };
+    let floats = levels.last()?.items;
+    matches!(floats.data_type(), DataType::Float32 | DataType::Float64).then_some(())?;
+    let mut flat = Flat { floats, shape: Vec::new(), data: Vec::new() };
     Some(move |row: usize, cell: Cell<'_>| {
         flat.shape.clear();
         flat.data.clear();
@@ -81,9 +84,18 @@ impl Flat<'_> {
         items: Range<usize>,
     ) -> Result<(), &'static str> {
         let Some(level) = levels.get(depth) else {
-            let doubles = self.doubles;
-            let double = |at| if doubles.is_null(at) { f64::NAN } else { doubles.value(at) };
-            self.data.extend(items.map(double));
+            let start = self.data.len();
+            match self.floats.as_primitive_opt::<Float64Type>() {
+                Some(doubles) => self.data.extend(&doubles.values()[items.clone()]),
+                None => {
+                    let floats = &self.floats.as_primitive::<Float32Type>().values()[items.clone()];
+                    self.data.extend(floats.iter().copied().map(widen));
+                }
+            }
+            let elements = self.data[start..].iter_mut().zip(items);
+            elements
+                .filter(|(_, at)| self.floats.is_null(*at))
+                .for_each(|(null, _)| *null = f64::NAN);
             return Ok(());
         };
         for list in items {

@@ -3,15 +3,17 @@
 mod cells;
 mod lists;
 
+use std::borrow::Cow;
 use std::fmt::Debug;
 use std::sync::{Arc, Weak};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArrayType, downcast_dictionary_array};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field, TimeUnit};
 use cells::values;
-use qwp_protocol::{ColumnType, Kind};
+use qwp_protocol::{ColumnType, Kind, names};
 
 use super::series::{Series, Validity};
 use super::{Batch, no_such_column};
@@ -22,7 +24,8 @@ use crate::error::Error;
 impl<'a> Batch<'a> {
     /// The rows of `records`, for the table `table`. Needs the feature `arrow`.
     ///
-    /// `time` names the column that is the designated timestamp. Without one, rows get the
+    /// `time` names the column that is the designated timestamp: one of timestamps, of dates, or
+    /// of integers with a [`time_unit`](Self::time_unit). Without one, rows get the
     /// server's clock. A null in it refuses the batch and names the row, unless you call
     /// [`server_time_if_null`](Self::server_time_if_null).
     ///
@@ -36,11 +39,12 @@ impl<'a> Batch<'a> {
     /// | `Timestamp`, with or without a zone | `TIMESTAMP_NS` for nanoseconds, else `TIMESTAMP` |
     /// | `Date32`, `Date64` | `DATE` |
     /// | decimals | `DECIMAL` of at least that width |
-    /// | any kind of list of `Float64`, nested or not | `DOUBLE[]`; a null element is NaN |
+    /// | any kind of list of `Float64` or `Float32`, nested or not | `DOUBLE[]`; a null element is NaN |
     /// | any other `Dictionary`, `RunEndEncoded` | as their values |
+    /// | `Struct` | a column for each field: `geo_lat` for the field `lat` of `geo` |
     /// | `Null` | nulls |
     ///
-    /// Any other type refuses the batch when it is written, with the column's name, unless you
+    /// A character that no column's name may hold becomes `_`. Any other type refuses the batch when it is written, with the column's name, unless you
     /// [`skip`](Self::skip) it. Dictionaries are fastest when batches share one array of values.
     ///
     /// ```
@@ -59,31 +63,33 @@ impl<'a> Batch<'a> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn from_arrow(table: &'a str, records: &'a RecordBatch, time: Option<&str>) -> Self {
-        let fields = records.schema_ref().fields().iter().zip(records.columns());
-        let columns = fields.map(|(field, array)| {
-            let is_uuid = field.extension_type_name() == Some("arrow.uuid");
-            (field.name().as_str(), read(field.name(), array, is_uuid))
-        });
+        let mut columns = Vec::new();
+        for (field, array) in records.schema_ref().fields().iter().zip(records.columns()) {
+            flatten(field.name().into(), array, is_uuid(field), None, &mut columns);
+        }
         Self::of_columns(table, records.num_rows(), columns, time)
     }
 
     pub(super) fn of_columns(
         table: &'a str,
         rows: usize,
-        columns: impl Iterator<Item = (&'a str, Result<Series<'a>, Error>)>,
+        columns: Vec<Series<'a>>,
         time: Option<&str>,
     ) -> Self {
         let mut batch =
             Self { had_rows: rows > 0, requires_time: time.is_some(), ..Self::new(table) };
-        for (name, series) in columns {
-            batch = match time == Some(name) {
-                true => batch.with_time(series),
-                false => batch.with_column(name, series),
+        let is_given = columns.iter().any(|series| Some(&*series.given_name) == time);
+        for mut series in columns {
+            let name = if is_given { &series.given_name } else { &series.name };
+            batch = if Some(&**name) == time {
+                batch.with_time(series.error.take().map_or(Ok(series), Err))
+            } else {
+                batch.with_series(series)
             };
         }
         match time.filter(|_| batch.time.is_none()) {
             Some(name) => {
-                let error = no_such_column(batch.series().map(|series| series.name));
+                let error = no_such_column(batch.series().map(|series| &*series.given_name));
                 batch.with_error(error.in_column(name))
             }
             None => batch,
@@ -91,17 +97,45 @@ impl<'a> Batch<'a> {
     }
 }
 
-pub(super) fn read<'a>(
-    name: &'a str,
+fn is_uuid(field: &Field) -> bool {
+    field.extension_type_name() == Some("arrow.uuid")
+}
+
+/// Adds `array` to `columns`, or each of its fields. `outer` has the nulls of the structs around it.
+pub(super) fn flatten<'a>(
+    path: Cow<'a, str>,
     array: &'a dyn Array,
     is_uuid: bool,
-) -> Result<Series<'a>, Error> {
+    outer: Option<&NullBuffer>,
+    columns: &mut Vec<Series<'a>>,
+) {
+    let nulls = NullBuffer::union(outer, array.logical_nulls().as_ref());
+    if let Some(parent) = array.as_struct_opt() {
+        for (field, array) in parent.fields().iter().zip(parent.columns()) {
+            let path = format!("{path}.{}", field.name());
+            flatten(path.into(), array, self::is_uuid(field), nulls.as_ref(), columns);
+        }
+        return;
+    }
+    let read = read(array, is_uuid, nulls.filter(|nulls| nulls.null_count() > 0));
+    let mut series = read.unwrap_or_else(|error| Series::failed("", error.in_column(&path)));
+    series.name = if path.chars().all(names::suits_column) {
+        path.clone()
+    } else {
+        path.chars().map(names::in_column).collect()
+    };
+    series.given_name = path;
+    columns.push(series);
+}
+
+/// Neither the series nor an error has a name yet.
+fn read(array: &dyn Array, is_uuid: bool, nulls: Option<NullBuffer>) -> Result<Series<'_>, Error> {
+    let name = "";
     if array.data_type().is_null() {
         let mut series = Series::new(name, array.len());
         series.add_nulls(0..array.len());
         return Ok(series);
     }
-    let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
     let validity = Validity {
         bitmap: nulls.as_ref().map(|nulls| nulls.validity()),
         offset: nulls.as_ref().map_or(0, |nulls| nulls.offset()),
@@ -123,21 +157,21 @@ pub(super) fn read<'a>(
         data_type => match texts(array) {
             Some(texts) => downcast_dictionary_array! {
                 array => Series::coded(name, texts, array.keys().values(), validity),
-                _ => Err(unsupported(name, data_type)),
+                _ => Err(unsupported(data_type)),
             },
             None => {
                 let write = cells::writer(array, is_uuid);
-                let write = write.ok_or_else(|| unsupported(name, data_type))?;
+                let write = write.ok_or_else(|| unsupported(data_type))?;
                 Series::gather(name, array.len(), validity, write)
             }
         },
     }
 }
 
-fn unsupported(name: &str, data_type: &DataType) -> Error {
+fn unsupported(data_type: &DataType) -> Error {
     let cause =
         format_args!("QuestDB has no type for Arrow's {data_type}; cast or skip the column");
-    invalid(cause).in_column(name)
+    invalid(cause)
 }
 
 /// The values of a dictionary of text.

@@ -72,10 +72,7 @@ impl<'a, 'w, 'row> Field<'a, 'w, 'row> {
     fn put_spelt(&mut self, text: &str) -> Result {
         let value = match self.spelling {
             Spelling::Value(wrapper) => wrapper.parse(text).map_err(Fault::new)?,
-            _ => match text.parse() {
-                Ok(integer) => return self.put(Scalar::of_integer(integer)),
-                Err(_) => return self.put(Scalar::F64(text.parse().map_err(Fault::new)?)),
-            },
+            _ => return self.put(Scalar::of_digits(text)?),
         };
         match value {
             Value::Timestamp(time) => self.put(Scalar::Time(time)),
@@ -165,7 +162,7 @@ impl<'f, 'a, 'w, 'row> Serializer for &'f mut Field<'a, 'w, 'row> {
             Target::Place(place) if place.depth > 0 => Ok(()),
             // The place refuses it, as it does any value that is no object.
             Target::Place(place) => place.put(Scalar::Text("")),
-            Target::Element(..) => Err(not_an_array()),
+            Target::Element(elements, _) => elements.push_null(),
             Target::Key(_) => Err(not_a_key()),
         }
     }
@@ -222,7 +219,10 @@ impl<'f, 'a, 'w, 'row> Serializer for &'f mut Field<'a, 'w, 'row> {
 
     fn serialize_seq(self, _: Option<usize>) -> Result<List<'f, 'a, 'w, 'row>> {
         let mut list = match &mut self.target {
-            Target::Place(place) => List::Outer(place, Elements::default(), 0),
+            Target::Place(place) => {
+                let elements = Elements::new(place.role);
+                List::Outer(place, elements, 0)
+            }
             Target::Element(elements, depth) => List::Inner(elements, *depth, 0),
             Target::Key(_) => return Err(not_a_key()),
         };

@@ -1,7 +1,7 @@
 //! Gathers a list of numbers, or of such lists, into an array.
 
-use qwp_protocol::Array;
 use qwp_protocol::limits::MAX_MESSAGE_LEN;
+use qwp_protocol::{Array, SqlType};
 
 use super::scalar::Scalar;
 use super::walk::{Fault, Place, Result, Role, check_depth};
@@ -16,9 +16,19 @@ pub(super) struct Elements {
     /// Its `u8`s, while it has nothing else.
     bytes: Vec<u8>,
     numbers: Vec<f64>,
+    /// Whether a rule says that they are numbers, which may then be text or null.
+    are_numbers: bool,
 }
 
 impl Elements {
+    pub fn new(role: Role) -> Self {
+        Self { are_numbers: matches!(role, Role::Double | Role::Typed(_)), ..Self::default() }
+    }
+
+    pub fn push_null(&mut self) -> Result {
+        self.push(Scalar::Text(""))
+    }
+
     /// Starts a list, which lies at `depth` apart from the lists around it.
     pub fn open(&mut self, depth: u8) -> Result {
         check_depth(depth + self.level)?;
@@ -38,6 +48,11 @@ impl Elements {
 
     #[inline]
     pub fn push(&mut self, value: Scalar<'_>) -> Result {
+        let value = match value {
+            Scalar::Text("") if self.are_numbers => Scalar::F64(f64::NAN),
+            Scalar::Text(text) if self.are_numbers => Scalar::of_digits(text)?,
+            _ => value,
+        };
         let rank = *self.rank.get_or_insert(self.level);
         let is_in_place = rank == self.level && usize::from(rank) == self.shape.len();
         let number = value.exact_number()?.filter(|_| is_in_place).ok_or_else(not_an_array)?;
@@ -54,8 +69,16 @@ impl Elements {
     /// Writes it, once its outermost list is closed. One without a number has no type, and is null.
     pub fn put(mut self, place: &mut Place<'_, '_, '_>) -> Result {
         match self.rank {
+            None | Some(1) if place.role == Role::Typed(SqlType::BINARY) => {
+                let byte =
+                    |&number: &f64| Some(number as u8).filter(|&byte| f64::from(byte) == number);
+                let bytes: Option<Vec<u8>> = self.widen().iter().map(byte).collect();
+                place.put(Scalar::Bytes(
+                    &bytes.ok_or_else(|| Fault::new("a byte is from 0 to 255"))?,
+                ))
+            }
             None if place.depth > 0 => Ok(()),
-            Some(1) if self.numbers.is_empty() && place.role != Role::Double => {
+            Some(1) if self.numbers.is_empty() && !self.are_numbers => {
                 place.put(Scalar::Bytes(&self.bytes))
             }
             _ => {
@@ -75,6 +98,7 @@ impl Elements {
 #[cold]
 pub(super) fn not_an_array() -> Box<Fault> {
     Fault::new(
-        "only a rectangular list of numbers makes a column; keep this one with `json`, or `skip` it",
+        "only a rectangular list of numbers makes a column; read numbers in quotes with `double`, \
+         keep the list with `json`, or `skip` it",
     )
 }

@@ -2,27 +2,13 @@
 
 use std::fmt::{self, Write};
 
-use qwp_protocol::{Array, Timestamp, Value, widen};
+use qwp_protocol::{Array, SqlType, Timestamp, Value, widen};
 
 use super::walk::{Fault, MAX_TEXT, Result, Role, Text, too_long};
 use crate::buffer::input::row::Cell;
+use crate::schema::Target;
 
-/// In nanoseconds.
-const END_OF_1970: i128 = 365 * 86_400 * 1_000_000_000;
-
-/// What a number that gives a time counts since 1970.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum TimeUnit {
-    /// Seconds.
-    Seconds,
-    /// Milliseconds.
-    Millis,
-    /// Microseconds.
-    Micros,
-    /// Nanoseconds.
-    Nanos,
-}
+pub(super) const KEEP_DIGITS: &str = "make it a VARCHAR or a DECIMAL with `column`";
 
 /// Unlike a [`Value`] it is small and owns nothing, so that inlining leaves no trace of it.
 #[derive(Clone, Copy)]
@@ -48,6 +34,23 @@ impl Scalar<'_> {
     #[inline(always)]
     pub fn of_integer(value: i128) -> Self {
         value.try_into().map_or(Self::Wide(value), Self::I64)
+    }
+
+    /// The number that `text` spells.
+    #[inline]
+    pub fn of_digits(text: &str) -> Result<Self> {
+        let is_whole = !text.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E'));
+        if is_whole && let Ok(integer) = text.parse() {
+            return Ok(Self::I64(integer));
+        } else if is_whole && let Ok(integer) = text.parse() {
+            return Ok(Self::Wide(integer));
+        }
+        let number: f64 = text.parse().map_err(|_| Self::Text("").is_not("a number"))?;
+        let has_digits = || text.contains(|char: char| char.is_ascii_digit());
+        if (is_whole || number.is_infinite()) && has_digits() {
+            return Err(Fault::new(format_args!("the number is out of range; {KEEP_DIGITS}")));
+        }
+        Ok(Self::F64(number))
     }
 
     #[inline(always)]
@@ -115,6 +118,7 @@ impl Scalar<'_> {
             (Self::Text(text), Role::Symbol) => cell.symbol(text),
             _ if is_double && self.number().is_some() => cell.set(self.exact_number()?),
             (_, Role::Symbol | Role::Double) => return self.convert(role, cell),
+            (_, Role::Typed(ty)) => return self.write_as(ty, cell),
             (Self::Bool(value), _) => cell.set(value),
             (Self::U8(value), _) => cell.set(value),
             (Self::I8(value), _) => cell.set(value),
@@ -122,7 +126,7 @@ impl Scalar<'_> {
             (Self::I32(value), _) => cell.set(value),
             (Self::I64(value), _) => cell.set(value),
             (Self::Wide(value), _) => {
-                cell.refuse(format_args!("{value} is out of range for a LONG"))
+                cell.refuse(format_args!("{value} is out of range for a LONG; {KEEP_DIGITS}"))
             }
             (Self::F32(value), _) => cell.set(value),
             (Self::F64(value), _) => cell.set(value),
@@ -144,85 +148,43 @@ impl Scalar<'_> {
                     Ok(())
                 });
             }
-            (Self::Text(text), _) => {
-                let number =
-                    text.parse().map(Self::of_integer).or_else(|_| text.parse().map(Self::F64));
-                let number = number.map_err(|_| self.is_not("a number"))?.exact_number()?;
-                if number.is_some_and(f64::is_infinite)
-                    && text.contains(|char: char| char.is_ascii_digit())
-                {
-                    return Err(Fault::new("the number is out of range for a double"));
-                }
-                cell.set(number)
-            }
+            (Self::Text(text), _) => cell.set(Self::of_digits(text)?.exact_number()?),
             (Self::Array(array), _) => cell.set(array),
             _ => return Err(self.is_not("a number")),
         }
         Ok(())
     }
 
-    #[inline(always)]
-    pub fn to_time(self, unit: Option<TimeUnit>, allows_1970: bool) -> Result<Timestamp> {
-        let time = match (self, unit) {
-            (Self::Time(time), _) if unit != Some(TimeUnit::Nanos) => Some(time),
-            (Self::I64(ticks), Some(unit)) => unit.time_of(ticks),
-            _ => Some(self.read_time(unit)?),
-        };
-        let time = time.filter(|time| time.can_be_designated()).ok_or_else(out_of_range)?;
-        if time.as_nanos() < END_OF_1970 && !allows_1970 {
-            self.check_time_in_1970(time, unit)?;
-        }
-        Ok(time)
-    }
-
-    #[cold]
-    fn check_time_in_1970(self, time: Timestamp, unit: Option<TimeUnit>) -> Result {
-        let is_spelt_out = matches!(self, Self::Text(text) if text.contains(':'));
-        let Some(unit) = unit.filter(|_| !is_spelt_out && !matches!(self, Self::Time(_))) else {
-            return Ok(());
-        };
-        // The finest unit that takes it out of 1970 puts it nearest to today.
-        let count = time.as_nanos() / unit.nanos();
-        let units = [TimeUnit::Micros, TimeUnit::Millis, TimeUnit::Seconds];
-        let likely = match units.into_iter().find(|unit| count * unit.nanos() >= END_OF_1970) {
-            Some(likely) => format!("it is likely in {likely:?}"),
-            None => "it may stand for a time that is not set".to_owned(),
-        };
-        Err(Fault::new(format_args!(
-            "as {unit:?} the number lands in 1970, and {likely}; if 1970 is right, call `allow_1970`"
-        )))
-    }
-
+    /// Converts it by the rule for a column that is there.
     #[inline(never)]
-    fn read_time(self, unit: Option<TimeUnit>) -> Result<Timestamp> {
-        let time = match (self, unit) {
-            (Self::Time(time), _) => Some(time),
-            (Self::Text(text), Some(unit)) if !text.contains(':') => {
-                Timestamp::finest(unit.read_nanos(text).ok_or_else(|| self.is_not("a time"))?)
+    fn write_as(self, ty: SqlType, cell: Cell<'_>) -> Result {
+        let is_number = ty.kind.ty.is_integer() || ty.kind.ty.is_float();
+        let value = match self {
+            Self::Text(text) if is_number && matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]) => {
+                return Err(Fault::new("as a number it would lose its leading zero"));
             }
-            (Self::Text(text), _) => {
-                Timestamp::finest(text.parse::<Timestamp>().map_err(Fault::new)?.as_nanos())
-            }
-            _ => {
-                let number = self.number().ok_or_else(|| self.is_not("a time"))?;
-                let unit = unit.ok_or_else(|| {
-                    Fault::new("a time that is a number needs the unit that `at_in` gives")
-                })?;
-                let whole = self.integer().map(|ticks| unit.time_of(ticks.try_into().ok()?));
-                whole.unwrap_or_else(|| unit.time_near(number))
-            }
+            Self::Text(text) => Value::Text(text.into()),
+            Self::Bool(value) => Value::Bool(value),
+            Self::U8(value) => Value::I16(value.into()),
+            Self::I8(value) => Value::I8(value),
+            Self::I16(value) => Value::I16(value),
+            Self::I32(value) => Value::I64(value.into()),
+            Self::I64(value) => Value::I64(value),
+            Self::Wide(value) => Value::Text(value.to_string().into()),
+            Self::F32(value) => Value::F32(value),
+            Self::F64(value) => Value::F64(value),
+            Self::Bytes(bytes) => Value::Binary(bytes.into()),
+            Self::Time(time) => Value::Timestamp(time),
+            Self::Array(array) => Value::Array(array.clone()),
+            Self::Other(value) => value.clone(),
         };
-        let time = time.ok_or_else(out_of_range)?;
-        match unit {
-            Some(TimeUnit::Nanos) => {
-                time.as_nanos().try_into().map(Timestamp::from_nanos).map_err(|_| out_of_range())
-            }
-            _ => Ok(time),
-        }
+        let admitted = Target::Column(ty).admit(value, false);
+        cell.set(admitted.map_err(|misfit| Fault::of(misfit.error("")))?);
+        Ok(())
     }
 
     #[cold]
-    fn is_not(self, wanted: &str) -> Box<Fault> {
+    pub fn is_not(self, wanted: &str) -> Box<Fault> {
         let found = match self {
             Self::Bool(_) => "a boolean",
             Self::Text(_) => "its text",
@@ -231,55 +193,4 @@ impl Scalar<'_> {
         };
         Fault::new(format_args!("{found} is not {wanted}"))
     }
-}
-
-impl TimeUnit {
-    #[inline(always)]
-    fn time_of(self, ticks: i64) -> Option<Timestamp> {
-        match self {
-            Self::Nanos => Some(Timestamp::from_nanos(ticks)),
-            _ => ticks.checked_mul(self.ticks()).map(Timestamp::from_micros),
-        }
-    }
-
-    fn time_near(self, number: f64) -> Option<Timestamp> {
-        let ticks =
-            Some((number * self.ticks() as f64).round()).filter(|it| it.is_finite())? as i64;
-        if self == Self::Nanos { self } else { Self::Micros }.time_of(ticks)
-    }
-
-    /// The nanoseconds in a count of it that `text` spells. Finer digits are cut.
-    fn read_nanos(self, text: &str) -> Option<i128> {
-        const SCALE: usize = 9;
-        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-        let has_digits = !whole.is_empty() && fraction.bytes().all(|byte| byte.is_ascii_digit());
-        match format!("{whole}{fraction:0<SCALE$.SCALE$}")
-            .parse::<i128>()
-            .ok()
-            .filter(|_| has_digits)
-        {
-            Some(scaled) => Some(scaled.saturating_mul(self.nanos()).div_euclid(1_000_000_000)),
-            // It has an exponent, say.
-            None => Some(self.time_near(text.parse().ok()?).map_or(-1, Timestamp::as_nanos)),
-        }
-    }
-
-    fn nanos(self) -> i128 {
-        if self == Self::Nanos { 1 } else { 1000 * i128::from(self.ticks()) }
-    }
-
-    /// How many ticks of a [`Timestamp`] one of it takes.
-    #[inline(always)]
-    fn ticks(self) -> i64 {
-        match self {
-            Self::Seconds => 1_000_000,
-            Self::Millis => 1000,
-            Self::Micros | Self::Nanos => 1,
-        }
-    }
-}
-
-#[cold]
-fn out_of_range() -> Box<Fault> {
-    Fault::new("the time is out of range: it must be from 1970 to 9999, or to 2261 in nanoseconds")
 }

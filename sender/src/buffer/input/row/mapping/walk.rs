@@ -4,10 +4,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arrayvec::ArrayString;
-use qwp_protocol::names;
+use qwp_protocol::SqlType;
+use qwp_protocol::names::{self, in_column};
 
-use super::scalar::{Scalar, TimeUnit};
+use super::scalar::Scalar;
 use super::spellings::Spellings;
+use super::time::{TimeField, TimeRules};
 use crate::buffer::input::row::RowWriter;
 use crate::buffer::storage::columns::GIVEN_TWICE;
 use crate::buffer::storage::draft::invalid;
@@ -29,7 +31,7 @@ pub(super) struct Rules {
     pub role: Role,
     /// The name of the field that must give the time.
     pub time: Option<Box<str>>,
-    pub allows_1970: bool,
+    pub times: TimeRules,
     pub spellings: Arc<Spellings>,
 }
 
@@ -107,7 +109,10 @@ pub(super) enum Role {
     DoubleIfNumber,
     Double,
     Symbol,
-    Time(Option<TimeUnit>),
+    Typed(SqlType),
+    /// The designated timestamp.
+    Time(TimeField),
+    Timestamp(TimeField),
     Json,
     Skipped,
 }
@@ -116,7 +121,7 @@ pub(super) enum Role {
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
 pub(super) struct Fault {
-    error: Error,
+    pub error: Error,
     /// That of the innermost field, once the fault has passed it.
     path: Option<Box<str>>,
 }
@@ -124,7 +129,12 @@ pub(super) struct Fault {
 impl Fault {
     #[cold]
     pub fn new(cause: impl Display) -> Box<Self> {
-        Box::new(Self { error: invalid(cause), path: None })
+        Self::of(invalid(cause))
+    }
+
+    #[cold]
+    pub fn of(error: Error) -> Box<Self> {
+        Box::new(Self { error, path: None })
     }
 }
 
@@ -278,7 +288,7 @@ impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
     #[inline]
     pub fn check_object(&self) -> Result {
         match self.role {
-            Role::Time(_) => Err(Fault::new("an object is not a time")),
+            Role::Time(_) | Role::Timestamp(_) => Err(Fault::new("an object is not a time")),
             _ => Ok(()),
         }
     }
@@ -296,8 +306,8 @@ impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
                 row.cell(self.column).set(value)
             }
             (Scalar::I64(value), Role::AsItIs) => row.cell(self.column).set(value),
-            (Scalar::Time(time), Role::Time(unit))
-                if unit != Some(TimeUnit::Nanos) && time.can_be_designated() =>
+            (Scalar::Time(time), Role::Time(field))
+                if field.is_nanos.is_none() && time.can_be_designated() =>
             {
                 row.at(time);
             }
@@ -318,14 +328,30 @@ impl<'a, 'w, 'row> Place<'a, 'w, 'row> {
             }
         };
         match self.role {
-            Role::Time(unit) => _ = row.at(value.to_time(unit, self.rules.allows_1970)?),
+            Role::Time(field) => _ = row.at(self.rules.times.designated(value, field)?),
+            _ if matches!(value, Scalar::Text("")) && !takes_text(self.role, row, self.column) => {}
             role => {
                 let spelling = self.rules.spellings.check(self.column);
                 spelling.map_err(|earlier| differs_in_case(self.column, &earlier))?;
-                value.write(role, row.cell(self.column))?;
+                match role {
+                    Role::Timestamp(field) => {
+                        row.cell(self.column).set(self.rules.times.read(value, field)?)
+                    }
+                    _ => value.write(role, row.cell(self.column))?,
+                }
             }
         }
         check(row)
+    }
+}
+
+/// In a column that takes no text, an empty one stands for null.
+fn takes_text(role: Role, row: &RowWriter<'_>, column: &str) -> bool {
+    match role {
+        Role::Double | Role::Timestamp(_) => false,
+        Role::Typed(ty) => ty == SqlType::VARCHAR || ty == SqlType::BINARY,
+        Role::AsItIs | Role::DoubleIfNumber => !row.writer.holds_numbers(column),
+        _ => true,
     }
 }
 
@@ -334,7 +360,7 @@ fn check(row: &mut RowWriter<'_>) -> Result {
     #[cold]
     #[inline(never)]
     fn take_fault(row: &mut RowWriter<'_>) -> Result {
-        row.writer.take_fault().map_or(Ok(()), |error| Err(Box::new(Fault { error, path: None })))
+        row.writer.take_fault().map_or(Ok(()), |error| Err(Fault::of(error)))
     }
     if row.writer.has_failed() { take_fault(row) } else { Ok(()) }
 }
@@ -344,12 +370,7 @@ fn differs_in_case(column: &str, earlier: &str) -> Box<Fault> {
     let cause = format_args!(
         "an earlier field fills it as {earlier:?}, since names ignore letter case; rename or skip one"
     );
-    Box::new(Fault { error: invalid(cause).in_column(column), path: None })
-}
-
-/// What a character of a key becomes in a column's name.
-fn in_column(char: char) -> char {
-    if names::suits_column(char) { char } else { '_' }
+    Fault::of(invalid(cause).in_column(column))
 }
 
 pub(super) fn check_depth(depth: u8) -> Result {

@@ -1,10 +1,9 @@
-//! Streams trades into QuestDB: a million made-up ones, or those of a CSV file.
+//! Streams a million made-up trades to the server that `QDB_CLIENT_CONF` names. Without that
+//! variable they go to a receiver inside this program.
 //!
 //! ```text
-//! cargo run --release -p qwp-examples [-- FILE.csv]
+//! cargo run --release -p qwp-examples
 //! ```
-
-mod file;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -14,17 +13,11 @@ use qwp_examples::Target;
 use qwp_sender::{Sender, Timestamp};
 use qwp_testkit::Scheme;
 
-const USAGE: &str = "usage: trades [FILE.csv]
-
-Streams a million made-up trades, or those in FILE.csv, to the server that QDB_CLIENT_CONF names.
-Without that variable they go to a receiver inside this program.
-The file needs the columns symbol, side, price, amount and timestamp.";
-
 struct Trade {
-    symbol: String,
-    side: String,
-    price: Option<f64>,
-    amount: Option<f64>,
+    symbol: &'static str,
+    side: &'static str,
+    price: f64,
+    amount: f64,
     time: Timestamp,
 }
 
@@ -39,15 +32,10 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), Box<dyn Error>> {
-    let trades = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
-        [] => made_up(1_000_000),
-        [flag] if flag == "-h" || flag == "--help" => {
-            println!("{USAGE}");
-            return Ok(());
-        }
-        [path] => file::read(path.as_ref()).map_err(|cause| format!("{path:?}: {cause}"))?,
-        _ => return Err(USAGE.into()),
-    };
+    if std::env::args_os().len() > 1 {
+        return Err("this program takes no arguments; `qwp load` loads a file".into());
+    }
+    let trades = made_up(1_000_000);
     let target = Target::from_env_or(Scheme::Ws)?;
     let mut sender = Sender::connect(&target.conf)?;
 
@@ -58,8 +46,8 @@ fn run() -> Result<(), Box<dyn Error>> {
     for trade in &trades {
         sender
             .table("trades")
-            .symbol("symbol", &trade.symbol)
-            .symbol("side", &trade.side)
+            .symbol("symbol", trade.symbol)
+            .symbol("side", trade.side)
             .column("price", trade.price)
             .column("amount", trade.amount)
             .at(trade.time)?;
@@ -97,10 +85,10 @@ fn made_up(count: i64) -> Vec<Trade> {
     let trade = |index| {
         let (symbol, price) = MARKETS[random.usize(..MARKETS.len())];
         Trade {
-            symbol: symbol.into(),
-            side: if random.bool() { "buy" } else { "sell" }.into(),
-            price: Some(price * (0.99 + random.f64() / 50.0)),
-            amount: Some(random.f64()),
+            symbol,
+            side: if random.bool() { "buy" } else { "sell" },
+            price: price * (0.99 + random.f64() / 50.0),
+            amount: random.f64(),
             time: Timestamp::from_micros(start + index * 100 + random.i64(0..100)),
         }
     };

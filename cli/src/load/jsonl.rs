@@ -1,0 +1,236 @@
+//! Loads JSON lines, through a `Mapping`.
+
+use std::collections::{BTreeMap, HashMap};
+
+use qwp_sender::{Error, Fields, MappedJson, Mapping, Record, RowWriter, Sender, SqlType, Value};
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
+
+use super::guess::FIRST_ROWS;
+use super::input::{Input, LineEnd, TOO_LONG};
+use super::options::Options;
+use super::plan::{Content, Field, Plan, is_called, is_inside};
+use super::report::Place;
+use super::sink::{Sink, is_about_the_rows};
+use super::usage;
+use crate::exit::Failure;
+
+/// That of a mapping, which refuses the row.
+const MAX_DEPTH: usize = 32;
+/// Twice what a table can have.
+const MAX_FIELDS: usize = 4096;
+
+/// The fields that the first rows have, in the order in which they come.
+#[derive(Default)]
+struct Sample {
+    fields: Vec<Field>,
+    by_path: HashMap<String, usize>,
+    rows: usize,
+}
+
+/// `None` if the head of `input` has no rows.
+pub fn fields(input: &Input, options: &Options) -> Result<Option<Vec<Field>>, Failure> {
+    let (mut head, mut sample, mut first_fault) = (input.head(), Sample::default(), None);
+    while sample.rows < FIRST_ROWS {
+        match head.line_end(0, &mut || Ok(()))? {
+            LineEnd::At(len) if !head.rest()[..len].trim_ascii().is_empty() => {
+                let text = String::from_utf8_lossy(&head.rest()[..len]);
+                match sample.add_object("", text.trim_start_matches('\u{feff}'), 0, options) {
+                    Ok(()) => sample.rows += 1,
+                    Err(error) => _ = first_fault.get_or_insert((head.line, error)),
+                }
+            }
+            LineEnd::None => break,
+            LineEnd::At(_) | LineEnd::TooFar => {}
+        }
+        head.pass_line(&mut |_| Ok(()))?;
+    }
+    if sample.fields.len() > MAX_FIELDS {
+        return Err(usage(
+            "the rows have more fields than a table can; if keys are data, pass --keep-json for their object",
+        ));
+    } else if sample.rows == 0 {
+        let Some((line, error)) = first_fault else { return Ok(None) };
+        return Err(usage(format!(
+            "line {line}: each line must be one JSON object, as `jq -c` writes them: {error}"
+        )));
+    }
+    for field in &mut sample.fields {
+        field.has_gaps = field.values.len() < sample.rows;
+    }
+    // A flag may be for a field that comes only later.
+    let typed = options.types.iter().map(|(name, _)| name);
+    for name in typed.chain(&options.symbol).chain(&options.skip).chain(&options.keep_json) {
+        let is_there = |field: &Field| is_called(&field.name, name) || is_inside(&field.name, name);
+        let is_new_name = options.rename.iter().any(|(_, new)| is_called(new, name));
+        if !sample.fields.iter().any(is_there) && !is_new_name {
+            sample.field(name.clone());
+        }
+    }
+    Ok(Some(sample.fields))
+}
+
+impl Sample {
+    fn add_object(
+        &mut self,
+        path: &str,
+        json: &str,
+        depth: usize,
+        options: &Options,
+    ) -> serde_json::Result<()> {
+        let mut entries =
+            Vec::from_iter(serde_json::from_str::<BTreeMap<String, &RawValue>>(json)?);
+        entries.sort_by_key(|(_, value)| value.get().as_ptr());
+        for (key, value) in entries.into_iter().take(MAX_FIELDS + 1) {
+            let (path, json) =
+                (if depth == 0 { key } else { format!("{path}.{key}") }, value.get());
+            let is_kept = options.keep_json.iter().any(|name| is_called(&path, name));
+            match json.as_bytes()[0] {
+                _ if is_kept => self.field(path).content = Content::Json,
+                b'n' => {}
+                b'{' if depth + 1 < MAX_DEPTH => {
+                    self.add_object(&path, json, depth + 1, options)?
+                }
+                b'{' => {}
+                b'[' => {
+                    let Ok(list) = serde_json::from_str(json) else { continue };
+                    self.add_list(path, &list);
+                }
+                b'"' => self.add_scalar(path, serde_json::from_str(json)?),
+                _ => self.add_scalar(path, json.to_owned()),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_scalar(&mut self, path: String, text: String) {
+        let field = self.field(path);
+        field.content = match field.content {
+            Content::Unknown | Content::Any(_) => Content::Any(None),
+            _ => Content::Json,
+        };
+        field.values.extend((!text.is_empty()).then_some(text));
+    }
+
+    /// Lists that make no array of one rank are kept as JSON.
+    fn add_list(&mut self, path: String, list: &Json) {
+        let (field, shape) = (self.field(path), shape_of(list));
+        let ty = shape.as_ref().map(|shape| SqlType::array(shape.len() as u8));
+        field.content = match (&field.content, ty) {
+            _ if shape.is_some_and(|shape| shape.contains(&0)) => return,
+            (Content::Unknown, Some(ty)) => Content::Typed(ty),
+            (&Content::Typed(held), Some(ty)) if held == ty => return,
+            _ => Content::Json,
+        };
+    }
+
+    fn field(&mut self, path: String) -> &mut Field {
+        let index = *self.by_path.entry(path).or_insert_with_key(|path| {
+            let (name, values) = (path.clone(), Vec::new());
+            self.fields.push(Field { name, content: Content::Unknown, values, has_gaps: true });
+            self.fields.len() - 1
+        });
+        &mut self.fields[index]
+    }
+}
+
+/// The lengths of a rectangular list of numbers that doubles can hold, innermost first.
+fn shape_of(json: &Json) -> Option<Vec<usize>> {
+    let is_double = |text: &str| {
+        let is_exact = text.len() <= 15 || text.contains(['.', 'e']);
+        is_exact && super::numbers::is_number(text) && !super::numbers::has_leading_zero(text)
+    };
+    match json {
+        Json::Null => Some(Vec::new()),
+        Json::Number(number) => is_double(&number.to_string()).then(Vec::new),
+        Json::String(text) => is_double(text).then(Vec::new),
+        Json::Array(items) => {
+            let mut shapes = items.iter().map(shape_of);
+            let mut shape = shapes.next().unwrap_or(Some(Vec::new()))?;
+            shapes.all(|other| other.as_ref() == Some(&shape)).then_some(())?;
+            shape.push(items.len());
+            (shape.len() < MAX_DEPTH).then_some(shape)
+        }
+        Json::Bool(_) | Json::Object(_) => None,
+    }
+}
+
+pub fn load(
+    mut input: Input,
+    fields: &[Field],
+    plan: &Plan,
+    options: &Options,
+    sink: &mut Sink<'_>,
+) -> Result<(), Failure> {
+    let mapping = mapping(fields, plan, options);
+    let header = if options.encoding.is_some() { "\u{feff}" } else { "" }.as_bytes();
+    loop {
+        let cause = match input.line_end(0, &mut || sink.pause())? {
+            LineEnd::At(len) => {
+                let json = input.rest()[..len].trim_ascii();
+                let written = (!json.is_empty())
+                    .then(|| write(mapping.record_json(json), plan, &mut sink.sender));
+                sink.advance(len)?;
+                match written {
+                    Some(Err(error)) if is_about_the_rows(&error) => error.to_string(),
+                    Some(Err(error)) => return Err(error.into()),
+                    Some(Ok(())) | None => {
+                        sink.report.read += u64::from(written.is_some());
+                        input.advance(len, 1);
+                        continue;
+                    }
+                }
+            }
+            LineEnd::TooFar => TOO_LONG.into(),
+            LineEnd::None => return Ok(()),
+        };
+        sink.report.read += 1;
+        sink.report.refuse(Place::Line(input.line), &cause);
+        input.pass_line(&mut |text| sink.report.keep(header, text))?;
+    }
+}
+
+#[inline]
+fn write(record: MappedJson<'_>, plan: &Plan, sender: &mut Sender) -> Result<(), Error> {
+    struct Filled<'a>(&'a MappedJson<'a>, &'a str, Value<'a>);
+
+    impl Fields for Filled<'_> {
+        fn write_fields(&self, row: &mut RowWriter<'_>) {
+            self.0.write_fields(row);
+            row.column(self.1, &self.2);
+        }
+    }
+
+    sender.write(&record).or_else(|error| {
+        let (_, name, null) = plan.filler(&error).ok_or(error)?;
+        sender.write(&Filled(&record, name, null).in_table(record.table()))
+    })
+}
+
+fn mapping(fields: &[Field], plan: &Plan, options: &Options) -> Mapping {
+    let mut mapping =
+        options.skip.iter().fold(plan.mapping.clone(), |mapping, name| mapping.skip(name));
+    for (Field { name, .. }, column) in fields.iter().zip(&plan.columns) {
+        let Some(column) = column else {
+            mapping = mapping.skip(name);
+            continue;
+        };
+        if column.name != Mapping::column_name(name) && !column.is_time {
+            mapping = mapping.rename(name, &column.name);
+        }
+        mapping = match plan.time_unit {
+            _ if column.is_json => mapping.json(name),
+            Some(unit) if column.is_time => mapping.at_in(name, unit),
+            Some(unit) if column.is_of_times() => mapping.timestamp_in(name, unit),
+            None if column.is_time => mapping.at(name),
+            None if column.is_of_times() => mapping.timestamp(name),
+            _ => mapping,
+        };
+        // A table that was there cuts nanoseconds, as it does for any program.
+        let may_cut = column.ty == Some(SqlType::TIMESTAMP) && !column.is_guessed;
+        if let Some(ty) = column.ty.filter(|_| !column.is_json && !may_cut) {
+            mapping = mapping.column(name, ty);
+        }
+    }
+    mapping
+}

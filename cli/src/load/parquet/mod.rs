@@ -1,0 +1,276 @@
+//! Loads a Parquet file, a `Batch` at a time.
+
+mod file;
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{
+    Array, ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray, TimestampNanosecondArray,
+};
+use arrow_json::writer::{EncoderOptions, make_encoder};
+use arrow_schema::{DataType, FieldRef, Schema};
+pub use file::ParquetFile;
+use qwp_sender::{Batch, Error, Sender, SqlType};
+
+use super::input::unreadable;
+use super::options::Options;
+use super::plan::{Column, Content, Field, Plan, is_called};
+use super::report::Place;
+use super::sink::{Sink, is_about_the_rows};
+use super::usage;
+use crate::exit::Failure;
+use crate::text::quoted;
+
+/// `None` if the file has no rows.
+pub fn fields(file: &ParquetFile, options: &Options) -> Result<Option<Vec<Field>>, Failure> {
+    let Some(first) = file.batches()?.next() else { return Ok(None) };
+    let first = with_json(&first?, options)?;
+    let mut fields = Vec::new();
+    for (top, array) in first.schema_ref().fields().iter().zip(first.columns()) {
+        let is_spelt = is_text(array.data_type()) || array.data_type().is_integer();
+        let values = if is_spelt { texts(array).map_err(usage)? } else { StringArray::new_null(0) };
+        for (name, ty) in types_in(top, array)? {
+            let unfit = |why: &str| {
+                let (name, top) = (quoted(&name), quoted(top.name()));
+                Content::Unfit(format!(
+                    "column {name} {why}; pass --skip {name} or --keep-json {top}"
+                ))
+            };
+            let content = match ty {
+                Err(_) => unfit(&format!(
+                    "has no type in QuestDB (it is or lies in a {})",
+                    top.data_type()
+                )),
+                Ok(Some(ty)) if ty == SqlType::BINARY && options.server.is_http() => {
+                    unfit("is binary, which http:: cannot carry")
+                }
+                Ok(Some(ty)) if ty == SqlType::VARCHAR && is_spelt => Content::Text,
+                Ok(Some(ty))
+                    if ty == SqlType::TIMESTAMP_NS
+                        && !file.any_time(&name, |nanos| nanos % 1000 != 0)? =>
+                {
+                    Content::Typed(SqlType::TIMESTAMP)
+                }
+                // Those have no null.
+                Ok(Some(ty)) if ty == SqlType::BYTE || ty == SqlType::SHORT => {
+                    Content::Typed(SqlType::INT)
+                }
+                Ok(Some(ty)) => Content::Typed(ty),
+                Ok(None) => Content::Unknown,
+            };
+            let values = values.iter().flatten().map(str::to_owned).collect();
+            fields.push(Field { name, content, values, has_gaps: array.logical_null_count() > 0 });
+        }
+    }
+    Ok(Some(fields))
+}
+
+/// The name and the type of a column, or of each of its fields. It is an error only if no value of
+/// it can be stored, since a bad one is to cost only its row.
+fn types_in(
+    field: &FieldRef,
+    array: &ArrayRef,
+) -> Result<Vec<(String, Result<Option<SqlType>, ()>)>, Failure> {
+    let types_of = |rows: ArrayRef| {
+        let records = records_of(vec![(field.clone(), rows)])?;
+        let batch = Batch::from_arrow("", &records, None);
+        let owned = |(name, ty): (&str, Result<_, &Error>)| (name.to_owned(), ty.map_err(drop));
+        Ok::<_, Failure>(Vec::from_iter(batch.column_types().map(owned)))
+    };
+    let mut types = types_of(array.clone())?;
+    let mut failed = Vec::new();
+    for (index, (_, ty)) in types_of(array.slice(0, 0))?.into_iter().enumerate() {
+        if ty.is_ok() && types[index].1.is_err() {
+            types[index].1 = Ok(None);
+            failed.push(index);
+        }
+    }
+    for row in 0..array.len() {
+        failed.retain(|&index| types[index].1 == Ok(None));
+        if failed.is_empty() {
+            break;
+        }
+        let of_row = types_of(array.slice(row, 1))?;
+        failed.iter().for_each(|&index| types[index].1 = of_row[index].1.or(Ok(None)));
+    }
+    Ok(types)
+}
+
+pub fn load(
+    file: &ParquetFile,
+    fields: &[Field],
+    plan: &Plan,
+    options: &Options,
+    sink: &mut Sink<'_>,
+) -> Result<(), Failure> {
+    let writer = Writer { fields, plan, options };
+    for (field, column) in fields.iter().zip(&plan.columns) {
+        let is_finer = matches!(field.content, Content::Typed(ty) if ty == SqlType::TIMESTAMP_NS);
+        if is_finer
+            && column
+                .as_ref()
+                .is_some_and(|column| column.is_guessed && column.ty == Some(SqlType::TIMESTAMP))
+        {
+            let name = quoted(&field.name);
+            return Err(usage(format!(
+                "column {name} has nanoseconds, which an earlier file had not; see --type"
+            )));
+        }
+    }
+    let mut done = 0;
+    for records in file.batches()? {
+        let records = with_json(&records?, options)?;
+        writer.write(&records, done, sink)?;
+        done += records.num_rows() as u64;
+        sink.report.read += records.num_rows() as u64;
+        sink.advance(records.get_array_memory_size())?;
+    }
+    if done != file.rows() {
+        return Err(unreadable(format_args!(
+            "it should have {} rows, but has {done}",
+            file.rows()
+        )));
+    }
+    Ok(())
+}
+
+struct Writer<'a> {
+    fields: &'a [Field],
+    plan: &'a Plan,
+    options: &'a Options,
+}
+
+impl Writer<'_> {
+    /// A batch is kept whole or not at all, so one with a bad row is halved until that is alone.
+    fn write(
+        &self,
+        records: &RecordBatch,
+        rows_before: u64,
+        sink: &mut Sink<'_>,
+    ) -> Result<(), Failure> {
+        let cause = match self.with_times(records) {
+            Ok(records) => match self.write_whole(&records, &mut sink.sender) {
+                Err(error) if is_about_the_rows(&error) => error.to_string(),
+                written => return Ok(written?),
+            },
+            Err(cause) => cause,
+        };
+        let (rows, half) = (records.num_rows(), records.num_rows() / 2);
+        if rows > 1 {
+            self.write(&records.slice(0, half), rows_before, sink)?;
+            return self.write(&records.slice(half, rows - half), rows_before + half as u64, sink);
+        }
+        sink.report.refuse(Place::Row(rows_before + 1), &cause);
+        if self.options.rejects.is_some() {
+            let mut json = arrow_json::LineDelimitedWriter::new(Vec::new());
+            json.write(records).map_err(unreadable)?;
+            sink.report.keep(b"", &json.into_inner())?;
+        }
+        Ok(())
+    }
+
+    fn write_whole(&self, records: &RecordBatch, sender: &mut Sender) -> Result<(), Error> {
+        sender.write_batch(&self.batch(records)).or_else(|error| {
+            let filler = self.plan.filler(&error).filter(|_| records.num_rows() == 1);
+            let (index, name, null) = filler.ok_or(error)?;
+            sender.write_batch(
+                &self.batch(records).skip(&self.fields[index].name).column(name, &[null]),
+            )
+        })
+    }
+
+    fn batch<'r>(&'r self, records: &'r RecordBatch) -> Batch<'r> {
+        let pairs = || self.fields.iter().map(|field| &*field.name).zip(&self.plan.columns);
+        let time = pairs().find(|(_, column)| column.as_ref().is_some_and(|column| column.is_time));
+        let batch = Batch::from_arrow(&self.options.table, records, time.map(|(name, _)| name));
+        let batch = self.plan.time_unit.into_iter().fold(batch, Batch::time_unit);
+        pairs().fold(batch, |batch, (name, column)| match column {
+            None => batch.skip(name),
+            Some(column) if column.is_time => batch,
+            Some(column) => batch.rename(name, &column.name),
+        })
+    }
+
+    /// `records`, with timestamps in place of text, counts and local times that are to be those.
+    fn with_times(&self, records: &RecordBatch) -> Result<RecordBatch, String> {
+        let mut columns = Vec::new();
+        for (field, array) in records.schema_ref().fields().iter().zip(records.columns()) {
+            let is_local =
+                matches!(array.data_type(), DataType::Timestamp(_, None) | DataType::Date32);
+            let is_spelt = is_text(array.data_type()) || array.data_type().is_numeric();
+            let index = self.fields.iter().position(|own| own.name == *field.name());
+            let column = index.and_then(|index| self.plan.columns[index].as_ref());
+            let column = column.filter(|column| {
+                column.is_of_times() && (is_spelt || (is_local && self.options.zone.is_some()))
+            });
+            let array =
+                column.map_or(Ok(array.clone()), |column| self.read_times(column, array))?;
+            columns.push((field.clone(), array));
+        }
+        records_of(columns).map_err(|failure| failure.message)
+    }
+
+    fn read_times(&self, column: &Column, array: &ArrayRef) -> Result<ArrayRef, String> {
+        let read = |text: &str| {
+            let misfit =
+                |why| format!("column {} has {}: {why}", quoted(&column.name), quoted(text));
+            self.plan.read_time(column, text).map(|time| time.ticks()).map_err(misfit)
+        };
+        let ticks: Result<Vec<_>, _> =
+            texts(array)?.iter().map(|text| text.map(read).transpose()).collect();
+        if column.ty == Some(SqlType::TIMESTAMP_NS) {
+            Ok(Arc::new(TimestampNanosecondArray::from(ticks?)))
+        } else {
+            Ok(Arc::new(TimestampMicrosecondArray::from(ticks?)))
+        }
+    }
+}
+
+/// `records`, with text in place of the columns that are kept as JSON.
+fn with_json(records: &RecordBatch, options: &Options) -> Result<RecordBatch, Failure> {
+    let style = EncoderOptions::default().with_explicit_nulls(true);
+    let mut columns = Vec::new();
+    for (field, array) in records.schema_ref().fields().iter().zip(records.columns()) {
+        if !options.keep_json.iter().any(|name| is_called(field.name(), name)) {
+            columns.push((field.clone(), array.clone()));
+            continue;
+        }
+        let no_json = |error| {
+            usage(format!("column {} makes no JSON: {error}; pass --skip", quoted(field.name())))
+        };
+        let mut encoder = make_encoder(field, array, &style).map_err(no_json)?;
+        let json = |row| {
+            let mut json = Vec::new();
+            (!encoder.is_null(row)).then(|| encoder.encode(row, &mut json))?;
+            String::from_utf8(json).ok()
+        };
+        columns.push((
+            field.clone(),
+            Arc::new(StringArray::from_iter((0..array.len()).map(json))) as ArrayRef,
+        ));
+    }
+    records_of(columns)
+}
+
+/// Each field takes the type of its array.
+fn records_of(columns: Vec<(FieldRef, ArrayRef)>) -> Result<RecordBatch, Failure> {
+    let retyped = |(field, array): &(FieldRef, ArrayRef)| {
+        field.as_ref().clone().with_data_type(array.data_type().clone())
+    };
+    let schema = Schema::new(Vec::from_iter(columns.iter().map(retyped)));
+    let arrays = columns.into_iter().map(|(_, array)| array).collect();
+    RecordBatch::try_new(Arc::new(schema), arrays).map_err(unreadable)
+}
+
+fn is_text(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => is_text(values),
+        _ => matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View),
+    }
+}
+
+fn texts(array: &ArrayRef) -> Result<StringArray, String> {
+    let texts = arrow_cast::cast(array, &DataType::Utf8).map_err(|error| error.to_string())?;
+    Ok(texts.as_string().clone())
+}
