@@ -37,6 +37,9 @@ enum Rule {
     Rename(Text, Text),
     At(Text),
     AtIn(Text, bool),
+    Long(Text),
+    Timestamp(Text),
+    TimePattern(Text),
 }
 
 /// All of serde's data model.
@@ -98,11 +101,18 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Rule>, Vec<Node>)| {
         Rule::At(name) => mapping.at(&name.get()),
         Rule::AtIn(name, true) => mapping.at_in(&name.get(), TimeUnit::Millis),
         Rule::AtIn(name, false) => mapping.at_in(&name.get(), TimeUnit::Nanos),
+        Rule::Long(name) => mapping.long(&name.get()),
+        Rule::Timestamp(name) => mapping.timestamp(&name.get()).zone("Europe/Berlin"),
+        Rule::TimePattern(pattern) => mapping.time_pattern(&pattern.get()),
     });
     let mut buffer = Buffer::new();
     for value in &input.1 {
         let before = buffer.pending();
-        match buffer.write(&mapping.record(value)) {
+        let written = match value {
+            Node::Bytes(json) => buffer.write(&mapping.record_json(json)),
+            _ => buffer.write(&mapping.record(value)),
+        };
+        match written {
             Ok(()) => assert_eq!(buffer.pending().rows, before.rows + 1),
             Err(error) => {
                 assert_eq!(buffer.pending(), before);

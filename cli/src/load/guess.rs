@@ -11,6 +11,8 @@ use super::options::DecimalMark;
 pub const FIRST_ROWS: usize = 10_000;
 /// One value in this many may be a slip, which costs its row and not its column the type.
 const SLIP: usize = 20;
+/// Among fewer values, one that differs is too large a share to be taken for a slip.
+const FEWEST_WITH_SLIP: usize = 5;
 /// Longer texts are sentences, of which later rows bring ever more.
 const LONGEST_SYMBOL: usize = 64;
 
@@ -18,7 +20,8 @@ const LONGEST_SYMBOL: usize = 64;
 pub fn of_any(values: &[String], mark: Option<DecimalMark>, times: &Mapping) -> SqlType {
     let trimmed = values.iter().map(|value| value.trim());
     let given = Vec::from_iter(trimmed.filter(|value| !stands_for_null(value)));
-    let are_most = |count: usize| count > 0 && count >= given.len() - given.len() / SLIP;
+    let slips = (given.len() / SLIP).max(usize::from(given.len() >= FEWEST_WITH_SLIP));
+    let are_most = |count: usize| count > 0 && count + slips >= given.len();
 
     let is_boolean =
         |value: &&&str| ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value));

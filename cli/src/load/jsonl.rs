@@ -1,13 +1,13 @@
 //! Loads JSON lines, through a `Mapping`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
+use jiter::{Jiter, JiterError, JsonValue, Peek};
 use qwp_sender::{Error, Fields, MappedJson, Mapping, Record, RowWriter, Sender, SqlType, Value};
-use serde_json::Value as Json;
-use serde_json::value::RawValue;
 
 use super::guess::FIRST_ROWS;
 use super::input::{Input, LineEnd, TOO_LONG};
+use super::numbers::{has_leading_zero, is_number, is_surely_exact};
 use super::options::Options;
 use super::plan::{Content, Field, Plan, is_called, is_inside};
 use super::report::Place;
@@ -15,8 +15,9 @@ use super::sink::{Sink, is_about_the_rows};
 use super::usage;
 use crate::exit::Failure;
 
-/// That of a mapping, which refuses the row.
+/// Those of a mapping, which refuses the row.
 const MAX_DEPTH: usize = 32;
+const MAX_PATH: usize = 255;
 /// Twice what a table can have.
 const MAX_FIELDS: usize = 4096;
 
@@ -34,8 +35,8 @@ pub fn fields(input: &Input, options: &Options) -> Result<Option<Vec<Field>>, Fa
     while sample.rows < FIRST_ROWS {
         match head.line_end(0, &mut || Ok(()))? {
             LineEnd::At(len) if !head.rest()[..len].trim_ascii().is_empty() => {
-                let text = String::from_utf8_lossy(&head.rest()[..len]);
-                match sample.add_object("", text.trim_start_matches('\u{feff}'), 0, options) {
+                let parser = &mut Jiter::new(&head.rest()[..len]).with_allow_inf_nan();
+                match sample.add_object("", parser, options) {
                     Ok(()) => sample.rows += 1,
                     Err(error) => _ = first_fault.get_or_insert((head.line, error)),
                 }
@@ -74,31 +75,33 @@ impl Sample {
     fn add_object(
         &mut self,
         path: &str,
-        json: &str,
-        depth: usize,
+        parser: &mut Jiter<'_>,
         options: &Options,
-    ) -> serde_json::Result<()> {
-        let mut entries =
-            Vec::from_iter(serde_json::from_str::<BTreeMap<String, &RawValue>>(json)?);
-        entries.sort_by_key(|(_, value)| value.get().as_ptr());
-        for (key, value) in entries.into_iter().take(MAX_FIELDS + 1) {
-            let (path, json) =
-                (if depth == 0 { key } else { format!("{path}.{key}") }, value.get());
-            let is_kept = options.keep_json.iter().any(|name| is_called(&path, name));
-            match json.as_bytes()[0] {
-                _ if is_kept => self.field(path).content = Content::Json,
-                b'n' => {}
-                b'{' if depth + 1 < MAX_DEPTH => {
-                    self.add_object(&path, json, depth + 1, options)?
+    ) -> Result<(), JiterError> {
+        let mut next = parser.next_object()?;
+        while let Some(key) = next.filter(|_| self.fields.len() <= MAX_FIELDS) {
+            let path = if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+            let (peek, start) = (parser.peek()?, parser.current_index());
+            match peek {
+                _ if options.keep_json.iter().any(|name| is_called(&path, name)) => {
+                    parser.known_skip(peek)?;
+                    self.field(path).content = Content::Json;
                 }
-                b'{' => {}
-                b'[' => {
-                    let Ok(list) = serde_json::from_str(json) else { continue };
-                    self.add_list(path, &list);
+                Peek::Object if (1..MAX_PATH).contains(&path.len()) => {
+                    self.add_object(&path, parser, options)?
                 }
-                b'"' => self.add_scalar(path, serde_json::from_str(json)?),
-                _ => self.add_scalar(path, json.to_owned()),
+                Peek::Object | Peek::Null => parser.known_skip(peek)?,
+                Peek::Array => self.add_list(path, &parser.known_value(peek)?),
+                Peek::String => self.add_scalar(path, parser.known_str()?.to_owned()),
+                _ => {
+                    parser.known_skip(peek)?;
+                    self.add_scalar(
+                        path,
+                        String::from_utf8_lossy(parser.slice_to_current(start)).into(),
+                    );
+                }
             }
+            next = parser.next_key()?;
         }
         Ok(())
     }
@@ -113,7 +116,7 @@ impl Sample {
     }
 
     /// Lists that make no array of one rank are kept as JSON.
-    fn add_list(&mut self, path: String, list: &Json) {
+    fn add_list(&mut self, path: String, list: &JsonValue<'_>) {
         let (field, shape) = (self.field(path), shape_of(list));
         let ty = shape.as_ref().map(|shape| SqlType::array(shape.len() as u8));
         field.content = match (&field.content, ty) {
@@ -135,24 +138,26 @@ impl Sample {
 }
 
 /// The lengths of a rectangular list of numbers that doubles can hold, innermost first.
-fn shape_of(json: &Json) -> Option<Vec<usize>> {
-    let is_double = |text: &str| {
-        let is_exact = text.len() <= 15 || text.contains(['.', 'e']);
-        is_exact && super::numbers::is_number(text) && !super::numbers::has_leading_zero(text)
-    };
+fn shape_of(json: &JsonValue<'_>) -> Option<Vec<usize>> {
     match json {
-        Json::Null => Some(Vec::new()),
-        Json::Number(number) => is_double(&number.to_string()).then(Vec::new),
-        Json::String(text) => is_double(text).then(Vec::new),
-        Json::Array(items) => {
+        JsonValue::Null | JsonValue::Float(_) => Some(Vec::new()),
+        JsonValue::Int(integer) => {
+            (integer.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS).then(Vec::new)
+        }
+        JsonValue::Str(text) => is_double(text).then(Vec::new),
+        JsonValue::Array(items) => {
             let mut shapes = items.iter().map(shape_of);
             let mut shape = shapes.next().unwrap_or(Some(Vec::new()))?;
             shapes.all(|other| other.as_ref() == Some(&shape)).then_some(())?;
             shape.push(items.len());
             (shape.len() < MAX_DEPTH).then_some(shape)
         }
-        Json::Bool(_) | Json::Object(_) => None,
+        _ => None,
     }
+}
+
+fn is_double(text: &str) -> bool {
+    is_number(text) && !has_leading_zero(text) && is_surely_exact(text)
 }
 
 pub fn load(

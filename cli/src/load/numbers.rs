@@ -6,33 +6,37 @@ use super::options::DecimalMark;
 use crate::text::quoted;
 
 impl DecimalMark {
-    /// The mark that most of `values` show. One such as `1,234` shows none, and is then ambiguous,
-    /// unless it has a point where points are `usual`.
-    pub fn of<'a>(
-        values: impl Iterator<Item = &'a str>,
-        is_point_usual: bool,
-    ) -> Result<Self, String> {
-        let (mut lead_of_points, mut is_shown, mut ambiguous) = (0_i64, false, None);
-        for value in values.filter(|value| value.contains(['.', ','])) {
-            let reads_with = |mark: Self| mark.plain(value).is_some_and(|plain| is_number(&plain));
-            let with_point = reads_with(Self::Point);
-            let with_comma = reads_with(Self::Comma);
-            if with_point && with_comma && (value.contains(',') || !is_point_usual) {
-                ambiguous = ambiguous.or(Some(value));
-            } else if with_point != with_comma && value.contains(if with_point { '.' } else { ',' })
-            {
-                lead_of_points += if with_point { 1 } else { -1 };
-                is_shown = true;
+    /// The mark that most of `values` show, if any does. One such as `1,234` shows none.
+    pub fn shown_by<'a>(values: impl Iterator<Item = &'a String>) -> Option<Self> {
+        let mut lead_of_points = 0_i64;
+        for value in values.map(|value| value.trim()).filter(|value| value.contains(['.', ','])) {
+            match (Self::Point.reads(value), Self::Comma.reads(value)) {
+                (true, false) if value.contains('.') => lead_of_points += 1,
+                (false, true) if value.contains(',') => lead_of_points -= 1,
+                _ => {}
             }
         }
-        match ambiguous.filter(|_| !is_shown) {
-            Some(value) => Err(format!(
-                "{} may have a fraction or a mark for thousands; pass --decimal-mark point or comma",
-                quoted(value)
-            )),
-            None if lead_of_points < 0 => Ok(Self::Comma),
-            None => Ok(Self::Point),
-        }
+        (lead_of_points != 0).then_some(if lead_of_points > 0 { Self::Point } else { Self::Comma })
+    }
+
+    /// The mark for `values` where no number shows one. Fails if it matters, unless that is only for
+    /// a point, and points are usual.
+    pub fn presumed(values: &[String], is_point_usual: bool) -> Result<Self, String> {
+        let is_ambiguous = |value: &&str| {
+            let is_in_doubt = value.contains(',') || (value.contains('.') && !is_point_usual);
+            is_in_doubt && Self::Point.reads(value) && Self::Comma.reads(value)
+        };
+        let Some(value) = values.iter().map(|value| value.trim()).find(is_ambiguous) else {
+            return Ok(Self::Point);
+        };
+        let value = quoted(value);
+        Err(format!(
+            "{value} may have a fraction or a mark for thousands; pass --decimal-mark point or comma"
+        ))
+    }
+
+    fn reads(self, text: &str) -> bool {
+        self.plain(text).is_some_and(|plain| is_number(&plain))
     }
 
     /// `text` with a decimal point and no marks for thousands, unless those are out of place.
@@ -63,6 +67,12 @@ impl DecimalMark {
 
 pub fn is_number(plain: &str) -> bool {
     plain.parse::<f64>().is_ok_and(f64::is_finite)
+}
+
+/// A double holds any integer of 15 digits, and may round a fraction.
+#[inline]
+pub fn is_surely_exact(number: &str) -> bool {
+    number.len() <= 15 || number.contains('.')
 }
 
 /// Such digits are a code, and as a number they would be another.

@@ -400,6 +400,8 @@ fn note_on_new(field: &Field, column: &Column, shape: &Shape) -> Option<String> 
     let is_word =
         |value: &&String| !numbers::is_number(value.trim()) && !numbers::stands_for_null(value);
     let words = Vec::from_iter(field.values.iter().filter(is_word));
+    let has_unit =
+        |value: &&String| numbers::is_number(value.trim_matches(['$', '€', '£', '¥', '%', ' ']));
     if !shape.is_new {
         Some(format!("the table gets the new column {name}, as a {ty}"))
     } else if ty == SqlType::BOOLEAN && field.has_gaps {
@@ -408,6 +410,11 @@ fn note_on_new(field: &Field, column: &Column, shape: &Shape) -> Option<String> 
         let word = quoted(words.first()?);
         Some(format!(
             "{name} is a column of text, since it has {word} among its numbers; see --type"
+        ))
+    } else if is_text && column.is_guessed && words.iter().all(has_unit) {
+        Some(format!(
+            "{name} is a column of text, since its numbers have a unit: {}",
+            quoted(words.first()?)
         ))
     } else {
         None

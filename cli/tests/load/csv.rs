@@ -22,6 +22,7 @@ fn the_usual_forms_of_a_file_give_the_same_rows() {
         CLEAN.replace('\n', "\r"),
         CLEAN.trim_end().into(),
         european.clone(),
+        CLEAN.replace("1234.5", "\"1234,5\""),
         format!("sep=;\nTrades, all of them;;;\n;;;\n{european};;;\n\n"),
         format!("Trades\n\n{}", CLEAN.replace(',', "|").replace('\n', "\n\n")),
         CLEAN.replace(',', ", "),

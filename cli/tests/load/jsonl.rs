@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn it_looks_ahead_flattens_and_keeps_what_makes_no_column_as_json() {
-    let file = r#"{"ts":1735689600000,"temp":20,"last":"","geo":{"lat":1},"bids":[["100.5","2"]],"tags":["a"]}
+    let file = r#"{"ts":1735689600000,"temp":20,"last":"","geo":{"lat":1},"bids":[["100.5","2"]],"tags":["a"],"nan":NaN}
 
 {"ts":1735689600001,"temp":20.1,"last":"7.5","id":18446744073709551617,"seen":"2025-01-01T01:00:00+0100","raw":{"k":1}}"#;
     let site = Site::new();

@@ -162,11 +162,22 @@ fn a_frame_is_adapted_as_a_record_batch_is() {
 }
 
 #[test]
+fn a_struct_is_flattened_and_its_lists_of_floats_are_arrays() {
+    let lists = Series::new("e".into(), [Series::new("".into(), [0.5_f32, 0.1])]);
+    let fields = [Series::new("x".into(), [7_i64]), lists];
+    let frame =
+        frame(StructChunked::from_series("c".into(), 1, fields.iter()).unwrap().into_series());
+    let mut buffer = qwp_sender::Buffer::new();
+    buffer.write_batch(&Batch::from_polars("t", &frame, None)).unwrap();
+    let row = &buffer.rows()[0];
+    assert_eq!(["c_x", "c_e"].map(|name| row.get(name).unwrap().to_string()), ["7", "[0.5,0.1]"]);
+}
+
+#[test]
 fn what_has_no_counterpart_is_refused_by_column() {
-    let fields = DataType::Struct(vec![Field::new("x".into(), DataType::Float64)]);
-    for dtype in [DataType::Int128, DataType::List(DataType::String.into()), fields] {
+    for dtype in [DataType::Int128, DataType::List(DataType::String.into())] {
         let frame = frame(Series::full_null("c".into(), 1, &dtype));
-        assert_refused(Batch::from_polars("t", &frame, None), "c", &format!("Polars' {dtype}"));
+        assert_refused(Batch::from_polars("t", &frame, None), "c", "has no type for");
     }
     let huge = frame(series(1, u64::MAX));
     assert_refused(Batch::from_polars("t", &huge, None), "c", "row 2 of the batch");

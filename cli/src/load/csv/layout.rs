@@ -22,7 +22,6 @@ const TOP: usize = 200;
 
 pub struct Layout {
     pub separator: u8,
-    pub mark: DecimalMark,
     /// Whether a space follows each separator, and is no part of the text.
     pub is_padded: bool,
     /// The header's names and its text. Both are empty if there is none.
@@ -60,7 +59,6 @@ impl Layout {
         let cells = header.map_or(&[][..], |header| &header.cells);
         let mut layout = Self {
             separator,
-            mark: DecimalMark::Point,
             is_padded: cells.iter().skip(1).any(|name| name.starts_with(' ')),
             names: cells.iter().map(|name| name.trim().to_owned()).collect(),
             header: header.map(|header| header.text.clone()).unwrap_or_default(),
@@ -121,17 +119,20 @@ impl Layout {
             )));
         }
 
-        let values = columns.iter().flatten().map(|value| value.trim());
-        self.mark = match options.decimal_mark {
-            Some(mark) => mark,
-            None => DecimalMark::of(values, self.separator != b';').map_err(usage)?,
-        };
+        let usual_mark = DecimalMark::shown_by(columns.iter().flatten());
         for (place, (name, values)) in names.iter().zip(columns).enumerate() {
+            let mark = options
+                .decimal_mark
+                .or_else(|| DecimalMark::shown_by(values.iter()))
+                .or(usual_mark);
+            let mark = mark
+                .map_or_else(|| DecimalMark::presumed(&values, self.separator != b';'), Ok)
+                .map_err(usage)?;
             let is_there = !name.is_empty() || !values.is_empty();
             self.places.push(is_there.then_some(self.fields.len()));
             self.fields.extend(is_there.then(|| Field {
                 name: if name.is_empty() { format!("column_{}", place + 1) } else { name.clone() },
-                content: Content::Any(Some(self.mark)),
+                content: Content::Any(Some(mark)),
                 has_gaps: values.len() < rows,
                 values,
             }));

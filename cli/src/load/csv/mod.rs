@@ -8,17 +8,15 @@ use qwp_sender::{Error, Row, Sender, SqlType};
 use records::{Extent, Records};
 
 use super::input::{Input, LineEnd};
-use super::numbers::{has_leading_zero, stands_for_null};
+use super::numbers::{has_leading_zero, is_number, is_surely_exact, stands_for_null};
 use super::options::{DecimalMark, Options};
-use super::plan::{Column, Plan};
+use super::plan::{Column, Content, Plan};
 use super::report::Place;
 use super::sink::{Sink, is_about_the_rows};
 use crate::exit::Failure;
 use crate::text::quoted;
 
 const NOT_UTF8: &str = "it is not UTF-8 text; save it as that, or pass --encoding";
-/// A double holds any integer with this many digits.
-const EXACT_DIGITS: usize = 15;
 
 /// How a place in a record is written. The common types are read here. Other values go as text,
 /// which the library converts or refuses.
@@ -34,7 +32,7 @@ enum Reading {
 }
 
 enum Slot<'a> {
-    Column(&'a Column, Reading),
+    Column(&'a Column, Reading, DecimalMark),
     Skipped,
     /// It has no name, and so must have no value.
     Empty,
@@ -52,10 +50,14 @@ pub fn load(
     options: &Options,
     sink: &mut Sink<'_>,
 ) -> Result<(), Failure> {
-    let slot = |field: &Option<usize>| match field.map(|field| &plan.columns[field]) {
-        Some(Some(column)) => Slot::Column(column, Reading::of(column)),
-        Some(None) => Slot::Skipped,
-        None => Slot::Empty,
+    let slot = |field: &Option<usize>| {
+        let Some(field) = *field else { return Slot::Empty };
+        match (&plan.columns[field], &layout.fields[field].content) {
+            (Some(column), &Content::Any(Some(mark))) => {
+                Slot::Column(column, Reading::of(column), mark)
+            }
+            _ => Slot::Skipped,
+        }
     };
     let slots = Vec::from_iter(layout.places.iter().map(slot));
     let width = layout.places.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
@@ -111,8 +113,8 @@ impl Writer<'_> {
         }
         let (mut row, mut time) = (sender.table(self.table), None);
         for (slot, cell) in self.slots.iter().zip(cells.clone()) {
-            let (column, reading) = match *slot {
-                Slot::Column(column, reading) => (column, reading),
+            let (column, reading, mark) = match *slot {
+                Slot::Column(column, reading, mark) => (column, reading, mark),
                 Slot::Empty if !cell.trim().is_empty() => {
                     return Err(Fault::Row(format!("{} stands under no name", quoted(cell))));
                 }
@@ -141,7 +143,7 @@ impl Writer<'_> {
                 },
                 Reading::Other if stands_for_null(value) => row,
                 Reading::Other => row.column(name, value),
-                _ => self.write_number(row, column, reading, value).map_err(misfit)?,
+                _ => write_number(row, column, reading, mark, value).map_err(misfit)?,
             };
         }
         let Err(error) = row.at(time) else { return Ok(()) };
@@ -155,42 +157,42 @@ impl Writer<'_> {
             .map_err(|error| self.explain(error, cells))
     }
 
-    #[inline(always)]
-    fn write_number<'r>(
-        &self,
-        row: Row<'r>,
-        column: &Column,
-        reading: Reading,
-        text: &str,
-    ) -> Result<Row<'r>, String> {
-        if column.is_guessed && has_leading_zero(text) {
-            return Err("as a number it would lose its leading zero".into());
-        }
-        let name = &*column.name;
-        if self.layout.mark == DecimalMark::Point
-            && let Some(number) = Number::of(text, reading)
-        {
-            return Ok(number.write(row, name));
-        } else if stands_for_null(text) {
-            return Ok(row);
-        }
-        let plain = self.layout.mark.plain(text).ok_or("it is not a number; see --decimal-mark")?;
-        match Number::of(&plain, reading) {
-            Some(number) => Ok(number.write(row, name)),
-            None if super::numbers::is_number(&plain) => Ok(row.column(name, &*plain)),
-            None => Err("it is not a number".into()),
-        }
-    }
-
     /// Adds the value to what the library says of its column.
     #[cold]
     fn explain<'c>(&self, error: Error, cells: impl Iterator<Item = &'c str>) -> Fault {
-        let is_meant = |slot: &Slot<'_>| matches!(slot, Slot::Column(column, _) if Some(&*column.name) == error.column());
+        let is_meant = |slot: &Slot<'_>| matches!(slot, Slot::Column(column, ..) if Some(&*column.name) == error.column());
         match self.slots.iter().zip(cells).find(|(slot, _)| is_meant(slot)) {
             _ if !is_about_the_rows(&error) => Fault::Sender(error),
             Some((_, cell)) => Fault::Row(format!("{}: {error}", quoted(cell))),
             None => Fault::Row(error.to_string()),
         }
+    }
+}
+
+#[inline(always)]
+fn write_number<'r>(
+    row: Row<'r>,
+    column: &Column,
+    reading: Reading,
+    mark: DecimalMark,
+    text: &str,
+) -> Result<Row<'r>, String> {
+    if column.is_guessed && has_leading_zero(text) {
+        return Err("as a number it would lose its leading zero".into());
+    }
+    let name = &*column.name;
+    if mark == DecimalMark::Point
+        && let Some(number) = Number::of(text, reading)
+    {
+        return Ok(number.write(row, name));
+    } else if stands_for_null(text) {
+        return Ok(row);
+    }
+    let plain = mark.plain(text).ok_or("it is not a number; see --decimal-mark")?;
+    match Number::of(&plain, reading) {
+        Some(number) => Ok(number.write(row, name)),
+        None if is_number(&plain) => Ok(row.column(name, &*plain)),
+        None => Err("it is not a number".into()),
     }
 }
 
@@ -206,7 +208,7 @@ impl Number {
         match reading {
             // The least `i64` is the server's null.
             Reading::Long => text.parse().ok().filter(|&long| long != i64::MIN).map(Self::Long),
-            Reading::Double if text.len() <= EXACT_DIGITS || text.contains('.') => {
+            Reading::Double if is_surely_exact(text) => {
                 text.parse().ok().filter(|double: &f64| double.is_finite()).map(Self::Double)
             }
             _ => None,
