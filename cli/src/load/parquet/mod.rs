@@ -38,26 +38,26 @@ pub fn fields(file: &ParquetFile, options: &Options) -> Result<Option<Vec<Field>
                 ))
             };
             let content = match ty {
-                Err(_) => unfit(&format!(
+                Holds::Unfit => unfit(&format!(
                     "has no type in QuestDB (it is or lies in a {})",
                     top.data_type()
                 )),
-                Ok(Some(ty)) if ty == SqlType::BINARY && options.server.is_http() => {
+                Holds::Values(ty) if ty == SqlType::BINARY && options.server.is_http() => {
                     unfit("is binary, which http:: cannot carry")
                 }
-                Ok(Some(ty)) if ty == SqlType::VARCHAR && is_spelt => Content::Text,
-                Ok(Some(ty))
+                Holds::Values(ty) if ty == SqlType::VARCHAR && is_spelt => Content::Text,
+                Holds::Values(ty)
                     if ty == SqlType::TIMESTAMP_NS
                         && !file.any_time(&name, |nanos| nanos % 1000 != 0)? =>
                 {
                     Content::Typed(SqlType::TIMESTAMP)
                 }
                 // Those have no null.
-                Ok(Some(ty)) if ty == SqlType::BYTE || ty == SqlType::SHORT => {
+                Holds::Values(ty) if ty == SqlType::BYTE || ty == SqlType::SHORT => {
                     Content::Typed(SqlType::INT)
                 }
-                Ok(Some(ty)) => Content::Typed(ty),
-                Ok(None) => Content::Unknown,
+                Holds::Values(ty) => Content::Typed(ty),
+                Holds::Nulls => Content::Unknown,
             };
             let values = values.iter().flatten().map(str::to_owned).collect();
             fields.push(Field { name, content, values, has_gaps: array.logical_null_count() > 0 });
@@ -66,33 +66,33 @@ pub fn fields(file: &ParquetFile, options: &Options) -> Result<Option<Vec<Field>
     Ok(Some(fields))
 }
 
-/// The name and the type of a column, or of each of its fields. It is an error only if no value of
-/// it can be stored, since a bad one is to cost only its row.
-fn types_in(
-    field: &FieldRef,
-    array: &ArrayRef,
-) -> Result<Vec<(String, Result<Option<SqlType>, ()>)>, Failure> {
+/// What a column that is no struct holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Holds {
+    Values(SqlType),
+    Nulls,
+    Unfit,
+}
+
+/// The name and the type of a column, or of each of its fields. It is unfit only if no value of its
+/// type can be stored, since a bad value is to cost only its row.
+fn types_in(field: &FieldRef, array: &ArrayRef) -> Result<Vec<(String, Holds)>, Failure> {
     let types_of = |rows: ArrayRef| {
         let records = records_of(vec![(field.clone(), rows)])?;
         let batch = Batch::from_arrow("", &records, None);
-        let owned = |(name, ty): (&str, Result<_, &Error>)| (name.to_owned(), ty.map_err(drop));
-        Ok::<_, Failure>(Vec::from_iter(batch.column_types().map(owned)))
+        let types = batch.column_types().map(|(name, ty)| {
+            (name.to_owned(), ty.map_or(Holds::Unfit, |ty| ty.map_or(Holds::Nulls, Holds::Values)))
+        });
+        Ok::<_, Failure>(Vec::from_iter(types))
     };
-    let mut types = types_of(array.clone())?;
-    let mut failed = Vec::new();
-    for (index, (_, ty)) in types_of(array.slice(0, 0))?.into_iter().enumerate() {
-        if ty.is_ok() && types[index].1.is_err() {
-            types[index].1 = Ok(None);
-            failed.push(index);
+    let (mut types, without_rows) = (types_of(array.clone())?, types_of(array.slice(0, 0))?);
+    for (index, (_, holds)) in types.iter_mut().enumerate() {
+        if *holds != Holds::Unfit || without_rows[index].1 == Holds::Unfit {
+            continue;
         }
-    }
-    for row in 0..array.len() {
-        failed.retain(|&index| types[index].1 == Ok(None));
-        if failed.is_empty() {
-            break;
-        }
-        let of_row = types_of(array.slice(row, 1))?;
-        failed.iter().for_each(|&index| types[index].1 = of_row[index].1.or(Ok(None)));
+        let mut rows =
+            (0..array.len()).filter_map(|row| Some(types_of(array.slice(row, 1)).ok()?[index].1));
+        *holds = rows.find(|holds| matches!(holds, Holds::Values(_))).unwrap_or(Holds::Nulls);
     }
     Ok(types)
 }
