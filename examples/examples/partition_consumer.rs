@@ -16,6 +16,7 @@ use qwp_sender::{
 };
 use qwp_testkit::Scheme;
 
+/// How many partitions the log has.
 pub const PARTITIONS: u32 = 3;
 
 /// An order and its fills. Its time comes from the log, so a replay gives the same.
@@ -26,10 +27,13 @@ pub struct Event {
     time: Timestamp,
 }
 
+/// Where an event stands in the log.
 #[derive(Record, Debug, Clone, Copy, PartialEq)]
 pub struct Place {
+    /// Its partition.
     #[qwp(key)]
     pub log_partition: u32,
+    /// Its offset in that.
     #[qwp(key)]
     pub log_offset: u64,
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use qwp_sender::{Mapping, SqlType, Timestamp};
 
-use super::numbers::{has_leading_zero, is_number, stands_for_null};
+use super::numbers::{has_leading_zero, is_infinity, is_number, stands_for_null};
 use super::options::DecimalMark;
 
 /// How many rows are looked at, at most.
@@ -13,6 +13,8 @@ pub const FIRST_ROWS: usize = 10_000;
 const SLIP: usize = 20;
 /// Among fewer values, one that differs is too large a share to be taken for a slip.
 const FEWEST_WITH_SLIP: usize = 5;
+/// A plus before this many digits is no sign.
+const SHORTEST_PHONE: usize = 8;
 /// Longer texts are sentences, of which later rows bring ever more.
 const LONGEST_SYMBOL: usize = 64;
 
@@ -30,11 +32,13 @@ pub fn of_any(values: &[String], mark: Option<DecimalMark>, times: &Mapping) -> 
     }
     let plain =
         given.iter().filter_map(|&value| mark.map_or(Some(value.into()), |mark| mark.plain(value)));
-    let numbers = Vec::from_iter(plain.filter(|plain| is_number(plain)));
+    let numbers = Vec::from_iter(plain.filter(|plain| is_number(plain) || is_infinity(plain)));
     if are_most(numbers.len()) {
-        let is_whole = |number: &str| !number.contains(['.', 'e', 'E']);
+        let is_whole = |number: &str| !number.contains(['.', 'e', 'E']) && !is_infinity(number);
         let is_code = |number: &str| {
-            has_leading_zero(number) || (is_whole(number) && number.parse::<i64>().is_err())
+            let is_phone = number.starts_with('+') && number.len() > SHORTEST_PHONE;
+            has_leading_zero(number)
+                || (is_whole(number) && (is_phone || number.parse::<i64>().is_err()))
         };
         return if numbers.iter().any(|number| is_code(number)) {
             of_text(values)

@@ -21,6 +21,9 @@ const MAX_PATH: usize = 255;
 /// Twice what a table can have.
 const MAX_FIELDS: usize = 4096;
 
+/// No column can have this name.
+const SKIPPED: &str = "(skipped)";
+
 /// The fields that the first rows have, in the order in which they come.
 #[derive(Default)]
 struct Sample {
@@ -213,14 +216,26 @@ fn write(record: MappedJson<'_>, plan: &Plan, sender: &mut Sender) -> Result<(),
 }
 
 fn mapping(fields: &[Field], plan: &Plan, options: &Options) -> Mapping {
-    let mut mapping =
-        options.skip.iter().fold(plan.mapping.clone(), |mapping, name| mapping.skip(name));
+    let is_object = |name: &&String| fields.iter().any(|field| is_inside(&field.name, name));
+    let objects = options.skip.iter().filter(is_object);
+    let mut mapping = objects.fold(plan.mapping.clone(), |mapping, name| mapping.skip(name));
+    let mut sharers = HashMap::<String, usize>::new();
+    fields
+        .iter()
+        .for_each(|field| *sharers.entry(Mapping::column_name(&field.name)).or_default() += 1);
     for (Field { name, .. }, column) in fields.iter().zip(&plan.columns) {
+        // A rule for `a_b` holds for `a.b` too, unless each is given a column of its own.
+        let usual = Mapping::column_name(name);
+        let is_shared = sharers[&usual] > 1;
         let Some(column) = column else {
-            mapping = mapping.skip(name);
+            mapping = if is_shared {
+                mapping.rename(name, SKIPPED).skip(SKIPPED)
+            } else {
+                mapping.skip(name)
+            };
             continue;
         };
-        if column.name != Mapping::column_name(name) && !column.is_time {
+        if is_shared || (column.name != usual && !column.is_time) {
             mapping = mapping.rename(name, &column.name);
         }
         mapping = match plan.time_unit {

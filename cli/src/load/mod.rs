@@ -31,6 +31,9 @@ use table::Shape;
 use crate::exit::{Exit, Failure, Outcome};
 use crate::output::Output;
 
+/// The format shows within this many lines.
+const TOP_LINES: usize = 100;
+
 /// A file with rows, of which the first have been looked at.
 enum Source {
     Csv(Input, csv::Layout),
@@ -181,11 +184,17 @@ impl Source {
 
 fn format_of(path: &Path, head: &[u8]) -> Format {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let start =
-        Vec::from_iter(head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2));
+    let lines = head.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
+    let top = Vec::from_iter(lines.filter(|line| !line.is_empty()).take(TOP_LINES));
+    // A log may start with a banner.
+    let objects =
+        top.iter().filter(|line| line.starts_with(b"{\"") || line.starts_with(b"{ ")).count();
+    let starts_as_json =
+        top.first().is_some_and(|line| matches!(line, [b'{', ..] | [b'['] | [b'[', b'{', ..]));
     if head.starts_with(b"PAR1") || extension == "parquet" {
         Format::Parquet
-    } else if matches!(start[..], [b'{', ..] | [b'[', b'{'])
+    } else if starts_as_json
+        || 2 * objects >= top.len().max(1)
         || ["jsonl", "ndjson", "json"].iter().any(|json| extension == *json)
     {
         Format::Jsonl

@@ -72,7 +72,12 @@ pub fn is_number(plain: &str) -> bool {
 /// A double holds any integer of 15 digits, and may round a fraction.
 #[inline]
 pub fn is_surely_exact(number: &str) -> bool {
-    number.len() <= 15 || number.contains('.')
+    number.len() <= 15 || (number.contains('.') && !number.trim_end_matches('0').ends_with('.'))
+}
+
+/// As pandas and others write it.
+pub fn is_infinity(text: &str) -> bool {
+    text.parse().is_ok_and(f64::is_infinite) && !text.contains(|char: char| char.is_ascii_digit())
 }
 
 /// Such digits are a code, and as a number they would be another.

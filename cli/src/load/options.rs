@@ -133,6 +133,10 @@ impl Options {
         })
     }
 
+    pub fn says_how_times_are_spelt(&self) -> bool {
+        self.time_unit.is_some() || self.date_format.is_some() || self.zone.is_some()
+    }
+
     pub fn partition_by(&self) -> PartitionBy {
         match self.partition_by {
             Span::Hour => PartitionBy::Hour,

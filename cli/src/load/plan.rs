@@ -197,6 +197,13 @@ impl Plan {
         }
         let Some((field, Some(column))) = index.map(|at| (&fields[at], self.columns[at].as_mut()))
         else {
+            let has_times = self.kept(fields).any(|(.., column)| column.is_of_times());
+            if options.says_how_times_are_spelt() && !has_times && !options.no_time {
+                return Err(
+                    "the flags say how to read times, but not where; name a column with --time"
+                        .into(),
+                );
+            }
             let note = "the rows get the server's clock, since no column was named with --time";
             self.notes.extend((!options.no_time && shape.takes_time()).then(|| note.to_owned()));
             return Ok(());
@@ -286,9 +293,25 @@ impl Plan {
         if !keys.is_empty() && !shape.time().is_some_and(|time| has(&time.name)) {
             return Err("--key needs the rows' own time; name its column with --time".into());
         }
+        let is_named = |column: &table::Column| {
+            column.is_time || keys.iter().any(|key| same(key, &column.name))
+        };
+        if !shape.is_new
+            && !keys.is_empty()
+            && shape.columns.iter().any(|column| column.is_key != is_named(column))
+        {
+            let names = listed(
+                shape.columns.iter().filter(|column| is_named(column)).map(|column| &*column.name),
+            );
+            return Err(format!(
+                "the table has other DEDUP keys than --key names, or none; leave that out, or run: \
+                 ALTER TABLE \"{}\" DEDUP ENABLE UPSERT KEYS({names})",
+                options.table
+            ));
+        }
         for column in &mut shape.columns {
             if !keys.is_empty() {
-                column.is_key = keys.iter().any(|key| same(key, &column.name));
+                column.is_key = is_named(column);
             } else if column.is_key && !has(&column.name) {
                 let flag = if column.is_time { "--time" } else { "--rename" };
                 let name = quoted(&column.name);

@@ -160,3 +160,13 @@ fn a_file_without_rows_makes_no_table_and_one_without_lines_is_refused() {
     site.load("x".repeat(20 << 20), &[]).assert(2, &["4 MiB"]);
     assert!(site.server.statements().is_empty());
 }
+
+#[test]
+fn no_number_is_stored_as_another() {
+    let site = Site::new();
+    let file =
+        "phone,x\n+4915112345678,inf\n+4915112345679,0.5\n+4915112345670,9007199254740993.0\n";
+    site.load(file, &[]).assert(3, &["line 4", "rounded"]);
+    assert_eq!(site.rows(), ["phone=+4915112345678 x=inf", "phone=+4915112345679 x=0.5"]);
+    site.load("Datum,x\nSumme,1\n", &["--date-format", "%d.%m.%Y"]).assert(2, &["--time"]);
+}

@@ -80,3 +80,18 @@ fn the_rows_of_a_dead_letter_can_be_printed_and_loaded_again() {
     let rows = site.rows();
     assert_eq!(rows[0], rows[1]);
 }
+
+#[test]
+fn a_flag_for_one_of_two_fields_with_one_name_leaves_the_other_alone() {
+    let log = "Starting on port 80\n{\"http\":{\"status\":200},\"http_status\":3}\n";
+    for (flag, value, row) in [
+        ("--skip", "http_status", "http_status=200"),
+        ("--skip", "http.status", "http_status=3"),
+        ("--rename", "http_status=hs", "hs=3 http_status=200"),
+        ("--rename", "http.status=hs", "hs=200 http_status=3"),
+    ] {
+        let site = Site::new();
+        site.load(log, &[flag, value]).assert(3, &["line 1:"]);
+        assert_eq!(site.rows(), [row]);
+    }
+}

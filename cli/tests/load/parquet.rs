@@ -82,3 +82,20 @@ fn a_damaged_file_is_said_to_be_unreadable() {
     let file = std::fs::read(frame("names")).unwrap();
     Site::new().load(&file[..file.len() / 2], &[]).assert(1, &["cannot read it"]);
 }
+
+#[test]
+fn binary_can_be_text_and_rejects_load_again() {
+    let file = parquet_of([
+        ("b", Arc::new(BinaryArray::from_iter_values(["one", "two"]))),
+        ("n", Arc::new(Int64Array::from(vec![1, i64::MIN]))),
+        ("t", Arc::new(TimestampMicrosecondArray::from(vec![1, 2]))),
+    ]);
+    let site = Site::of(Receiver::http());
+    site.load(&file, &[]).assert(2, &["--type \"b\"=VARCHAR"]);
+    site.load(&file, &["--type", "b=VARCHAR", "--rejects", "bad"]).assert(3, &["row 2", "null"]);
+    site.load(site.read("bad").replace(&i64::MIN.to_string(), "2"), &[]).assert(0, &[]);
+    assert_eq!(
+        site.rows(),
+        ["1970-01-01T00:00:00.000001Z b=one n=1", "1970-01-01T00:00:00.000002Z b=two n=2"]
+    );
+}

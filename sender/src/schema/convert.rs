@@ -179,7 +179,8 @@ fn from_text(text: Cow<'_, str>, to: SqlType) -> Result<Option<Value<'_>>, Advic
 fn from_number_in_text(text: &str, to: SqlType) -> Result<Option<Value<'static>>, Advice> {
     let whole = SqlType::of(Kind::of(Type::Decimal128));
     // A double would lose the last digits of a long integer.
-    let is_integer = to.kind.ty.is_integer() || !text.contains('.');
+    let is_integer =
+        to.kind.ty.is_integer() || !text.contains('.') || text.trim_end_matches('0').ends_with('.');
     if let Ok(integer) = text.parse::<i64>() {
         return from_integer(integer.into(), to).and_then(unless_null).map(Some);
     } else if is_integer && let Ok(decimal) = text.parse::<Decimal>() {

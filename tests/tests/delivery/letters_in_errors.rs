@@ -103,7 +103,8 @@ fn on_a_shared_sender_a_flush_leaves_the_letters_of_groups_and_stores_to_their_o
 #[test]
 fn at_their_cap_one_write_hands_them_all_over_and_the_sender_goes_on() {
     let text = "x".repeat(1 << 20);
-    let writes: [fn(&mut Sender) -> Result<(), Error>; 3] = [
+    type Write = fn(&mut Sender) -> Result<(), Error>;
+    let writes: [Write; 3] = [
         |sender| sender.table("t").column("n", 1_i64).at_now(),
         |sender| sender.write_batch(&qwp_sender::Batch::new("t").column("n", &[1_i64])),
         |sender| {

@@ -170,51 +170,18 @@ fn fit(top: &[Top]) -> usize {
     let (width, count) = usual_width(top);
     let first = top.iter().find(|record| record.cells.len() == width);
     // Decimal commas cut the rows evenly too, but not the header.
-    let has_header = first.is_some_and(|record| !is_data(&record.cells));
+    let has_header = first.is_some_and(|record| !record.cells.iter().any(|cell| is_value(cell)));
     if width < 2 { 0 } else { count + usize::from(has_header) * TOP }
 }
 
 fn find_header<'a>(top: &'a [Top], options: &Options) -> Result<Option<&'a Top>, String> {
-    let filled = |record: &Top| record.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
-    let header = if let Some(line) = options.header_line {
-        let header = top.iter().find(|record| record.line == u64::from(line));
-        header.ok_or(format!("--header-line names line {line}, where no record starts"))?
-    } else if options.columns.is_empty() {
-        // A title has fewer cells than the rows, or few that are filled.
-        let (width, _) = usual_width(top);
-        let most = top.iter().filter(|record| record.cells.len() == width).map(filled).max();
-        let names_time = |record: &&Top| {
-            let time = options.time.as_deref();
-            filled(record) > 1
-                && record
-                    .cells
-                    .iter()
-                    .any(|cell| time.is_some_and(|time| is_called(cell.trim(), time)))
-        };
-        let is_full = |record: &&Top| {
-            4 * filled(record) >= 3 * most.unwrap_or(0)
-                || (record.cells.len() == width
-                    && 1 < filled(record)
-                    && filled(record) + 1 >= width)
-        };
-        let header =
-            top.iter().find(names_time).or_else(|| top.iter().find(is_full)).unwrap_or(&top[0]);
-        if is_data(&header.cells) {
-            let unreadable =
-                top.iter().find(|record| record.cells.is_empty() && record.line < header.line);
-            return Err(match unreadable {
-                Some(record) => format!("line {}: {NOT_UTF8}", record.line),
-                None => format!(
-                    "line {} holds values where the header should be, such as {}; name the columns \
-                     with --columns, or the header with --header-line",
-                    header.line,
-                    quoted(header.cells.iter().find(|cell| is_value(cell)).map_or("", |cell| cell)),
-                ),
-            });
+    let header = match options.header_line {
+        Some(line) => {
+            let header = top.iter().find(|record| record.line == u64::from(line));
+            header.ok_or(format!("--header-line names line {line}, where no record starts"))?
         }
-        header
-    } else {
-        return Ok(None);
+        None if options.columns.is_empty() => likely_header(top, options.time.as_deref())?,
+        None => return Ok(None),
     };
     if header.cells.is_empty() || header.text.contains(&0) {
         return Err(format!("line {}: {NOT_UTF8}", header.line));
@@ -222,8 +189,30 @@ fn find_header<'a>(top: &'a [Top], options: &Options) -> Result<Option<&'a Top>,
     Ok(Some(header))
 }
 
-fn is_data(cells: &[String]) -> bool {
-    cells.iter().any(|cell| is_value(cell))
+/// The record that names the `time`, or else the first that is no title. A title has fewer cells
+/// than the rows, or few that are filled.
+fn likely_header<'a>(top: &'a [Top], time: Option<&str>) -> Result<&'a Top, String> {
+    let filled = |record: &Top| record.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+    let (width, _) = usual_width(top);
+    let most = top.iter().filter(|record| record.cells.len() == width).map(filled).max();
+    let is_time = |cell: &String| time.is_some_and(|time| is_called(cell.trim(), time));
+    let names_time = |record: &&Top| filled(record) > 1 && record.cells.iter().any(is_time);
+    // pandas leaves its index without a name.
+    let lacks_one =
+        |record: &Top| record.cells.len() == width && filled(record) == width.max(3) - 1;
+    let is_full = |record: &&Top| 4 * filled(record) >= 3 * most.unwrap_or(0) || lacks_one(record);
+    let header =
+        top.iter().find(names_time).or_else(|| top.iter().find(is_full)).unwrap_or(&top[0]);
+
+    let Some(value) = header.cells.iter().find(|cell| is_value(cell)) else { return Ok(header) };
+    // The header may be above, in another encoding.
+    let unreadable = top.iter().find(|record| record.cells.is_empty() && record.line < header.line);
+    unreadable.ok_or(format!(
+        "line {} holds values where the header should be, such as {}; name the columns with \
+         --columns, or the header with --header-line",
+        header.line,
+        quoted(value),
+    ))
 }
 
 fn is_value(cell: &str) -> bool {

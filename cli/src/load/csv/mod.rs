@@ -8,7 +8,7 @@ use qwp_sender::{Error, Row, Sender, SqlType};
 use records::{Extent, Records};
 
 use super::input::{Input, LineEnd};
-use super::numbers::{has_leading_zero, is_number, is_surely_exact, stands_for_null};
+use super::numbers::{has_leading_zero, is_infinity, is_number, is_surely_exact, stands_for_null};
 use super::options::{DecimalMark, Options};
 use super::plan::{Column, Content, Plan};
 use super::report::Place;
@@ -16,7 +16,7 @@ use super::sink::{Sink, is_about_the_rows};
 use crate::exit::Failure;
 use crate::text::quoted;
 
-const NOT_UTF8: &str = "it is not UTF-8 text; save it as that, or pass --encoding";
+const NOT_UTF8: &str = "it is not UTF-8 text; unpack it, save it as that, or pass --encoding";
 
 /// How a place in a record is written. The common types are read here. Other values go as text,
 /// which the library converts or refuses.
@@ -133,6 +133,11 @@ impl Writer<'_> {
                 Reading::Symbol => row.symbol(name, text),
                 Reading::Text => row.column(name, text),
                 Reading::Time => match self.plan.read_time(column, value) {
+                    Ok(read) if column.is_time && !read.can_be_designated() => {
+                        return Err(misfit(format!(
+                            "a row's time must be from 1970 on, and that is {read}"
+                        )));
+                    }
                     Ok(read) if column.is_time => {
                         time = Some(read);
                         row
@@ -189,9 +194,14 @@ fn write_number<'r>(
         return Ok(row);
     }
     let plain = mark.plain(text).ok_or("it is not a number; see --decimal-mark")?;
+    let fraction = plain.parse().ok().filter(|double: &f64| double.fract().abs() > 0.0);
     match Number::of(&plain, reading) {
         Some(number) => Ok(number.write(row, name)),
-        None if is_number(&plain) => Ok(row.column(name, &*plain)),
+        // As a double, a fraction gets the advice for one.
+        None if matches!(reading, Reading::Long) && fraction.is_some() => {
+            Ok(row.column(name, fraction))
+        }
+        None if is_number(&plain) || is_infinity(&plain) => Ok(row.column(name, &*plain)),
         None => Err("it is not a number".into()),
     }
 }

@@ -5,10 +5,11 @@ mod file;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::{
     Array, ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray, TimestampNanosecondArray,
 };
-use arrow_json::writer::{EncoderOptions, make_encoder};
+use arrow_json::writer::{EncoderOptions, LineDelimited, WriterBuilder, make_encoder};
 use arrow_schema::{DataType, FieldRef, Schema};
 pub use file::ParquetFile;
 use qwp_sender::{Batch, Error, Sender, SqlType};
@@ -25,7 +26,7 @@ use crate::text::quoted;
 /// `None` if the file has no rows.
 pub fn fields(file: &ParquetFile, options: &Options) -> Result<Option<Vec<Field>>, Failure> {
     let Some(first) = file.batches()?.next() else { return Ok(None) };
-    let first = with_json(&first?, options)?;
+    let first = as_flagged(&first?, options)?;
     let mut fields = Vec::new();
     for (top, array) in first.schema_ref().fields().iter().zip(first.columns()) {
         let is_spelt = is_text(array.data_type()) || array.data_type().is_integer();
@@ -43,7 +44,10 @@ pub fn fields(file: &ParquetFile, options: &Options) -> Result<Option<Vec<Field>
                     top.data_type()
                 )),
                 Holds::Values(ty) if ty == SqlType::BINARY && options.server.is_http() => {
-                    unfit("is binary, which http:: cannot carry")
+                    unfit(&format!(
+                        "is binary, which http:: cannot carry (for text, pass --type {}=VARCHAR)",
+                        quoted(&name)
+                    ))
                 }
                 Holds::Values(ty) if ty == SqlType::VARCHAR && is_spelt => Content::Text,
                 Holds::Values(ty)
@@ -57,6 +61,7 @@ pub fn fields(file: &ParquetFile, options: &Options) -> Result<Option<Vec<Field>
                     Content::Typed(SqlType::INT)
                 }
                 Holds::Values(ty) => Content::Typed(ty),
+                Holds::Nulls if is_text(array.data_type()) => Content::Text,
                 Holds::Nulls => Content::Unknown,
             };
             let values = values.iter().flatten().map(str::to_owned).collect();
@@ -120,7 +125,7 @@ pub fn load(
     }
     let mut done = 0;
     for records in file.batches()? {
-        let records = with_json(&records?, options)?;
+        let records = as_flagged(&records?, options)?;
         writer.write(&records, done, sink)?;
         done += records.num_rows() as u64;
         sink.report.read += records.num_rows() as u64;
@@ -163,7 +168,11 @@ impl Writer<'_> {
         }
         sink.report.refuse(Place::Row(rows_before + 1), &cause);
         if self.options.rejects.is_some() {
-            let mut json = arrow_json::LineDelimitedWriter::new(Vec::new());
+            // Without --zone, a local time is in UTC.
+            let zone = if self.options.zone.is_some() { "" } else { "Z" };
+            let style =
+                WriterBuilder::new().with_timestamp_format(format!("%Y-%m-%dT%H:%M:%S%.f{zone}"));
+            let mut json = style.build::<_, LineDelimited>(Vec::new());
             json.write(records).map_err(unreadable)?;
             sink.report.keep(b"", &json.into_inner())?;
         }
@@ -193,6 +202,7 @@ impl Writer<'_> {
     }
 
     /// `records`, with timestamps in place of text, counts and local times that are to be those.
+    /// It fails for a value that would be changed.
     fn with_times(&self, records: &RecordBatch) -> Result<RecordBatch, String> {
         let mut columns = Vec::new();
         for (field, array) in records.schema_ref().fields().iter().zip(records.columns()) {
@@ -201,6 +211,12 @@ impl Writer<'_> {
             let is_spelt = is_text(array.data_type()) || array.data_type().is_numeric();
             let index = self.fields.iter().position(|own| own.name == *field.name());
             let column = index.and_then(|index| self.plan.columns[index].as_ref());
+            if column.is_some() && has_least_integer(array) {
+                let name = quoted(field.name());
+                return Err(format!(
+                    "column {name} has the least integer, which QuestDB reads as null; --keep-json {name} stores the column as text"
+                ));
+            }
             let column = column.filter(|column| {
                 column.is_of_times() && (is_spelt || (is_local && self.options.zone.is_some()))
             });
@@ -227,13 +243,28 @@ impl Writer<'_> {
     }
 }
 
-/// `records`, with text in place of the columns that are kept as JSON.
-fn with_json(records: &RecordBatch, options: &Options) -> Result<RecordBatch, Failure> {
+/// `records`, with text in place of the columns that are kept as JSON, and of binary ones that the
+/// flags call text. Old writers do not tell the two apart.
+fn as_flagged(records: &RecordBatch, options: &Options) -> Result<RecordBatch, Failure> {
     let style = EncoderOptions::default().with_explicit_nulls(true);
     let mut columns = Vec::new();
     for (field, array) in records.schema_ref().fields().iter().zip(records.columns()) {
         if !options.keep_json.iter().any(|name| is_called(field.name(), name)) {
-            columns.push((field.clone(), array.clone()));
+            let texts = options
+                .types
+                .iter()
+                .filter(|(_, ty)| [SqlType::VARCHAR, SqlType::SYMBOL].contains(ty));
+            let mut texts = texts.map(|(name, _)| name).chain(&options.symbol);
+            let is_text =
+                array.data_type().is_binary() && texts.any(|name| is_called(field.name(), name));
+            let no_text =
+                |why| usage(format!("column {} is not text: {why}", quoted(field.name())));
+            let array = if is_text {
+                Arc::new(self::texts(array).map_err(no_text)?)
+            } else {
+                array.clone()
+            };
+            columns.push((field.clone(), array));
             continue;
         }
         let no_json = |error| {
@@ -263,6 +294,13 @@ fn records_of(columns: Vec<(FieldRef, ArrayRef)>) -> Result<RecordBatch, Failure
     RecordBatch::try_new(Arc::new(schema), arrays).map_err(unreadable)
 }
 
+fn has_least_integer(array: &ArrayRef) -> bool {
+    let (longs, ints) =
+        (array.as_primitive_opt::<Int64Type>(), array.as_primitive_opt::<Int32Type>());
+    longs.is_some_and(|longs| longs.iter().any(|long| long == Some(i64::MIN)))
+        || ints.is_some_and(|ints| ints.iter().any(|int| int == Some(i32::MIN)))
+}
+
 fn is_text(data_type: &DataType) -> bool {
     match data_type {
         DataType::Dictionary(_, values) => is_text(values),
@@ -271,6 +309,8 @@ fn is_text(data_type: &DataType) -> bool {
 }
 
 fn texts(array: &ArrayRef) -> Result<StringArray, String> {
-    let texts = arrow_cast::cast(array, &DataType::Utf8).map_err(|error| error.to_string())?;
+    let strictly = arrow_cast::CastOptions { safe: false, ..Default::default() };
+    let texts = arrow_cast::cast_with_options(array, &DataType::Utf8, &strictly)
+        .map_err(|error| error.to_string())?;
     Ok(texts.as_string().clone())
 }

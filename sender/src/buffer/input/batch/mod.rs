@@ -78,7 +78,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Sets the designated timestamps: [`Values::micros`], [`Values::nanos`], or a slice of
-    /// [`Timestamp`]s. A row without one gets the server's clock, unless
+    /// [`Timestamp`](crate::Timestamp)s. A row without one gets the server's clock, unless
     /// [`require_time`](Self::require_time) is called.
     pub fn at(self, times: impl Into<Values<'a>>) -> Self {
         self.with_time(times.into().into_series(DEFAULT_TIME))

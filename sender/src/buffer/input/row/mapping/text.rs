@@ -67,10 +67,12 @@ fn number<'j>(peek: Peek, role: Role, parser: &mut Jiter<'j>) -> Result<Scalar<'
     };
     let digits = || text_from(start, parser);
     let is_long = matches!(number, Some(Scalar::I64(_)));
+    let has_fraction = matches!(number, Some(Scalar::F64(double)) if double.fract() != 0.0);
     let stays_text = match role {
         Role::Symbol => true,
         Role::Time(field) | Role::Timestamp(field) => field.unit.is_none() || !is_long,
         Role::Typed(ty) if ty == SqlType::VARCHAR => true,
+        Role::Typed(ty) if ty.kind.ty.is_integer() && has_fraction => false,
         Role::Typed(ty) => {
             !is_long && !ty.kind.ty.is_float() && !digits()?.contains(['e', 'E', 'N'])
         }

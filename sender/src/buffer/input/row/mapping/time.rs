@@ -99,6 +99,8 @@ impl TimeRules {
             let near = || time_near(number, unit).map(Timestamp::as_nanos);
             return self
                 .counted(count_nanos(text, unit).or_else(near).and_then(Timestamp::finest), unit);
+        } else if text.is_empty() {
+            return Err(Fault::new("the time is missing"));
         } else {
             self.read_iso(text)?
         };
