@@ -228,7 +228,7 @@ fn mapping(fields: &[Field], plan: &Plan, options: &Options) -> Mapping {
         let usual = Mapping::column_name(name);
         let is_shared = sharers[&usual] > 1;
         let Some(column) = column else {
-            mapping = if is_shared {
+            mapping = if is_shared && *name == usual {
                 mapping.rename(name, SKIPPED).skip(SKIPPED)
             } else {
                 mapping.skip(name)

@@ -14,7 +14,7 @@ fn it_looks_ahead_flattens_and_keeps_what_makes_no_column_as_json() {
     site.load(file, &flags).assert(0, &["2 stored"]);
     let rows = site.rows();
     assert!(
-        rows[0].starts_with(&time(0)) && rows[0].ends_with(r#"lat=1 tags=["a"] temp=20.0"#),
+        rows[0].starts_with(&time(0)) && rows[0].ends_with(r#"lat=1 nan=NaN tags=["a"] temp=20.0"#),
         "{rows:?}"
     );
     let rest =
