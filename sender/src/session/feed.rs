@@ -278,10 +278,14 @@ impl Feed {
     /// Checks the next frame against its tables, and converts its values. It goes on to the
     /// quarantine if it fits, and also to be parked there until its tables are known.
     fn judge_current(&mut self, connection: Connection, now: Instant) -> ControlFlow<Step> {
-        let (tables, is_under_way) = (&mut self.quarantine.tables, self.window.is_in_transaction());
+        let is_under_way = self.window.is_in_transaction();
         let has_parked = !self.window.parked.is_empty();
         let may_leave = |unit: &&mut Unit| connection.takes_open_transactions || !unit.is_open();
         let Some(unit) = self.window.current().filter(may_leave) else { return Continue(()) };
+        if !is_under_way && self.quarantine.is_behind_unjudged(unit) {
+            return Continue(());
+        }
+        let tables = &mut self.quarantine.tables;
         let (key, can_park) = (unit.key, !is_under_way && unit.transaction().is_none());
         let still_waits = |(waiting, park_at): (_, Option<_>)| {
             waiting == key && park_at.is_none_or(|at| now < at)

@@ -188,3 +188,30 @@ fn over_http_a_refusal_that_names_a_column_gets_one_try_on_a_new_connection() {
     sender.close().unwrap();
     assert_eq!((server.row_count(), server.connections()), (2, 2));
 }
+
+#[test]
+fn a_new_column_gets_the_type_of_its_first_row_although_that_waits_for_another_table() {
+    for server in both() {
+        server.always(When::look_up_of("slow"), Fault::HoldAcks);
+        let mut sender = connect(&server, "schema_wait_millis=60000;");
+        sender.table("t").column("other", 0).at(Timestamp::from_secs(1)).unwrap();
+        settle(&mut sender).unwrap();
+
+        let mut group = sender.group();
+        for table in ["t", "slow"] {
+            group.table(table).column("v", 1.5).at(Timestamp::from_secs(1)).unwrap();
+        }
+        group.commit().unwrap();
+        sender.flush().unwrap();
+        for table in ["t", "last"] {
+            write(&mut sender, table, 2).unwrap();
+            sender.flush().unwrap();
+        }
+        server.wait_for_rows(2);
+        server.heal();
+
+        sender.close().unwrap();
+        let rows = Vec::from_iter(server.rows().into_iter().filter(|row| row.table == "t"));
+        assert_eq!(values_of(&rows), [Value::F64(1.5), Value::F64(2.0)]);
+    }
+}

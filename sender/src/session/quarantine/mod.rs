@@ -49,13 +49,21 @@ pub(super) struct Quarantine {
     /// How often the link has failed since it last delivered anything.
     failures: u32,
     random: fastrand::Rng,
-    /// By folded name, the tables that have rows parked, each with the first unit of those.
-    held: HashMap<String, UnitKey>,
+    /// By folded name, the tables that have rows parked.
+    held: HashMap<String, Held>,
     pub tables: Tables,
     history: History,
     probing: Probing,
     trials: Trials,
     pub stall: Option<Stall>,
+}
+
+/// The parked rows of one table.
+#[derive(Debug, Clone, Copy)]
+struct Held {
+    first: UnitKey,
+    /// The [round](Tables::round) in which all of them were judged, or 0.
+    judged_in: u64,
 }
 
 /// Rows have spent their retries, and nothing shows that they are at fault.
@@ -297,24 +305,35 @@ impl Quarantine {
 
         let doubts = self.doubts_about(unit, now);
         let is_behind =
-            |table: &str| self.held.get(&*names::fold(table)).is_some_and(|first| *first < key);
+            |table: &str| self.held.get(&*names::fold(table)).is_some_and(|held| held.first < key);
         let must_park = move |table: &str| doubts(table) || is_behind(table);
         if !unit.tables().any(must_park) {
             return Turn::Send;
         }
         let Some(index) = window.park(must_park) else { return Turn::Wait };
         let unit = &window.parked[index];
+        let round = self.tables.round();
+        let judged_in = if unit.is_judged(round) { round } else { 0 };
         for table in unit.tables() {
-            let first = self.held.entry(names::fold(table).into_owned()).or_insert(key);
-            *first = key.min(*first);
+            let name = names::fold(table).into_owned();
+            let held = self.held.entry(name).or_insert(Held { first: key, judged_in });
+            *held = Held { first: key.min(held.first), judged_in: judged_in.min(held.judged_in) };
         }
         match check {
             Check::Accused => self.trials.add(unit),
             Check::Refused => self.probing.note_suspect(),
-            _ if !unit.is_judged(self.tables.round()) => {}
+            _ if !unit.is_judged(round) => {}
             _ => self.probing.has_work |= !unit.tables().all(|table| self.trials.concern(table)),
         }
         Turn::Changed
+    }
+
+    /// Whether `unit` is behind parked rows that have yet to be judged. Those come first, since a
+    /// new column takes the type of the first row that is judged.
+    pub fn is_behind_unjudged(&self, unit: &Unit) -> bool {
+        let is_ahead = |held: &Held| held.first < unit.key && held.judged_in != self.tables.round();
+        let holds_back = |table: &str| self.held.get(&*names::fold(table)).is_some_and(is_ahead);
+        !self.held.is_empty() && unit.tables().any(holds_back)
     }
 
     /// Gives the link all the parked rows that are neither in doubt nor behind any that are.
@@ -334,7 +353,9 @@ impl Quarantine {
             window.split_parked_tables(index, must_stay);
             let unit = &window.parked[index];
             for table in unit.tables() {
-                held.entry(names::fold(table).into_owned()).or_insert(unit.key);
+                let name = names::fold(table);
+                let judged_in = self.held.get(&*name).map_or(0, |held| held.judged_in);
+                held.entry(name.into_owned()).or_insert(Held { first: unit.key, judged_in });
             }
             index += 1;
         }
