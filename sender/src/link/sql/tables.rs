@@ -119,10 +119,8 @@ impl SqlLink {
 fn suspension(table: &str, reason: Option<String>) -> Error {
     let reason =
         reason.filter(|reason| !reason.is_empty()).map(|reason| format!(": {reason:.500}"));
-    let cause = format_args!(
-        "it is suspended, so no query sees its newest rows{}",
-        reason.unwrap_or_default()
-    );
+    let reason = reason.unwrap_or_default();
+    let cause = format_args!("it is suspended, so no query sees its newest rows{reason}");
     let advice = "mend the cause, and run ALTER TABLE … RESUME WAL";
     Error::new(ErrorKind::Suspended, cause).in_table(table).advising(Some(advice))
 }
