@@ -7,6 +7,7 @@ use rustix::time::{ClockId, clock_gettime};
 /// Times one run.
 pub struct Stopwatch {
     flushes: Vec<Duration>,
+    count: usize,
     cpu: Duration,
     wall: Instant,
 }
@@ -31,7 +32,7 @@ impl Stopwatch {
     pub fn with_room(count: usize) -> Self {
         let mut flushes = vec![Duration::MAX; count];
         flushes.clear();
-        Self { flushes, cpu: cpu_time(), wall: Instant::now() }
+        Self { flushes, count: 0, cpu: cpu_time(), wall: Instant::now() }
     }
 
     /// Runs `flush`, and notes how long it took.
@@ -40,6 +41,20 @@ impl Stopwatch {
         let outcome = flush();
         self.flushes.push(start.elapsed());
         outcome
+    }
+
+    /// Like [`Self::flush`], but of a long run of flushes it times only some. To read the clock twice
+    /// takes as long as two rows, which no program spends.
+    pub fn sample_flush<T>(&mut self, flush: impl FnOnce() -> T) -> T {
+        const ALL_UNTIL: usize = 2000;
+        /// A prime, so that it meets no period of either client.
+        const ONE_IN: usize = 17;
+        self.count += 1;
+        if self.count <= ALL_UNTIL || self.count.is_multiple_of(ONE_IN) {
+            self.flush(flush)
+        } else {
+            flush()
+        }
     }
 
     /// Takes over the flushes that another thread timed.

@@ -3,8 +3,8 @@
 //! If the block that creates a table has no unnamed time, the server adds a column `timestamp`,
 //! even beside one of that name. Such a block must follow one that creates the table properly.
 
-use crate::reader::Reader;
-use crate::{ColumnType, encode, names, varint};
+use crate::encoded::columns_of;
+use crate::{ColumnType, encode, names};
 
 /// A block with no rows and only the unnamed time. It does nothing to a table that exists.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,19 +35,12 @@ impl Creation {
 
     /// The same for a block that is encoded. It reads only the schema.
     pub fn for_encoded(block: &[u8]) -> Option<Self> {
-        let mut reader = Reader(block);
-        reader.prefixed().ok()?;
-        reader.count(usize::MAX, "row count").ok()?;
-        let count = reader.count(usize::MAX, "column count").ok()?;
-        let column =
-            |_| Some((reader.prefixed().ok()?, ColumnType::from_code(reader.byte().ok()?)?));
-        Self::for_columns((0..count).map_while(column))
+        Self::for_columns(columns_of(block)?)
     }
 
     /// Appends it, for a message whose Gorilla flag is `gorilla`.
     pub fn encode(self, out: &mut Vec<u8>, table: &str, gorilla: bool) {
-        varint::write_str(out, table);
-        varint::write(out, 0);
+        encode::begin_block(out, table, 0);
         encode::blank_columns(out, 0, self.unit, gorilla);
     }
 }

@@ -55,30 +55,31 @@ pub fn block<'a>(
     columns: impl Iterator<Item = Source<'a>> + Clone,
     gorilla: bool,
 ) {
-    varint::write_str(out, table);
-    varint::write(out, rows);
-    let count = columns.clone().map(|column| usize::from(column.count > 0)).sum();
-    if count == 0 {
+    begin_block(out, table, rows);
+    if columns.clone().all(|column| column.count == 0) {
         // Without rows, all that a block says is the unit of its table's time.
         let time = columns.clone().find(|column| rows == 0 && column.name.is_empty());
-        return blank_columns(
-            out,
-            rows,
-            time.map_or(ColumnType::Timestamp, |it| it.kind.ty),
-            gorilla,
-        );
+        let unit = time.map_or(ColumnType::Timestamp, |time| time.kind.ty);
+        return blank_columns(out, rows, unit, gorilla);
     }
-    varint::write(out, count);
-    for column in columns.clone() {
-        if column.count > 0 {
-            varint::write_str(out, column.name);
-            out.push(column.kind.ty as u8);
-        }
-    }
+    let columns = columns.filter(|column| column.count > 0);
+    schema(out, columns.clone());
+    columns.for_each(|column| column_data(out, column, rows, gorilla));
+}
+
+/// Starts a block. Its [`schema`] comes next, and then the [`column_data`] of each column in that.
+#[inline]
+pub fn begin_block(out: &mut Vec<u8>, table: &str, rows: usize) {
+    varint::write_str(out, table);
+    varint::write(out, rows);
+}
+
+/// Appends the count of a block's columns, and their names and types.
+pub fn schema<'a>(out: &mut Vec<u8>, columns: impl Iterator<Item = Source<'a>> + Clone) {
+    varint::write(out, columns.clone().count());
     for column in columns {
-        if column.count > 0 {
-            column_data(out, column, rows, gorilla);
-        }
+        varint::write_str(out, column.name);
+        out.push(column.kind.ty as u8);
     }
 }
 
@@ -124,8 +125,9 @@ pub(crate) fn blank_columns(out: &mut Vec<u8>, rows: usize, unit: ColumnType, go
     column_data(out, column, rows, gorilla);
 }
 
+/// Appends the nulls and the values of a column in a block of `rows` rows.
 #[inline(always)]
-fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: bool) {
+pub fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: bool) {
     let Kind { ty, param } = column.kind;
     // Without a bitmap, the server would read the largest geohash of whole bytes as null.
     let has_bitmap = column.count < rows || (ty == ColumnType::GeoHash && param.is_multiple_of(8));
@@ -139,12 +141,7 @@ fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: bool
             return out.extend(column.values.chunks(8).map(pack));
         }
         ColumnType::Timestamp | ColumnType::TimestampNanos if gorilla => {
-            let encoding = out.len();
-            out.push(1);
-            if gorilla::encode(column.values, out) {
-                return;
-            }
-            out[encoding] = 0;
+            return packed_times(out, column.values);
         }
         ColumnType::Symbol => {
             if let Some(dictionary) = column.dictionary {
@@ -165,6 +162,16 @@ fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: bool
         _ => {}
     }
     extend(out, column.values);
+}
+
+/// Appends timestamps as a message with the Gorilla flag has them.
+pub(crate) fn packed_times(out: &mut Vec<u8>, values: &[u8]) {
+    let encoding = out.len();
+    out.push(1);
+    if !gorilla::encode(values, out) {
+        out[encoding] = 0;
+        out.extend_from_slice(values);
+    }
 }
 
 /// A block of one row is mostly single words and ids, which need no call to copy.

@@ -4,7 +4,7 @@
 //! connection's dictionary. It checks only what it needs in order not to panic.
 
 use crate::block::array_len;
-use crate::{ColumnType, Kind, gorilla, varint};
+use crate::{ColumnType, Kind, encode, gorilla, varint};
 
 /// The rows of the block in `bytes`, if its columns end where it does and its symbol ids are below
 /// `symbols`. That finds an encoder's slips at a fraction of the cost of decoding, but reads no
@@ -13,18 +13,41 @@ pub fn check_block(bytes: &[u8], gorilla: bool, symbols: u32) -> Option<usize> {
     let mut block = EncodedBlock::expecting(bytes, gorilla, None)?;
     while !block.is_at_end() {
         let column = block.next_column()?;
-        let highest_id = match column.kind.ty {
-            ColumnType::Symbol if column.values.len() == column.count => {
-                column.values.iter().copied().max().map(u32::from)
-            }
-            ColumnType::Symbol => varint::iter(column.values).max(),
-            _ => None,
-        };
-        if highest_id.is_some_and(|id| id >= symbols) {
+        if column.kind.ty == ColumnType::Symbol
+            && column.count > 0
+            && varint::survey(column.values, column.count)?.1 >= symbols
+        {
             return None;
         }
     }
     block.rest().is_empty().then_some(block.rows)
+}
+
+/// Appends a block of a message without the Gorilla flag, as one with that flag has it. After `None`
+/// it was malformed.
+pub fn pack_times(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let (mut block, mut copied) = (EncodedBlock::expecting(bytes, false, None)?, 0);
+    while !block.is_at_end() {
+        let column = block.next_column()?;
+        if column.kind.ty.is_timestamp() {
+            let end = bytes.len() - block.rest().len();
+            out.extend_from_slice(&bytes[copied..end - column.values.len()]);
+            encode::packed_times(out, column.values);
+            copied = end;
+        }
+    }
+    out.extend_from_slice(&bytes[copied..]);
+    Some(())
+}
+
+/// The name and the type of each column of the block in `bytes`.
+#[inline]
+pub(crate) fn columns_of(mut bytes: &[u8]) -> Option<impl Iterator<Item = (&[u8], ColumnType)>> {
+    take_name(&mut bytes)?;
+    take_count(&mut bytes)?;
+    Some((0..take_count(&mut bytes)?).map_while(move |_| {
+        Some((take_name(&mut bytes)?, ColumnType::from_code(*bytes.split_off_first()?)?))
+    }))
 }
 
 /// A block in wire form.
@@ -34,6 +57,8 @@ pub(crate) struct EncodedBlock<'a> {
     pub rows: usize,
     /// The count of its columns, and their names and types.
     pub schema: &'a [u8],
+    /// Whether that is the likely one.
+    pub is_as_expected: bool,
     /// What it has yet to pass of the names and types, and of the values.
     headers: &'a [u8],
     data: &'a [u8],
@@ -63,14 +88,16 @@ impl<'a> EncodedBlock<'a> {
         let schema = bytes;
         let columns = take_count(&mut bytes)?;
         let headers = bytes;
-        match likely.and_then(|likely| schema.strip_prefix(likely)) {
+        let behind_likely = likely.and_then(|likely| schema.strip_prefix(likely));
+        match behind_likely {
             Some(data) => bytes = data,
             None => (0..columns)
                 .try_for_each(|_| take_name(&mut bytes).and(bytes.split_off_first()).map(drop))?,
         }
         let up_to_data = |from: &'a [u8]| &from[..from.len() - bytes.len()];
         let (schema, headers) = (up_to_data(schema), up_to_data(headers));
-        Some(Self { table, rows, schema, headers, data: bytes, gorilla })
+        let is_as_expected = behind_likely.is_some();
+        Some(Self { table, rows, schema, is_as_expected, headers, data: bytes, gorilla })
     }
 
     /// The bytes of the columns that [`Self::next_column`] has not given yet.

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use crate::ColumnType::{Boolean, Double, Long, Symbol, Timestamp, TimestampNanos};
 use crate::encoded::{EncodedBlock, EncodedColumn};
-use crate::{Block, Column, ColumnType, encode, gorilla, names};
+use crate::{Block, Column, encode, gorilla, names, varint};
 
 /// Gathers encoded blocks that share a connection's dictionary. Each table's rows keep their order.
 #[derive(Debug, Default)]
@@ -16,6 +17,8 @@ pub struct Merger<'a> {
     current: usize,
     /// Those of the block that is being added.
     columns: Vec<EncodedColumn<'a>>,
+    /// Or just their values.
+    values: Vec<&'a [u8]>,
 }
 
 #[derive(Debug)]
@@ -31,6 +34,11 @@ impl<'a> Merger<'a> {
     pub fn push(&mut self, bytes: &'a [u8], gorilla: bool) -> Option<()> {
         let likely = self.merged.get(self.current).and_then(|merged| merged.schema);
         let mut encoded = EncodedBlock::expecting(bytes, gorilla, likely)?;
+        let is_same_table = |merged: &Merged<'_>| merged.block.table.as_bytes() == encoded.table;
+        let is_current = self.merged.get(self.current).is_some_and(is_same_table);
+        if is_current && encoded.is_as_expected && !gorilla && self.push_plain(&encoded).is_some() {
+            return Some(());
+        }
         self.columns.clear();
         while !encoded.is_at_end() {
             self.columns.push(encoded.next_column()?);
@@ -40,8 +48,7 @@ impl<'a> Merger<'a> {
             |column: &EncodedColumn<'_>| column.name.is_empty() && column.count == encoded.rows;
         let schema = self.columns.iter().rev().any(is_time).then_some(encoded.schema);
 
-        let is_same_table = |merged: &Merged<'_>| merged.block.table.as_bytes() == encoded.table;
-        if !self.merged.get(self.current).is_some_and(is_same_table) {
+        if !is_current {
             let table = names::fold(str::from_utf8(encoded.table).ok()?);
             self.current = self.latest.get(&table).copied().unwrap_or(self.merged.len());
         }
@@ -54,6 +61,32 @@ impl<'a> Merger<'a> {
             append(column, block.rows, other)?;
         }
         block.rows += encoded.rows;
+        Some(())
+    }
+
+    /// Adds a block with the current one's schema in a third of the time, if it has only words and
+    /// symbols, and no null. Most have.
+    #[inline]
+    fn push_plain(&mut self, encoded: &EncodedBlock<'a>) -> Option<()> {
+        let (block, rows) = (&mut self.merged.get_mut(self.current)?.block, encoded.rows);
+        let mut data = encoded.rest();
+        self.values.clear();
+        for column in &block.columns {
+            let [0, rest @ ..] = data else { return None };
+            let len = match column.kind.ty {
+                Symbol => varint::len_of_run(rest, rows)?,
+                Long | Double | Timestamp | TimestampNanos => 8 * rows,
+                _ => return None,
+            };
+            let (values, later) = rest.split_at_checked(len)?;
+            self.values.push(values);
+            data = later;
+        }
+        for (column, values) in block.columns.iter_mut().zip(&self.values) {
+            encode::extend(owned(&mut column.values), values);
+            column.count += rows;
+        }
+        block.rows += rows;
         Some(())
     }
 
@@ -93,7 +126,7 @@ fn append(column: &mut Column<'_>, rows: usize, other: &EncodedColumn<'_>) -> Op
         bits.for_each(|bit| column.set_null(rows + 8 * index + bit));
     }
     column.count += other.count;
-    let values = column.values.to_mut();
+    let values = owned(&mut column.values);
     if !other.ends.is_empty() {
         let rebased = |end: &[u8; 4]| {
             u32::from_le_bytes(*end).wrapping_add(values.len() as u32).to_le_bytes()
@@ -102,10 +135,19 @@ fn append(column: &mut Column<'_>, rows: usize, other: &EncodedColumn<'_>) -> Op
     }
     if other.is_packed {
         gorilla::decode_into(other.values, other.count, values)?;
-    } else if other.kind.ty == ColumnType::Boolean {
+    } else if other.kind.ty == Boolean {
         values.extend((0..other.count).map(|index| other.values[index / 8] >> (index % 8) & 1));
     } else {
         encode::extend(values, other.values);
     }
     Some(())
+}
+
+/// Like [`Cow::to_mut`], which is not inlined.
+#[inline(always)]
+fn owned<'v>(values: &'v mut Cow<'_, [u8]>) -> &'v mut Vec<u8> {
+    match values {
+        Cow::Owned(values) => values,
+        borrowed => borrowed.to_mut(),
+    }
 }

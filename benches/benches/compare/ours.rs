@@ -25,7 +25,7 @@ pub fn rows<R>(
                 write(row, &mut sender)?;
             }
             match pace {
-                Pace::Pipelined => watch.flush(|| sender.flush().map(drop))?,
+                Pace::Pipelined => watch.sample_flush(|| sender.flush().map(drop))?,
                 Pace::RoundTrip => watch.flush(|| deliver(&mut sender))?,
                 Pace::Auto | Pace::Steady => {}
             }

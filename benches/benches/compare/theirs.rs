@@ -28,7 +28,7 @@ pub fn spinning<R: Official>(batches: Batches<R>) -> Client {
         let mut watch = Stopwatch::start();
         for batch in batches.iter() {
             batch.iter().try_for_each(|row| row.append(&mut buffer))?;
-            watch.flush(|| {
+            watch.sample_flush(|| {
                 let frame = sender.flush_and_get_fsn(&mut buffer)?;
                 while sender.acked_fsn()? < frame {
                     sender.drive_once()?;
@@ -75,7 +75,7 @@ fn send<R: Official>(
         for row in batch {
             row.append(&mut buffer)?;
         }
-        watch.flush(|| {
+        watch.sample_flush(|| {
             sender.flush(&mut buffer)?;
             if pace == Pace::RoundTrip { sender.wait(AckLevel::Ok, PATIENCE) } else { Ok(()) }
         })?;
@@ -98,7 +98,7 @@ pub fn filled<R: Official>(batches: Batches<R>) -> Client {
         let buffers = batches.pool.chunks(batches.size).map(fill).collect::<Result<Vec<_>, _>>()?;
         let mut watch = Stopwatch::start();
         for buffer in buffers.iter().cycle().take(batches.count) {
-            watch.flush(|| sender.flush_and_keep(buffer))?;
+            watch.sample_flush(|| sender.flush_and_keep(buffer))?;
         }
         sender.wait(AckLevel::Ok, PATIENCE)?;
         Ok(watch.stop())
@@ -112,7 +112,7 @@ pub fn columns(batches: Batches<Columns>) -> Client {
         let mut chunk = Chunk::new(batches.pool[0].table);
         let mut watch = Stopwatch::start();
         for batch in batches.iter().flatten() {
-            watch.flush(|| {
+            watch.sample_flush(|| {
                 for (name, coded) in &batch.symbols {
                     chunk.symbol_i32(name, &coded.codes, &coded.offsets, &coded.bytes, None)?;
                 }

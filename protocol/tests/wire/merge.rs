@@ -1,7 +1,7 @@
-//! Work on blocks in their wire form: merging, renumbering and checking them.
+//! Work on blocks in their wire form: merging, packing, renumbering and checking them.
 
 use fastrand::Rng;
-use qwp_protocol::{Block, Flags, Merger, Renumbering, Splitter, check_block, encode};
+use qwp_protocol::{Block, Flags, Merger, Renumbering, Splitter, check_block, encode, pack_times};
 
 use crate::model::Table;
 use crate::{encode_message, rows_of};
@@ -36,6 +36,18 @@ fn merged_pieces_hold_the_rows_of_the_whole() {
         assert_eq!(rows_of(&message), table.expected(), "seed {seed}");
     }
     assert!(merged_away > 100, "only {merged_away} pieces were merged");
+}
+
+#[test]
+fn a_block_whose_times_are_packed_later_is_the_same_as_one_packed_at_once() {
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let rows = rng.usize(1..300);
+        let table = Table::random(rng, rows, 2);
+        let (block, mut packed) = (table.block(flags(rng)), Vec::new());
+        pack_times(&encoded(&block, false), &mut packed).unwrap();
+        assert_eq!(packed, encoded(&block, true), "seed {seed}");
+    }
 }
 
 #[test]

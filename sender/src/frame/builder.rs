@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use qwp_protocol::{Block, Creation, names};
 
 use super::recycler::Recycler;
-use super::{Epoch, Frame, Role, Run, Span};
+use super::{Epoch, Frame, Part, Role, Run, Span};
 
 /// A frame in the making. It keeps its allocations from one frame to the next.
 #[derive(Debug, Default)]
@@ -32,13 +32,6 @@ impl FrameBuilder {
 
     pub(super) fn like(frame: &Frame) -> Self {
         Self::new(frame.gorilla, 0)
-    }
-
-    /// Gorilla costs each block a byte, and needs three rows to save any. A frame of a few rows is
-    /// either alone, when its size does not matter, or would be unpacked again to be joined.
-    pub fn choose_encoding(&mut self, rows: usize, blocks: usize) {
-        const FEW: usize = 32;
-        self.gorilla = rows >= FEW.max(3 * blocks);
     }
 
     /// The size of the body so far.
@@ -94,6 +87,7 @@ impl FrameBuilder {
     pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
         self.runs.sort_by_key(|run| run.group);
         let frame = Frame {
+            part: Part { bytes: 0..self.body.len(), blocks: 0..self.spans.len() as u32 },
             content: self.recycler.make(&mut self.body, &self.spans, epoch),
             runs: (!self.runs.is_empty()).then(|| self.runs[..].into()),
             rows: std::mem::take(&mut self.rows),

@@ -1,6 +1,6 @@
 //! Makes one message of frames that have waited together. Each message is a commit at the server.
 
-use qwp_protocol::Merger;
+use qwp_protocol::{Merger, pack_times};
 
 use super::{Frame, FrameBuilder};
 
@@ -16,8 +16,13 @@ impl Frame {
         if self.is_small() {
             next.is_small() && (is_same_epoch || (has_few_symbols(self) && has_few_symbols(next)))
         } else {
-            !next.is_small() && self.gorilla == next.gorilla && is_same_epoch
+            !next.is_small() && is_same_epoch
         }
+    }
+
+    /// Whether [`FrameBuilder::join`] makes it smaller, even by itself.
+    pub fn has_times_to_pack(&self) -> bool {
+        !self.gorilla && Self::is_worth_packing(self.rows as usize, self.spans().len())
     }
 }
 
@@ -29,23 +34,50 @@ impl FrameBuilder {
         if !frames.iter().all(|frame| frame.epoch().is(first.epoch())) {
             // Each frame that is read from a disk has a dictionary of its own.
             let ungrouped = frames.iter().map(|frame| Frame { runs: None, ..frame.clone() });
-            return self.join(&[Frame::join_detached(&Vec::from_iter(ungrouped))?]);
+            return self.merge(&[Frame::join_detached(&Vec::from_iter(ungrouped))?]);
         }
-        let blocks = frames.iter().flat_map(|frame| {
-            frame.spans().iter().map(move |span| (frame.bytes_of(span), span.rows, frame.gorilla))
-        });
-        if frames.len() == 1 || first.is_small() {
-            let mut merger = Merger::default();
-            for (bytes, _, gorilla) in blocks {
-                merger.push(bytes, gorilla)?;
+        if first.is_small() && frames.len() > 1 { self.merge(frames) } else { self.chain(frames) }
+    }
+
+    fn merge(&mut self, frames: &[Frame]) -> Option<Frame> {
+        let mut merger = Merger::default();
+        for frame in frames {
+            for span in frame.spans() {
+                merger.push(frame.bytes_of(span), frame.gorilla)?;
             }
-            let rows: usize = merger.blocks().map(|block| block.rows).sum();
-            self.choose_encoding(rows, merger.blocks().count());
-            merger.blocks().for_each(|block| self.push(block));
-        } else {
-            self.gorilla = first.gorilla;
-            blocks.for_each(|(bytes, rows, _)| self.push_encoded(bytes, rows as usize));
         }
-        Some(self.finish(first.epoch(), frames.iter().map(Frame::symbol_count).max()?))
+        let rows = merger.blocks().map(|block| block.rows).sum();
+        self.gorilla = Frame::is_worth_packing(rows, merger.blocks().count());
+        merger.blocks().for_each(|block| self.push(block));
+        self.finish_for(frames)
+    }
+
+    /// Puts the blocks one behind the other, and packs their times if that pays.
+    fn chain(&mut self, frames: &[Frame]) -> Option<Frame> {
+        self.gorilla = frames.iter().any(|frame| frame.gorilla || frame.has_times_to_pack());
+        for frame in frames {
+            for span in frame.spans() {
+                let (bytes, rows) = (frame.bytes_of(span), span.rows as usize);
+                if frame.gorilla == self.gorilla {
+                    self.push_encoded(bytes, rows);
+                    continue;
+                }
+                let mut packed = None;
+                self.push_with(|out| {
+                    packed = pack_times(bytes, out);
+                    rows
+                });
+                if packed.is_none() {
+                    self.truncate(0);
+                    return None;
+                }
+            }
+        }
+        self.finish_for(frames)
+    }
+
+    fn finish_for(&mut self, frames: &[Frame]) -> Option<Frame> {
+        let (last, symbol_count) = (frames.last()?, frames.iter().map(Frame::symbol_count).max()?);
+        Some(Frame { role: last.role, ..self.finish(last.epoch(), symbol_count) })
     }
 }

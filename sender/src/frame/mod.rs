@@ -9,6 +9,7 @@ mod runs;
 mod split;
 mod standalone;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use qwp_protocol::limits::{HEADER_LEN, MAX_TABLES};
@@ -26,6 +27,7 @@ pub(crate) use standalone::StandaloneEncoder;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Frame {
     content: Arc<Content>,
+    part: Part,
     /// In the order of their groups. Even an empty list would have a count that all threads write.
     runs: Option<Arc<[Run]>>,
     rows: u64,
@@ -40,6 +42,13 @@ struct Content {
     body: Vec<u8>,
     spans: Spans,
     epoch: Epoch,
+}
+
+/// What a frame has of its content: all, unless it comes from a [`Pack`].
+#[derive(Debug, Clone, Default)]
+struct Part {
+    bytes: Range<usize>,
+    blocks: Range<u32>,
 }
 
 impl Content {
@@ -64,7 +73,7 @@ impl Default for Spans {
     }
 }
 
-/// Where a block lies in the body, and its rows.
+/// Where a block lies in the content, and its rows.
 #[derive(Debug, Clone, Copy)]
 struct Span {
     start: usize,
@@ -119,19 +128,27 @@ impl Frame {
 
     /// Whether what it costs to send is mostly that of a message, and not that of its bytes.
     pub fn is_small(&self) -> bool {
-        self.body().len() < 8 << 10
+        self.part.bytes.len() < 8 << 10
+    }
+
+    /// Gorilla costs each block a byte, and needs three rows to save any. A frame of a few rows is
+    /// either alone, when its size does not matter, or would be unpacked again to be joined.
+    pub fn is_worth_packing(rows: usize, blocks: usize) -> bool {
+        const FEW: usize = 32;
+        rows >= FEW.max(3 * blocks)
     }
 
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
+    #[inline]
     pub fn body(&self) -> &[u8] {
-        &self.content.body
+        self.content.body.get(self.part.bytes.clone()).unwrap_or_default()
     }
 
     pub fn block_count(&self) -> u16 {
-        self.spans().len() as u16
+        self.part.blocks.len() as u16
     }
 
     pub fn epoch(&self) -> &Epoch {
@@ -149,12 +166,17 @@ impl Frame {
 
     /// Whether it makes one message of at most `limit` bytes.
     pub fn fits(&self, limit: usize) -> bool {
-        self.body().len() + Self::OVERHEAD <= limit && self.spans().len() <= MAX_TABLES
+        self.part.bytes.len() + Self::OVERHEAD <= limit && self.part.blocks.len() <= MAX_TABLES
     }
 
     /// The memory that it holds, apart from its epoch.
     pub fn footprint(&self) -> u64 {
-        Self::footprint_of(&self.content) + size_of_val(self.runs()) as u64
+        let content = if self.part.bytes.len() == self.content.body.len() {
+            Self::footprint_of(&self.content)
+        } else {
+            (size_of::<Self>() + self.part.bytes.len() + size_of_val(self.spans())) as u64
+        };
+        content + size_of_val(self.runs()) as u64
     }
 
     fn footprint_of(content: &Content) -> u64 {
@@ -200,8 +222,9 @@ impl Frame {
             .collect()
     }
 
+    #[inline]
     fn spans(&self) -> &[Span] {
-        self.content.spans()
+        &self.content.spans()[self.part.blocks.start as usize..self.part.blocks.end as usize]
     }
 
     fn table_of(&self, span: &Span) -> &str {
@@ -211,7 +234,7 @@ impl Frame {
     }
 
     fn bytes_of(&self, span: &Span) -> &[u8] {
-        &self.body()[span.start..span.end]
+        &self.content.body[span.start..span.end]
     }
 
     fn decode(&self, span: &Span) -> Result<Block<'_>, DecodeError> {

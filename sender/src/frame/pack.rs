@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Epoch, Frame, FrameBuilder, Role, Run, Span};
+use super::{Content, Epoch, Frame, Part, Role, Run, Span, Spans};
 
 /// It fits a core's first cache, and is far below the size that the allocator maps afresh.
 const LEN: usize = 32 << 10;
@@ -14,7 +14,6 @@ const LEN: usize = 32 << 10;
 pub(crate) struct Pack {
     epoch: Epoch,
     bytes: Vec<u8>,
-    /// Each counts from the start of its own frame.
     spans: Vec<Span>,
     frames: Vec<Packed>,
 }
@@ -35,6 +34,16 @@ impl Pack {
         Self { epoch: epoch.clone(), bytes: Vec::new(), spans: Vec::new(), frames: Vec::new() }
     }
 
+    /// The next one, when this is full. It is then likely to fill up too.
+    pub fn successor(&self, epoch: &Epoch) -> Self {
+        Self {
+            epoch: epoch.clone(),
+            bytes: Vec::with_capacity(if self.bytes.len() > LEN / 2 { LEN } else { 0 }),
+            spans: Vec::with_capacity(self.spans.len()),
+            frames: Vec::with_capacity(self.frames.len()),
+        }
+    }
+
     pub fn takes(&self, frame: &Frame) -> bool {
         self.epoch.is(frame.epoch()) && self.bytes.len() + frame.body().len() <= LEN
     }
@@ -42,26 +51,34 @@ impl Pack {
     /// Adds a frame that it [takes](Self::takes), with the bytes that a store charges for it.
     #[inline]
     pub fn push(&mut self, frame: &Frame, charge: u64) {
+        let (from, to) = (frame.part.bytes.start, self.bytes.len());
+        let moved = |span: &Span| Span {
+            start: span.start - from + to,
+            end: span.end - from + to,
+            ..*span
+        };
         self.bytes.extend_from_slice(frame.body());
-        self.spans.extend(frame.spans().iter().copied());
+        self.spans.extend(frame.spans().iter().map(moved));
         let Frame { gorilla, symbol_count, role, .. } = *frame;
         let (runs, blocks) = (frame.runs.clone(), frame.block_count());
         self.frames.push(Packed { runs, charge, symbol_count, blocks, gorilla, role });
     }
 
-    /// Gives `take` each frame as it was, with its charge.
-    pub fn unpack(self, builder: &mut FrameBuilder, mut take: impl FnMut(Frame, u64)) {
-        let (mut bytes, mut spans) = (&self.bytes[..], self.spans.iter());
-        for Packed { runs, charge, symbol_count, blocks, gorilla, role } in self.frames {
-            for span in spans.by_ref().take(blocks.into()) {
-                let (block, rest) = bytes.split_at(span.end - span.start);
-                builder.push_encoded(block, span.rows as usize);
-                bytes = rest;
-            }
-            take(
-                Frame { runs, gorilla, role, ..builder.finish(&self.epoch, symbol_count) },
-                charge,
-            );
-        }
+    /// Each frame as it was, with its charge. They share its memory.
+    pub fn unpack(self) -> impl Iterator<Item = (Frame, u64)> {
+        let Self { epoch, bytes: body, spans, frames } = self;
+        let content = Arc::new(Content { body, spans: Spans::Other(spans.into()), epoch });
+        let mut last = Part::default();
+        frames.into_iter().map(move |packed| {
+            let Packed { runs, charge, symbol_count, blocks, gorilla, role } = packed;
+            let spans = &content.spans()[last.blocks.end as usize..][..blocks.into()];
+            last = Part {
+                bytes: last.bytes.end..spans.last().map_or(last.bytes.end, |span| span.end),
+                blocks: last.blocks.end..last.blocks.end + u32::from(blocks),
+            };
+            let rows = spans.iter().map(|span| u64::from(span.rows)).sum();
+            let (content, part) = (content.clone(), last.clone());
+            (Frame { content, part, runs, rows, gorilla, symbol_count, role }, charge)
+        })
     }
 }

@@ -150,6 +150,7 @@ impl Flusher {
     ) -> Result<Offer, Error> {
         buffers.roll_back_if_open();
         let (pending, ticket) = (buffers.pending(), buffers.next_ticket());
+        buffers.set_packs_times(self.queue.is_room_precious());
         let (frames, symbol_bytes) = buffers.seal();
         let writers = &mut self.writers;
         let flush = Flush { frames, writers, pending, symbol_bytes, ticket, intent };

@@ -154,6 +154,14 @@ impl Queue {
         pusher.push(Intent::Abort, None).map(drop)
     }
 
+    /// Whether a new frame goes to a disk or joins a backlog, so that its size matters.
+    #[inline]
+    pub fn is_room_precious(&self) -> bool {
+        /// A link that keeps up has less than this in flight.
+        const BACKLOG: u64 = 1 << 20;
+        self.is_on_disk || self.store.bytes() > BACKLOG.min(self.settings.max_bytes / 8)
+    }
+
     /// How many more bytes it takes. An empty queue takes any number, or a flush that is larger
     /// than the cap could never leave.
     pub(super) fn room(&self, state: &QueueState) -> u64 {

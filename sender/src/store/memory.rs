@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{Store, Stored, heap};
 use crate::error::{Error, ErrorKind};
-use crate::frame::{Frame, FrameBuilder, Pack};
+use crate::frame::{Frame, Pack};
 use crate::sync::{Padded, lock};
 
 /// The memory of a backlog of this size is given back, once the queue has stayed short for a while.
@@ -30,37 +30,27 @@ enum Appended {
     Small(Pack),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Taken {
     /// The position of the first frame.
     mark: u64,
     /// Each frame, with the bytes that it is charged.
     frames: VecDeque<(Frame, u64)>,
-    unpacker: FrameBuilder,
     /// The most bytes since memory was last given back.
     peak: u64,
     trim_at: Option<Instant>,
-}
-
-impl Default for Taken {
-    fn default() -> Self {
-        let unpacker = FrameBuilder::recycling(0);
-        Self { mark: 0, frames: VecDeque::new(), unpacker, peak: 0, trim_at: None }
-    }
 }
 
 impl Memory {
     /// The I/O thread's frames, with all that there are before `end`.
     fn taken_until(&self, end: u64) -> MutexGuard<'_, Taken> {
         let mut taken = lock(&self.taken);
-        let Taken { mark, frames, unpacker, .. } = &mut *taken;
+        let Taken { mark, frames, .. } = &mut *taken;
         while *mark + (frames.len() as u64) < end {
             let next = lock(&self.appended).pop_front();
             match next {
                 Some(Appended::Large(frame, charge)) => frames.push_back((frame, charge)),
-                Some(Appended::Small(pack)) => {
-                    pack.unpack(unpacker, |frame, charge| frames.push_back((frame, charge)))
-                }
+                Some(Appended::Small(pack)) => frames.extend(pack.unpack()),
                 None => break,
             }
         }
@@ -79,8 +69,11 @@ impl Store for Memory {
                     appended.push_back(Appended::Large(frame.clone(), charge))
                 }
                 Some(Appended::Small(pack)) if pack.takes(frame) => pack.push(frame, charge),
-                _ => {
-                    let mut pack = Pack::new(frame.epoch());
+                last => {
+                    let mut pack = match last {
+                        Some(Appended::Small(full)) => full.successor(frame.epoch()),
+                        _ => Pack::new(frame.epoch()),
+                    };
                     pack.push(frame, charge);
                     appended.push_back(Appended::Small(pack));
                 }

@@ -101,3 +101,30 @@ fn a_bad_row_costs_only_itself_and_fails_no_earlier_receipt() {
     assert_eq!(dead_numbers(&letters), [151]);
     assert_received(&server, (0..300).filter(|&n| n != 151));
 }
+
+#[test]
+fn times_are_packed_on_the_wire_and_in_a_backlog() {
+    const ROWS: i64 = 1000;
+    let server = Receiver::ws();
+    let mut sender = quick(&server.conf()).connect().unwrap();
+    let flush_one = |sender: &mut Sender| {
+        for n in 0..ROWS {
+            sender.table("t").column("n", n).at(Timestamp::from_secs(n)).unwrap();
+        }
+        sender.flush().unwrap()
+    };
+    // A row has 8 bytes for its number, and a bit for its time.
+    let most_bytes = 9 * ROWS as usize;
+    let receipt = flush_one(&mut sender);
+    sender.wait(receipt, PATIENCE).unwrap();
+    assert!(server.messages().concat().len() < most_bytes);
+
+    server.down();
+    (0..200).for_each(|_| _ = flush_one(&mut sender));
+    let before = sender.stats().bytes_queued;
+    flush_one(&mut sender);
+    assert!(sender.stats().bytes_queued - before < 12 * ROWS as u64);
+    server.up();
+    sender.close().unwrap();
+    assert_eq!(server.row_count(), 202 * ROWS as usize);
+}

@@ -161,7 +161,7 @@ impl BufferSet {
             self.seal_all();
         }
         for id in self.ledger.waiting_tables() {
-            self.tables[id].fill_nulls();
+            self.tables[id].complete();
         }
     }
 
@@ -252,7 +252,7 @@ impl<'a> Part<'a> {
 
 fn block_of(table: &Table) -> (Block<'_>, Cow<'_, [Run]>) {
     let Columns { list, rows, runs, .. } = table.columns();
-    let used = table.columns().in_wire_order().filter(|column| column.count() > 0);
+    let used = table.columns().listed();
     let mut columns: Vec<qwp_protocol::Column<'_>> = used.map(|it| it.source().into()).collect();
     // Rows without any value are a time of nulls, as they are on the wire.
     if columns.is_empty() {

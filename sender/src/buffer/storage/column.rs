@@ -31,6 +31,8 @@ pub(crate) struct Column<'a> {
     pub target: Target,
     /// The kind that it last refused as a stray, and how many values it had then.
     pub stray: Option<(Kind, usize)>,
+    /// Its type in its table's last block, if that had it.
+    pub listed_as: Option<ColumnType>,
 }
 
 impl<'a> Column<'a> {
@@ -50,6 +52,7 @@ impl<'a> Column<'a> {
             is_recent: false,
             target: Target::Unknown,
             stray: None,
+            listed_as: None,
         }
     }
 
@@ -238,6 +241,7 @@ impl<'a> Column<'a> {
             is_recent,
             target: self.target,
             stray: self.stray,
+            listed_as: None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bumpalo::Bump;
 use qwp_protocol::limits::{MAX_COLUMNS, MAX_NAME_LEN};
-use qwp_protocol::{Creation, Kind, names};
+use qwp_protocol::{Creation, Kind, encode, names};
 
 use super::column::Column;
 use super::draft::{Draft, invalid};
@@ -50,6 +50,8 @@ pub(crate) struct Columns<'a> {
     /// Earlier stand-ins, so that a run of refused rows does not fill the arena.
     spares: Vec<Column<'a>>,
     index: NameIndex,
+    /// The names and types of its last block in wire form, or else empty. The next mostly has the same.
+    schema: Vec<u8>,
     /// Unique to this list, and renewed when a column leaves it. A cached position that carries
     /// another generation is stale.
     generation: u64,
@@ -111,6 +113,7 @@ impl<'a> Columns<'a> {
             displaced: Vec::new(),
             spares: Vec::new(),
             index,
+            schema: Vec::new(),
             generation: 0,
         };
         columns.renew();
@@ -299,11 +302,56 @@ impl<'a> Columns<'a> {
         (first..self.rows).take_while(|&row| time.is_null(row) == time.is_null(first)).count()
     }
 
-    /// The columns in the order that they are sent: the time last, as other clients have it.
+    /// Readies its rows to be encoded: each column that has any values gets a value or a null for
+    /// every row. Returns the most bytes that those take.
     #[inline]
-    pub fn in_wire_order(&self) -> impl Iterator<Item = &Column<'a>> + Clone {
+    pub fn complete(&mut self, arena: &'a Bump) -> usize {
+        debug_assert!(self.displaced.is_empty(), "a stand-in would pass for its column");
+        let (mut bytes, mut is_as_listed) = (0, true);
+        for column in &mut self.list {
+            let ty = (column.count() > 0).then_some(column.kind.ty);
+            is_as_listed &= std::mem::replace(&mut column.listed_as, ty) == ty;
+            if ty.is_some() {
+                column.fill_nulls(arena, self.rows);
+                bytes += column.data_len();
+            }
+        }
+        if !is_as_listed || self.schema.is_empty() {
+            self.list_anew();
+        }
+        // Bitmaps count at their full length: a rolled-back row may have grown the one that is held.
+        bytes + self.list.len() * self.rows.div_ceil(8)
+    }
+
+    /// Appends the rows as a block of `table`. They must be [complete](Self::complete).
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>, table: &str, gorilla: bool) {
+        if self.schema.is_empty() {
+            return encode::block(out, table, self.rows, std::iter::empty(), gorilla);
+        }
+        encode::begin_block(out, table, self.rows);
+        out.extend_from_slice(&self.schema);
+        for column in self.listed() {
+            encode::column_data(out, column.source(), self.rows, gorilla);
+        }
+    }
+
+    /// The columns of its block, with the time last, as other clients have it. The rows must be
+    /// [complete](Self::complete).
+    #[inline]
+    pub fn listed(&self) -> impl Iterator<Item = &Column<'a>> + Clone {
         let (time, named) = self.list.split_at(TIME + 1);
-        named.iter().chain(time)
+        named.iter().chain(time).filter(|column| column.listed_as.is_some())
+    }
+
+    #[cold]
+    fn list_anew(&mut self) {
+        let mut schema = std::mem::take(&mut self.schema);
+        schema.clear();
+        if self.listed().next().is_some() {
+            encode::schema(&mut schema, self.listed().map(Column::source));
+        }
+        self.schema = schema;
     }
 
     /// Drops the columns that are not `wanted`. They must be empty.
@@ -348,6 +396,7 @@ impl<'a> Columns<'a> {
     fn renew(&mut self) {
         static GENERATIONS: AtomicU64 = AtomicU64::new(1);
         self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
+        self.schema.clear();
         (self.overhead, self.flags) = (BLOCK_OVERHEAD, ColumnFlags::NONE);
         (0..self.list.len()).for_each(|position| self.count_in(position));
     }

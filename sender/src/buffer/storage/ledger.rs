@@ -72,7 +72,14 @@ impl Ledger {
 
     #[cold]
     fn enlist(&mut self, table: usize) {
-        self.waiting.push((table, self.tracks_age.then(Instant::now)));
+        /// Further tables count as no younger than the last of these. That shows only if all of these
+        /// are cleared, and rows in many tables would otherwise read the clock for each.
+        const MOST_READINGS: usize = 8;
+        let since = match self.waiting.get(MOST_READINGS - 1) {
+            Some(&(_, since)) => since,
+            None => self.tracks_age.then(Instant::now),
+        };
+        self.waiting.push((table, since));
     }
 
     /// `last` says that the table has no other pending rows.

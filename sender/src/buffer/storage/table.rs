@@ -156,12 +156,10 @@ impl Table {
         *self = earlier;
     }
 
-    /// Gives each column that has any values a value or a null for every row.
+    /// See [`Columns::complete`].
     #[inline]
-    pub fn fill_nulls(&mut self) {
-        self.edit(|arena, Columns { list, rows, .. }| {
-            list.iter_mut().filter(|it| it.count() > 0).for_each(|it| it.fill_nulls(arena, *rows));
-        });
+    pub fn complete(&mut self) -> usize {
+        self.edit(|arena, columns| columns.complete(arena))
     }
 
     /// Tells its owner that its rows are discarded. It is then to be dropped.

@@ -1,4 +1,4 @@
-//! Chooses the frames that leave as one message: all that wait, up to a size.
+//! Makes one message of all the frames that wait, up to a size, and packs their times.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -38,8 +38,9 @@ impl Joiner {
         if self.taken.is_empty() {
             self.take_waiting(session, now);
             let units = self.taken.len();
-            let joined = (units > 1).then(|| self.builder.join(self.taken.make_contiguous()));
-            // Times that were packed in each block may not be in one.
+            let gains = units > 1 || self.taken.front().is_some_and(Frame::has_times_to_pack);
+            let joined = gains.then(|| self.builder.join(self.taken.make_contiguous()));
+            // Times that cannot be packed take more room than before.
             if let Some(frame) = joined.flatten().filter(|frame| frame.fits(self.cap)) {
                 self.taken.clear();
                 return Some(Outgoing { frame, units });

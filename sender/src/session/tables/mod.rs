@@ -244,22 +244,25 @@ impl Tables {
 
     /// Notes that `name` has rows, which were `due` to leave then, and looks it up if it is time.
     fn visit(&mut self, name: &str, due: Instant, now: Instant) -> &mut Table {
-        let refresh_age = REFRESH_AGE.max(REFRESH_AGE_PER_TABLE * self.known.len() as u32);
-        let folded = names::fold(name);
+        let (folded, tables) = (names::fold(name), self.known.len() as u32);
         let new = || Table::new(name, &self.catalog, self.asking.mode, now);
         let table = self.known.entry_ref(&*folded).or_insert_with(new);
-        let has_paused = now >= std::mem::replace(&mut table.used_at, now) + PAUSE;
-        if table.is_declared && has_paused && table.age(due).is_none_or(|age| age >= PAUSE) {
+        let (used_at, age) = (std::mem::replace(&mut table.used_at, now), table.age(due));
+        if table.is_declared && now >= used_at + PAUSE && age.is_none_or(|age| age >= PAUSE) {
             ask(table, &mut self.asking, Some(&mut self.awaited), now);
         }
-        let refresh_age = if table.is_declared { REFRESH_AGE } else { refresh_age };
-        let is_old = table.age(due).is_none_or(|age| {
+        if age.is_some_and(|age| age < REFRESH_AGE) {
+            return table;
+        }
+        let others = if table.is_declared { 0 } else { tables };
+        let refresh_age = REFRESH_AGE.max(REFRESH_AGE_PER_TABLE * others);
+        let is_old = age.is_none_or(|age| {
             age >= refresh_age && self.spared_until.is_none_or(|until| until <= now)
         });
         if is_old && (!table.is_asked || table.shape().is_none()) {
             // A table in steady use is refreshed in time, and so its rows need not wait.
             let lapses_at = refresh_age + (Catalog::FRESH_FOR - REFRESH_AGE);
-            let has_lapsed = table.age(due).is_none_or(|age| age >= lapses_at);
+            let has_lapsed = age.is_none_or(|age| age >= lapses_at);
             ask(table, &mut self.asking, has_lapsed.then_some(&mut self.awaited), now);
         }
         table

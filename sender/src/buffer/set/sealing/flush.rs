@@ -21,6 +21,12 @@ impl BufferSet {
         (&mut self.sealer.frames, self.symbols.new_bytes)
     }
 
+    /// Whether the next frames are to be as small as can be, rather than sealed as fast.
+    #[inline]
+    pub fn set_packs_times(&mut self, packs_times: bool) {
+        self.sealer.packs_times = packs_times;
+    }
+
     /// The ticket of the next group or flush. Both draw from one count, in the program's order.
     #[inline]
     pub fn next_ticket(&self) -> u64 {

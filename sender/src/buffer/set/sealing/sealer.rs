@@ -4,9 +4,8 @@
 //! frame, however large. That is cut to size between its groups, just before it leaves.
 
 use qwp_protocol::limits::{ASSUMED_MESSAGE_LEN, MAX_ROWS, MAX_TABLES};
-use qwp_protocol::{Block, Splitter, encode, names};
+use qwp_protocol::{Block, Splitter, names};
 
-use crate::buffer::storage::column::Column;
 use crate::buffer::storage::table::Table;
 use crate::buffer::symbols::interner::Interner;
 use crate::frame::{Frame, FrameBuilder, Role, Run};
@@ -16,6 +15,8 @@ pub(in crate::buffer) struct Sealer {
     pub frames: Vec<Frame>,
     builder: FrameBuilder,
     is_for_datagrams: bool,
+    /// Whether to spend the time on Gorilla here. A link that has it packs what is not yet packed.
+    pub packs_times: bool,
     /// Whether the rows that are not yet in `frames` may belong to groups.
     pub has_groups: bool,
 }
@@ -30,13 +31,14 @@ pub(in crate::buffer) struct SealMark {
 impl Sealer {
     pub fn new(initial_bytes: usize, is_for_datagrams: bool) -> Self {
         let builder = FrameBuilder::recycling(initial_bytes);
-        Self { frames: Vec::new(), builder, is_for_datagrams, has_groups: false }
+        Self { frames: Vec::new(), builder, is_for_datagrams, packs_times: true, has_groups: false }
     }
 
     /// Chooses the encoding for `rows` rows in `tables` tables. Datagrams go without Gorilla.
     pub fn prepare(&mut self, rows: usize, tables: usize) {
-        if !self.is_in_frame() && !self.is_for_datagrams {
-            self.builder.choose_encoding(rows, tables);
+        if !self.is_in_frame() {
+            self.builder.gorilla =
+                self.packs_times && !self.is_for_datagrams && Frame::is_worth_packing(rows, tables);
         }
     }
 
@@ -71,11 +73,7 @@ impl Sealer {
         if rows == 0 {
             return;
         }
-        table.fill_nulls();
-        // Bitmaps count at their full length: a rolled-back row may have grown the one that is
-        // held.
-        let size = |column: &Column<'_>| column.data_len() + rows.div_ceil(8);
-        let used = table.columns().list.iter().map(size).sum();
+        let used = table.complete();
         let most = used + table.columns().overhead;
         let limit = if self.has_groups { usize::MAX } else { self.message_limit(row_limit) };
         let is_full = self.builder.len() + most > limit || self.builder.block_count() >= MAX_TABLES;
@@ -84,20 +82,19 @@ impl Sealer {
         }
 
         let (gorilla, runs) = (self.builder.gorilla, &table.columns().runs[..]);
-        let (name, columns) =
-            (table.label().as_str(), table.columns().in_wire_order().map(|column| column.source()));
+        let (name, columns) = (table.label().as_str(), table.columns());
         let parts_times = table.columns().may_list_the_time_twice();
         if most <= limit && rows <= MAX_ROWS && !parts_times {
             self.builder.push_runs(runs);
             self.builder.push_with(|out| {
-                encode::block(out, name, rows, columns, gorilla);
+                columns.encode(out, name, gorilla);
                 rows
             });
         } else {
             let block = Block {
                 table: name,
                 rows,
-                columns: columns.filter(|it| it.count > 0).map(Into::into).collect(),
+                columns: columns.listed().map(|column| column.source().into()).collect(),
             };
             let mut splitter = Splitter::new(&block);
             while let left @ 1.. = splitter.remaining() {
