@@ -74,7 +74,11 @@ fn peaks(has_new_symbols: bool) -> Result<()> {
     let mut sender =
         Sender::connect(format!("ws::addr={};sf_append_deadline_millis=500;", sink.addr))?;
 
-    (0..STEADY_ROWS).try_for_each(|_| write(&mut sender))?;
+    let mut longest_queue = 0;
+    for _ in 0..STEADY_ROWS / 1000 {
+        (0..1000).try_for_each(|_| write(&mut sender))?;
+        longest_queue = longest_queue.max(sender.stats().bytes_queued);
+    }
     deliver(&mut sender)?;
     let steady = memory_mib("VmHWM")?;
 
@@ -98,6 +102,7 @@ fn peaks(has_new_symbols: bool) -> Result<()> {
     println!("| The whole process | Resident MiB | Bound |\n|---|--:|--:|");
     println!("| before it connects | {before:.1} | |");
     println!("| {STEADY_ROWS} rows at full speed, at most | {steady:.1} | {bound:.1} |");
+    println!("| of that, in the queue | {:.1} | |", longest_queue as f64 / f64::from(1 << 20));
     println!("| an outage, {queued} rows queued | {outage:.1} | {outage_bound:.1} |");
     println!("| once that has drained | {drained:.1} | |");
     println!("| idle, 2 s later | {idle:.1} | {bound:.1} |");

@@ -41,6 +41,8 @@ pub(crate) struct Columns<'a> {
     pub flags: ColumnFlags,
     /// The version of the catalog that its columns' targets are from.
     pub learnt_at: Option<u64>,
+    /// The same, but it stays when a column is added. It holds for this many of them.
+    learnt_columns: (u64, usize),
     /// That version, if under it every value of each column's kind fits; else [`IN_DOUBT`].
     pub fits_at: u64,
     /// Under that version, the positions of the declared keys. One that it lacks is past the end.
@@ -108,6 +110,7 @@ impl<'a> Columns<'a> {
             overhead: 0,
             flags: ColumnFlags::NONE,
             learnt_at: None,
+            learnt_columns: (0, 0),
             fits_at: IN_DOUBT,
             keys: Vec::new(),
             displaced: Vec::new(),
@@ -196,7 +199,11 @@ impl<'a> Columns<'a> {
         self.keys = keys.map(|key| position_of(key).unwrap_or(usize::MAX)).collect();
         let target_of = |name: &str| shape.and_then(|shape| shape.column(name));
         let displaced = self.displaced.iter_mut().map(|(_, column)| column);
-        for column in self.list.iter_mut().chain(displaced) {
+        // A wide table may get its columns a few at a time.
+        let (earlier, count) =
+            std::mem::replace(&mut self.learnt_columns, (version, self.list.len()));
+        let known = if earlier == version { count } else { 0 };
+        for column in self.list.iter_mut().skip(known).chain(displaced) {
             column.target = target_of(column.label.as_str()).unwrap_or(Target::Unknown);
         }
         self.flags = self.flags.without(ColumnFlags::NAMES_THE_TIME);
@@ -397,6 +404,7 @@ impl<'a> Columns<'a> {
         static GENERATIONS: AtomicU64 = AtomicU64::new(1);
         self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
         self.schema.clear();
+        self.learnt_columns = (0, 0);
         (self.overhead, self.flags) = (BLOCK_OVERHEAD, ColumnFlags::NONE);
         (0..self.list.len()).for_each(|position| self.count_in(position));
     }
