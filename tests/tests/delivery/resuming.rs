@@ -188,3 +188,20 @@ fn a_blocked_producer_goes_on_when_acks_make_room() {
     deliver(&mut builder.auto_flush_rows(10).connect().unwrap(), 0..500).unwrap();
     assert_received(&server, 0..500);
 }
+
+#[test]
+fn a_new_connection_gets_a_large_dictionary_in_small_messages() {
+    let server = Receiver::ws();
+    let mut sender = quick(&server.conf()).connect().unwrap();
+    let symbol = |n: i64| format!("{n:0100}");
+    for numbers in [0..10_000, 0..1] {
+        server.disconnect();
+        for n in numbers {
+            sender.table("t").symbol("s", symbol(n)).at(Timestamp::from_secs(n)).unwrap();
+        }
+        settle(&mut sender).unwrap();
+    }
+    let longest = server.messages().iter().map(Vec::len).max();
+    assert!(longest < Some(400 << 10), "{longest:?}");
+    assert_eq!(server.rows().last().unwrap().get("s"), Some(&Value::Symbol(symbol(0).into())));
+}

@@ -18,6 +18,9 @@ use crate::session::{Cause, Failure, Place, Refusal, Session};
 const WORK_ALLOWANCE: u32 = 4;
 pub(super) const UNREADABLE: &str = "cannot read the server's reply";
 const TABLE_LIMIT: &str = "too many distinct tables";
+/// A new connection may lack megabytes of symbols. In one message they would need two buffers of
+/// that size, which an allocator keeps long after.
+const MAX_SYMBOLS_LEN: usize = 128 << 10;
 const FIRST_PROMPT: Duration = Duration::from_millis(1);
 
 pub(crate) struct Protocol {
@@ -103,8 +106,8 @@ impl Protocol {
             (self.epoch, self.defined) = (frame.epoch().clone(), 0);
         }
         let (dictionary, needed) = (self.epoch.read(), frame.symbol_count().max(self.defined));
-        let (end, len) =
-            symbols_within(&dictionary, self.defined..needed, self.cap - Frame::OVERHEAD);
+        let room = MAX_SYMBOLS_LEN.min(self.cap - Frame::OVERHEAD);
+        let (end, len) = symbols_within(&dictionary, self.defined..needed, room);
         let fits = end == needed
             && (end == self.defined || len + 2 + frame.body().len() + Frame::OVERHEAD <= self.cap);
 
