@@ -106,6 +106,10 @@ pub fn line(row: &DecodedRow) -> String {
     words.join(" ")
 }
 
+fn table_of(line: &str) -> &str {
+    line.split(' ').next().unwrap()
+}
+
 fn word(value: &Value<'_>) -> String {
     let trimmed = |number: String| match number.contains('.') {
         true => number.trim_end_matches('0').trim_end_matches('.').to_owned(),
@@ -152,7 +156,11 @@ pub fn assert_leaves_no_trace(
         after(&mut rig.sender, clock)?;
         after(&mut twin.sender, clock)?;
         assert_eq!(rig.sender.pending(), twin.sender.pending());
-        assert_eq!(rig.lines(), expected);
+        // Only each table's own rows keep their order, since flushes may share a message.
+        let (mut lines, mut expected) = (rig.lines(), expected.to_vec());
+        lines.sort_by_key(|line| table_of(line).to_owned());
+        expected.sort_by_key(|line| table_of(line));
+        assert_eq!(lines, expected);
         assert_eq!(traces(&rig.messages()), traces(&twin.messages()));
         Ok(())
     })
