@@ -213,7 +213,10 @@ impl Feed {
 
     /// Whether it has done all that it can for now, and the server owes it no answer.
     pub fn is_at_rest(&self) -> bool {
-        self.resume_at.is_none() && !self.window.awaits_ack() && !self.quarantine.is_probe_out()
+        self.resume_at.is_none()
+            && !self.window.awaits_ack()
+            && !self.quarantine.is_probe_out()
+            && !self.quarantine.tables.expects_answer()
     }
 
     /// Has the next poll come at once, since there may be new work.

@@ -92,7 +92,10 @@ fn a_row_that_fails_for_a_cause_that_may_pass_is_set_aside_once_others_pass() {
 fn a_table_that_keeps_failing_holds_up_no_other_and_loses_no_row() {
     let server = Receiver::ws();
     server.always(When::row(|row| row.table == "bad"), refuse(Status::INTERNAL_ERROR));
-    let builder = quick(&server.conf()).poison_min_escalation_window(Duration::ZERO);
+    // The stall is not the healthy table's, even while that waits for its look-up.
+    server.always(When::look_up_of("t"), Fault::HoldAcks);
+    let conf = server.conf() + "schema_wait_millis=300;";
+    let builder = quick(&conf).poison_min_escalation_window(Duration::ZERO);
     let (mut sender, letters) = with_letters(builder.auto_flush_rows(1));
     write(&mut sender, "bad", 0..1);
     assert_eq!(settle(&mut sender).unwrap_err().kind(), ErrorKind::Stalled);

@@ -168,7 +168,8 @@ fn ten_thousand_tables_are_each_checked_and_not_asked_for_with_every_flush() {
     for _ in 0..3 {
         (1..10_000).for_each(|n| write(&mut sender, &format!("t{n}"), 1e39).unwrap());
         if write(&mut sender, "t", 1e39).is_ok() {
-            assert_eq!(settle(&mut sender).unwrap_err().rows(), Some(1));
+            let error = settle(&mut sender).unwrap_err();
+            assert_eq!((error.kind(), error.rows()), (ErrorKind::SetAside, Some(1)), "{error}");
         }
     }
     sender.close().unwrap_err();

@@ -132,6 +132,10 @@ impl Asking {
         late.chain(resume).chain(self.retries.front().map(|&(_, at)| at)).min()
     }
 
+    pub fn has_timely_out(&self) -> bool {
+        self.out.iter().any(|(_, late_at)| late_at.is_some())
+    }
+
     /// A table whose look-up has just become late.
     pub fn take_late(&mut self, now: Instant) -> Option<String> {
         self.out

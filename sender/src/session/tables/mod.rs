@@ -128,6 +128,11 @@ impl Tables {
         self.awaited.strict > 0 || (self.awaited.all > 0 && self.asking.may_hold_rows())
     }
 
+    /// Whether rows wait for look-ups that are under way, and not yet late.
+    pub fn expects_answer(&self) -> bool {
+        self.is_awaiting() && self.asking.has_timely_out()
+    }
+
     /// How long a server that is near takes, at most, to tell of the tables of a new frame.
     pub fn likely_wait(&self, tables: u16) -> Duration {
         const PER_TABLE: Duration = Duration::from_millis(2);
