@@ -83,7 +83,11 @@ pub fn traces(messages: &[Vec<u8>]) -> Vec<String> {
                     .iter()
                     .map(|column| (column.name, column.kind.ty, column.dictionary.as_deref())),
             );
-            let described = |row| (block.table.to_lowercase(), format!("{columns:?} {row:?}"));
+            // A merged block spells its table as the first of its parts does.
+            let described = |mut row: DecodedRow| {
+                row.table = row.table.to_lowercase();
+                (row.table.clone(), format!("{columns:?} {row:?}"))
+            };
             rows.extend(block.rows(&symbols[..]).map(described));
         }
     }
