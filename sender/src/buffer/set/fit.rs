@@ -14,7 +14,7 @@ impl BufferSet {
     pub(in crate::buffer) fn learn_table(&mut self) -> Result<(), Error> {
         let (catalog, table) = (&self.limits.catalog, &mut self.tables.current);
         let version = catalog.version();
-        if table.columns().learnt_at != Some(version) {
+        if table.columns().learnt_at() != Some(version) {
             let name = table.label().as_str();
             let (shape, declared) = (catalog.shape(name)?, catalog.declared(name));
             let declared = declared.map(|declared| &**declared);
@@ -37,7 +37,7 @@ impl BufferSet {
         if let Some(index) = columns.key_left_out(has_time) {
             return Err(self.missing_key(index));
         }
-        if columns.learnt_at == Some(columns.fits_at) {
+        if columns.learnt_at() == Some(columns.fits_at) {
             return Ok(());
         }
         for (position, column) in columns.list.iter().enumerate() {

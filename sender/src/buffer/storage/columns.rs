@@ -39,10 +39,8 @@ pub(crate) struct Columns<'a> {
     pub overhead: usize,
     /// Includes the flags of every column.
     pub flags: ColumnFlags,
-    /// The version of the catalog that its columns' targets are from.
-    pub learnt_at: Option<u64>,
-    /// The same, but it stays when a column is added. It holds for this many of them.
-    learnt_columns: (u64, usize),
+    /// The version of the catalog that its columns' targets are from, and how many columns it had then.
+    learnt: (u64, usize),
     /// That version, if under it every value of each column's kind fits; else [`IN_DOUBT`].
     pub fits_at: u64,
     /// Under that version, the positions of the declared keys. One that it lacks is past the end.
@@ -109,8 +107,7 @@ impl<'a> Columns<'a> {
             runs,
             overhead: 0,
             flags: ColumnFlags::NONE,
-            learnt_at: None,
-            learnt_columns: (0, 0),
+            learnt: (0, 0),
             fits_at: IN_DOUBT,
             keys: Vec::new(),
             displaced: Vec::new(),
@@ -200,8 +197,7 @@ impl<'a> Columns<'a> {
         let target_of = |name: &str| shape.and_then(|shape| shape.column(name));
         let displaced = self.displaced.iter_mut().map(|(_, column)| column);
         // A wide table may get its columns a few at a time.
-        let (earlier, count) =
-            std::mem::replace(&mut self.learnt_columns, (version, self.list.len()));
+        let (earlier, count) = std::mem::replace(&mut self.learnt, (version, self.list.len()));
         let known = if earlier == version { count } else { 0 };
         for column in self.list.iter_mut().skip(known).chain(displaced) {
             column.target = target_of(column.label.as_str()).unwrap_or(Target::Unknown);
@@ -211,7 +207,12 @@ impl<'a> Columns<'a> {
         if !is_ordinary && self.find(names::DEFAULT_TIME).is_some() {
             self.flags = self.flags.with(ColumnFlags::NAMES_THE_TIME);
         }
-        self.learnt_at = Some(version);
+    }
+
+    /// The version of the catalog that the targets of all its columns are from, if there is one.
+    pub fn learnt_at(&self) -> Option<u64> {
+        let (version, count) = self.learnt;
+        (count == self.list.len()).then_some(version)
     }
 
     /// The index of the first key that the open row gives no value.
@@ -239,7 +240,7 @@ impl<'a> Columns<'a> {
             let column = &self.list[position];
             is_in_doubt |= column.target.fit(column.kind) == Fit::InDoubt;
         }
-        self.fits_at = self.learnt_at.filter(|_| !is_in_doubt).unwrap_or(IN_DOUBT);
+        self.fits_at = self.learnt_at().filter(|_| !is_in_doubt).unwrap_or(IN_DOUBT);
     }
 
     /// Puts an empty stand-in in the place of the column `name`.
@@ -404,13 +405,12 @@ impl<'a> Columns<'a> {
         static GENERATIONS: AtomicU64 = AtomicU64::new(1);
         self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
         self.schema.clear();
-        self.learnt_columns = (0, 0);
+        self.learnt = (0, 0);
         (self.overhead, self.flags) = (BLOCK_OVERHEAD, ColumnFlags::NONE);
         (0..self.list.len()).for_each(|position| self.count_in(position));
     }
 
     fn count_in(&mut self, position: usize) {
-        self.learnt_at = None;
         self.fits_at = IN_DOUBT;
         let column = &self.list[position];
         self.overhead += column.label.as_str().len() + COLUMN_OVERHEAD;
