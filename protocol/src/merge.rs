@@ -64,7 +64,7 @@ impl<'a> Merger<'a> {
         Some(())
     }
 
-    /// Adds a block with the current one's schema in a third of the time, if it has only words and
+    /// Adds a block with the current one's schema in half the instructions, if it has only words and
     /// symbols, and no null. Most have.
     #[inline]
     fn push_plain(&mut self, encoded: &EncodedBlock<'a>) -> Option<()> {
