@@ -68,7 +68,7 @@ pub fn block<'a>(
 }
 
 /// Starts a block. Its [`schema`] comes next, and then the [`column_data`] of each column in that.
-#[inline]
+#[inline(always)]
 pub fn begin_block(out: &mut Vec<u8>, table: &str, rows: usize) {
     varint::write_str(out, table);
     varint::write(out, rows);
@@ -164,8 +164,29 @@ pub fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: 
     extend(out, column.values);
 }
 
+/// Whether a column of type `ty` that has no nulls, and no dictionary of its own, is just its values.
+#[inline]
+pub fn is_verbatim(ty: ColumnType, gorilla: bool) -> bool {
+    use ColumnType::*;
+    matches!(ty, Symbol | Byte | Short | Int | Long | Float | Double)
+        || (ty.is_timestamp() && !gorilla)
+}
+
+/// Like [`column_data`], for a column that [`is_verbatim`].
+#[inline(always)]
+pub fn verbatim_data(out: &mut Vec<u8>, values: &[u8]) {
+    match *values {
+        [byte] => out.extend_from_slice(&[0, byte]),
+        [a, b, c, d, e, f, g, h] => out.extend_from_slice(&[0, a, b, c, d, e, f, g, h]),
+        _ => {
+            out.push(0);
+            out.extend_from_slice(values);
+        }
+    }
+}
+
 /// Appends timestamps as a message with the Gorilla flag has them.
-pub(crate) fn packed_times(out: &mut Vec<u8>, values: &[u8]) {
+pub fn packed_times(out: &mut Vec<u8>, values: &[u8]) {
     let encoding = out.len();
     out.push(1);
     if !gorilla::encode(values, out) {

@@ -3,8 +3,10 @@
 //! This is for blocks that come from our encoder or have passed the decoder, with the ids of a
 //! connection's dictionary. It checks only what it needs in order not to panic.
 
+use std::ops::Range;
+
 use crate::block::array_len;
-use crate::{ColumnType, Kind, encode, gorilla, varint};
+use crate::{ColumnType, Kind, gorilla, varint};
 
 /// The rows of the block in `bytes`, if its columns end where it does and its symbol ids are below
 /// `symbols`. That finds an encoder's slips at a fraction of the cost of decoding, but reads no
@@ -23,20 +25,18 @@ pub fn check_block(bytes: &[u8], gorilla: bool, symbols: u32) -> Option<usize> {
     block.rest().is_empty().then_some(block.rows)
 }
 
-/// Appends a block of a message without the Gorilla flag, as one with that flag has it. After `None`
-/// it was malformed.
-pub fn pack_times(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let (mut block, mut copied) = (EncodedBlock::expecting(bytes, false, None)?, 0);
+/// Finds the timestamps of a block in a message without the Gorilla flag. For each such column it
+/// calls `each` with the range of its values, which [`packed_times`](crate::encode::packed_times) can replace. After
+/// `None` the block was malformed.
+pub fn find_times(bytes: &[u8], mut each: impl FnMut(Range<usize>)) -> Option<()> {
+    let mut block = EncodedBlock::expecting(bytes, false, None)?;
     while !block.is_at_end() {
         let column = block.next_column()?;
         if column.kind.ty.is_timestamp() {
             let end = bytes.len() - block.rest().len();
-            out.extend_from_slice(&bytes[copied..end - column.values.len()]);
-            encode::packed_times(out, column.values);
-            copied = end;
+            each(end - column.values.len()..end);
         }
     }
-    out.extend_from_slice(&bytes[copied..]);
     Some(())
 }
 

@@ -58,7 +58,7 @@ pub use block::{Block, Column, Position};
 pub use creation::Creation;
 pub use decimal::Decimal;
 pub use decode::{Delta, Message};
-pub use encoded::{check_block, pack_times};
+pub use encoded::{check_block, find_times};
 pub use merge::Merger;
 pub use parse::ParseError;
 pub use partition::{PartitionBy, Ttl};

@@ -30,14 +30,15 @@ struct Merged<'a> {
 
 impl<'a> Merger<'a> {
     /// Adds a block from our encoder, or one that has passed the decoder. `gorilla` is its message's
-    /// flag. After `None` it was malformed, and the merger is of no more use.
-    pub fn push(&mut self, bytes: &'a [u8], gorilla: bool) -> Option<()> {
+    /// flag. Returns the index of the block that its rows are now in. After `None` it was malformed,
+    /// and the merger is of no more use.
+    pub fn push(&mut self, bytes: &'a [u8], gorilla: bool) -> Option<usize> {
         let likely = self.merged.get(self.current).and_then(|merged| merged.schema);
         let mut encoded = EncodedBlock::expecting(bytes, gorilla, likely)?;
         let is_same_table = |merged: &Merged<'_>| merged.block.table.as_bytes() == encoded.table;
         let is_current = self.merged.get(self.current).is_some_and(is_same_table);
         if is_current && encoded.is_as_expected && !gorilla && self.push_plain(&encoded).is_some() {
-            return Some(());
+            return Some(self.current);
         }
         self.columns.clear();
         while !encoded.is_at_end() {
@@ -61,7 +62,7 @@ impl<'a> Merger<'a> {
             append(column, block.rows, other)?;
         }
         block.rows += encoded.rows;
-        Some(())
+        Some(self.current)
     }
 
     /// Adds a block with the current one's schema in half the instructions, if it has only words and

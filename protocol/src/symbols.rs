@@ -1,5 +1,7 @@
 //! Symbol dictionaries, and moving ids from one to another.
 
+use std::ops::Range;
+
 use crate::encoded::EncodedBlock;
 use crate::{Column, ColumnType, varint};
 
@@ -65,6 +67,35 @@ impl Dictionary {
         self.records.last().map_or(0, |&(_, len)| len)
     }
 
+    /// Appends a dictionary section that gives the symbols with these `ids` the ids from 0 on. `None`
+    /// if it lacks one.
+    pub fn encode_picked(&self, ids: &[u32], out: &mut Vec<u8>) -> Option<()> {
+        /// The lengths come in no order that a branch could predict, so most take a move of this size.
+        const SHORT: usize = 32;
+        varint::write(out, 0);
+        varint::write(out, ids.len());
+        for &id in ids {
+            let Range { start, end } = self.range_of(id)?;
+            let (rest, len) = (self.text.as_bytes().get(start..)?, end - start);
+            match rest.first_chunk::<SHORT>() {
+                Some(chunk) if len <= SHORT => {
+                    let end = out.len() + 1 + len;
+                    out.push(len as u8);
+                    out.extend_from_slice(chunk);
+                    out.truncate(end);
+                }
+                _ => varint::write_str(out, self.text(id)?),
+            }
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn range_of(&self, id: u32) -> Option<Range<usize>> {
+        let end = *self.ends.get(id as usize)?;
+        Some(id.checked_sub(1).map_or(0, |previous| self.ends[previous as usize])..end)
+    }
+
     /// The bytes of all its text.
     pub fn text_len(&self) -> usize {
         self.text.len()
@@ -74,9 +105,7 @@ impl Dictionary {
 impl Symbols for Dictionary {
     #[inline]
     fn text(&self, id: u32) -> Option<&str> {
-        let end = *self.ends.get(id as usize)?;
-        let start = id.checked_sub(1).map_or(0, |previous| self.ends[previous as usize]);
-        self.text.get(start..end)
+        self.text.get(self.range_of(id)?)
     }
 }
 
@@ -100,38 +129,45 @@ impl Renumbering {
             return;
         }
         let mut values = Vec::new();
-        self.append(&column.values, column.count, &mut values);
+        self.append(&column.values, column.count, u32::MAX, &mut values);
         column.values = values.into();
     }
 
-    /// Appends an encoded block with its ids rewritten, or gives `None` if it is malformed. It must
-    /// come from our encoder or have passed the decoder. `gorilla` is its message's flag.
-    pub fn copy_block(&mut self, bytes: &[u8], gorilla: bool, out: &mut Vec<u8>) -> Option<()> {
+    /// Appends an encoded block with its ids rewritten. It makes the checks of
+    /// [`check_block`](crate::check_block), and gives the same answer.
+    pub fn copy_block(
+        &mut self,
+        bytes: &[u8],
+        gorilla: bool,
+        symbols: u32,
+        out: &mut Vec<u8>,
+    ) -> Option<usize> {
         let (mut block, mut copied) = (EncodedBlock::expecting(bytes, gorilla, None)?, 0);
         while !block.is_at_end() {
             let column = block.next_column()?;
             if column.kind.ty == ColumnType::Symbol {
                 let end = bytes.len() - block.rest().len();
                 out.extend_from_slice(&bytes[copied..end - column.values.len()]);
-                self.append(column.values, column.count, out);
+                self.append(column.values, column.count, symbols, out)?;
                 copied = end;
             }
         }
         out.extend_from_slice(&bytes[copied..]);
-        Some(())
+        block.rest().is_empty().then_some(block.rows)
     }
 
-    /// Appends the new ids of the first `count` in `old`.
+    /// Appends the new ids of the first `count` in `old`. `None` unless all are below `symbols`.
     #[inline]
-    fn append(&mut self, old: &[u8], count: usize, out: &mut Vec<u8>) {
+    fn append(&mut self, old: &[u8], count: usize, symbols: u32, out: &mut Vec<u8>) -> Option<()> {
         let start = out.len();
         out.resize(start + count * 3 + 1, 0);
         let len = if old.len() == count {
-            self.write(old.iter().map(|&id| id.into()), &mut out[start..])
+            self.write(old.iter().map(|&id| id.into()), count, symbols, &mut out[start..])
         } else {
-            self.write(varint::iter(old).take(count), &mut out[start..])
+            self.write(varint::iter(old), count, symbols, &mut out[start..])
         };
-        out.truncate(start + len);
+        out.truncate(start + len.unwrap_or(0));
+        len.map(drop)
     }
 
     /// The old ids that it has met, in the order of their new ones.
@@ -139,28 +175,31 @@ impl Renumbering {
         &self.used
     }
 
-    /// Writes the new id of each old one, and returns their length.
+    /// Writes the new id of `count` old ones, and returns their length.
     #[inline(always)]
-    fn write(&mut self, ids: impl Iterator<Item = u32>, out: &mut [u8]) -> usize {
+    fn write(
+        &mut self,
+        mut ids: impl Iterator<Item = u32>,
+        count: usize,
+        symbols: u32,
+        out: &mut [u8],
+    ) -> Option<usize> {
         let mut len = 0;
-        for id in ids {
-            let known =
-                self.new_ids.get(id as usize).filter(|&&new| new != varint::Short::default());
-            let (bytes, used) = known.copied().unwrap_or_else(|| self.assign(id)).padded();
+        for _ in 0..count {
+            let id = ids.next().filter(|&id| id < symbols)?;
+            if id as usize >= self.new_ids.len() {
+                self.new_ids.resize(id as usize + 1, varint::Short::default());
+            }
+            let new = &mut self.new_ids[id as usize];
+            if *new == varint::Short::default() {
+                *new = varint::Short::new(self.used.len() as u32);
+                self.used.push(id);
+            }
+            let (bytes, used) = new.padded();
             out[len..len + 4].copy_from_slice(&bytes);
             len += used;
         }
-        len
-    }
-
-    #[inline]
-    fn assign(&mut self, id: u32) -> varint::Short {
-        if id as usize >= self.new_ids.len() {
-            self.new_ids.resize(id as usize + 1, varint::Short::default());
-        }
-        self.new_ids[id as usize] = varint::Short::new(self.used.len() as u32);
-        self.used.push(id);
-        self.new_ids[id as usize]
+        Some(len)
     }
 
     /// The texts of the new ids, in order. `None` if `symbols` lacks one.

@@ -58,17 +58,30 @@ pub fn iter(mut bytes: &[u8]) -> impl Iterator<Item = u32> {
     })
 }
 
-/// The length of the first `count` varints of `bytes`, unless one is cut short. Here and below, the
-/// loops over bytes are written so that the compiler vectorises them.
-#[inline]
+/// The length of the first `count` varints of `bytes`, unless one is cut short.
+#[inline(always)]
 pub(crate) fn len_of_run(bytes: &[u8], count: usize) -> Option<usize> {
-    const FEW: usize = 16;
-    if count <= FEW {
-        let mut ends = bytes.iter().enumerate().filter(|(_, byte)| **byte < 0x80);
-        return count.checked_sub(1).map_or(Some(0), |last| Some(ends.nth(last)?.0 + 1));
-    }
-    // Each varint that is still missing takes at least one more byte.
+    const FEW: usize = 64;
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
     let (mut len, mut missing) = (0, count);
+    while (1..=FEW).contains(&missing)
+        && let Some(word) = bytes.get(len..)?.first_chunk()
+    {
+        // Each byte counts the varints that end in it or before it.
+        let ended = (!u64::from_le_bytes(*word) >> 7 & ONES).wrapping_mul(ONES);
+        let reached = (ended + (0x80 - missing as u64) * ONES) & ONES << 7;
+        if reached != 0 {
+            return Some(len + reached.trailing_zeros() as usize / 8 + 1);
+        }
+        len += 8;
+        missing -= (ended >> 56) as usize;
+    }
+    len_of_rest(bytes, len, missing)
+}
+
+/// Here and below, the loops over bytes are written so that the compiler vectorises them.
+fn len_of_rest(bytes: &[u8], mut len: usize, mut missing: usize) -> Option<usize> {
+    // Each varint that is still missing takes at least one more byte.
     while missing > 0 {
         let more = bytes.get(len..len + missing)?;
         let continued = |run: &[u8]| usize::from(run.iter().map(|byte| byte >> 7).sum::<u8>());

@@ -1,7 +1,7 @@
 //! Work on blocks in their wire form: merging, packing, renumbering and checking them.
 
 use fastrand::Rng;
-use qwp_protocol::{Block, Flags, Merger, Renumbering, Splitter, check_block, encode, pack_times};
+use qwp_protocol::{Block, Flags, Merger, Renumbering, Splitter, check_block, encode, find_times};
 
 use crate::model::Table;
 use crate::{encode_message, rows_of};
@@ -29,7 +29,9 @@ fn merged_pieces_hold_the_rows_of_the_whole() {
             pieces.push((encoded(&splitter.take(rows), gorilla), gorilla));
         }
         let mut merger = Merger::default();
-        pieces.iter().for_each(|(bytes, gorilla)| merger.push(bytes, *gorilla).unwrap());
+        for (bytes, gorilla) in &pieces {
+            merger.push(bytes, *gorilla).unwrap();
+        }
         let blocks = Vec::from_iter(merger.blocks().cloned());
         merged_away += pieces.len() - blocks.len();
         let message = encode_message(flags, &table.symbols(), &blocks);
@@ -45,7 +47,14 @@ fn a_block_whose_times_are_packed_later_is_the_same_as_one_packed_at_once() {
         let rows = rng.usize(1..300);
         let table = Table::random(rng, rows, 2);
         let (block, mut packed) = (table.block(flags(rng)), Vec::new());
-        pack_times(&encoded(&block, false), &mut packed).unwrap();
+        let (plain, mut copied) = (encoded(&block, false), 0);
+        find_times(&plain, |values| {
+            packed.extend_from_slice(&plain[copied..values.start]);
+            copied = values.end;
+            encode::packed_times(&mut packed, &plain[values]);
+        })
+        .unwrap();
+        packed.extend_from_slice(&plain[copied..]);
         assert_eq!(packed, encoded(&block, true), "seed {seed}");
     }
 }
@@ -58,7 +67,7 @@ fn a_renumbered_copy_holds_the_same_rows() {
         let (table, flags) = (Table::random(rng, rows, 2), flags(rng));
         let (bytes, symbols) = (encoded(&table.block(flags), flags.gorilla), table.symbols());
         let (mut ids, mut copy) = (Renumbering::default(), Vec::new());
-        ids.copy_block(&bytes, flags.gorilla, &mut copy).unwrap();
+        ids.copy_block(&bytes, flags.gorilla, u32::MAX, &mut copy).unwrap();
 
         let used = ids.old_ids().len() as u32;
         assert_eq!(check_block(&copy, flags.gorilla, used), Some(rows), "seed {seed}");

@@ -12,6 +12,7 @@ use super::observers::Reporter;
 use super::sql::{Sql, Suspensions};
 use crate::config::{Handler, Settings};
 use crate::error::{Error, ErrorKind};
+use crate::frame::{Bundle, FrameBuilder};
 use crate::link::{CloseReason, Connector, Finding, Inquirer, Inquiry, Link, Prober, Reactor};
 use crate::queue::{Command, Progress, Queue, Turn};
 use crate::session::{Failure, Outbox, Session};
@@ -54,6 +55,7 @@ impl Driver {
             tail: tail.clone(),
             on_dead_letter,
             reporter,
+            builder: FrameBuilder::recycling(0),
         });
         let catalog = connector.limits().catalog.clone();
         let mut session =
@@ -71,7 +73,7 @@ impl Driver {
         let mut is_hurried = false;
 
         loop {
-            let Turn { tail: seen, is_closing, is_stopping } = queue.begin_turn();
+            let Turn { tail: seen, is_closing, is_stopping } = queue.begin_turn(Instant::now());
             tail.set(seen);
             if !is_hurried && is_closing {
                 is_hurried = true;
@@ -178,6 +180,7 @@ struct QueueOutbox {
     tail: Rc<Cell<u64>>,
     on_dead_letter: Option<Handler<DeadLetter>>,
     reporter: Reporter,
+    builder: FrameBuilder,
 }
 
 impl Outbox for QueueOutbox {
@@ -188,6 +191,15 @@ impl Outbox for QueueOutbox {
             self.sql.note(position, frame);
         }
         Ok(stored)
+    }
+
+    fn fetch_bundle(&mut self, position: u64) -> Option<Bundle> {
+        let positions = position..self.tail.get();
+        let members =
+            (position + 1 < positions.end).then(|| self.queue.store.load_loose(positions));
+        let bundle = self.builder.bundle(members??)?;
+        lock(&self.sql.written).note_bundle(position, &bundle);
+        Some(bundle)
     }
 
     fn release(&mut self, mark: u64) {

@@ -13,7 +13,7 @@ const BUSY_RETRY: Duration = Duration::from_millis(2);
 #[derive(Default)]
 pub(crate) struct Timer {
     times: Mutex<Times>,
-    /// Set once a flush is due. The buffers read it when a row ends.
+    /// Set once a flush may be due. The buffers read it when a row ends.
     pub has_rung: Arc<AtomicBool>,
     /// Whether a `store` waits for the pending rows.
     is_hurried: AtomicBool,
@@ -57,8 +57,16 @@ impl Timer {
     pub fn handle_flushed(&self) {
         if self.is_hurried.load(Ordering::Relaxed) {
             self.is_hurried.store(false, Ordering::SeqCst);
-            self.has_rung.store(false, Ordering::Relaxed);
         }
+    }
+
+    #[inline]
+    pub fn has_rung(&self) -> bool {
+        self.has_rung.load(Ordering::Relaxed)
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.is_hurried.load(Ordering::SeqCst)
     }
 
     /// Makes a flush that is due, and says when to call again at the latest. One that finds no room

@@ -1,6 +1,7 @@
 //! Gathers encoded blocks into a frame.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use qwp_protocol::{Block, Creation, names};
 
@@ -53,7 +54,11 @@ impl FrameBuilder {
     }
 
     /// Groups the rows that are added next. The runs count from the first of those.
+    #[inline]
     pub fn push_runs(&mut self, runs: &[Run]) {
+        if runs.is_empty() {
+            return;
+        }
         let (start, base) = (self.runs.len(), self.rows as u32);
         self.runs.extend_from_slice(runs);
         if base > 0 {
@@ -85,11 +90,20 @@ impl FrameBuilder {
 
     /// Hands out the blocks as a frame, and starts afresh.
     pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
-        self.runs.sort_by_key(|run| run.group);
+        self.take_frame(epoch, symbol_count)
+    }
+
+    /// Like [`Self::finish`], but it makes the frame in its place.
+    pub fn finish_into(&mut self, frames: &mut Vec<Frame>, epoch: &Epoch, symbol_count: u32) {
+        frames.push(self.take_frame(epoch, symbol_count));
+    }
+
+    #[inline(always)]
+    fn take_frame(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
         let frame = Frame {
             part: Part { bytes: 0..self.body.len(), blocks: 0..self.spans.len() as u32 },
             content: self.recycler.make(&mut self.body, &self.spans, epoch),
-            runs: (!self.runs.is_empty()).then(|| self.runs[..].into()),
+            runs: (!self.runs.is_empty()).then(|| self.take_runs()),
             rows: std::mem::take(&mut self.rows),
             gorilla: self.gorilla,
             symbol_count,
@@ -98,9 +112,19 @@ impl FrameBuilder {
         debug_assert_eq!(frame.check_runs(), Ok(()), "{:?}", frame.runs());
         self.spans.shrink_to(8 * self.spans.len());
         self.spans.clear();
-        self.runs.shrink_to(8 * self.runs.len());
-        self.runs.clear();
         frame
+    }
+
+    /// Lets a later frame use the memory of one that its owner is done with.
+    #[inline]
+    pub fn recycle(&mut self, frame: Frame) {
+        self.recycler.take_back(frame);
+    }
+
+    fn take_runs(&mut self) -> Arc<[Run]> {
+        self.runs.sort_by_key(|run| run.group);
+        self.runs.shrink_to(8 * self.runs.len());
+        self.runs.drain(..).collect()
     }
 }
 
@@ -132,12 +156,16 @@ impl Frame {
         Self { role: self.role, runs: self.runs.clone(), ..frame }
     }
 
+    pub(super) fn needs_creations(&self) -> bool {
+        self.spans().iter().any(|span| Creation::for_encoded(self.bytes_of(span)).is_some())
+    }
+
     /// The frame as a connection must send it: behind the [`Creation`]s that its blocks need. If
     /// both do not fit `limit`, those come as a deferred frame of their own, which is the smaller,
     /// and this one comes second. Frames are stored and cut without them.
     pub fn behind_creations(self, limit: usize) -> (Self, Option<Self>) {
         let creation = |span| Creation::for_encoded(self.bytes_of(span));
-        if self.spans().iter().find_map(creation).is_none() {
+        if !self.needs_creations() {
             return (self, None);
         }
         let (mut builder, mut tables) = (FrameBuilder::like(&self), HashSet::new());

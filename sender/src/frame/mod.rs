@@ -1,6 +1,7 @@
 //! A frame: encoded rows that can be sent, decoded, split or stored without their producer.
 
 mod builder;
+mod chain;
 mod epoch;
 mod join;
 mod pack;
@@ -16,8 +17,10 @@ use qwp_protocol::limits::{HEADER_LEN, MAX_TABLES};
 use qwp_protocol::{Block, DecodeError, Flags, Row, varint};
 
 pub(crate) use builder::FrameBuilder;
+pub(crate) use chain::Chain;
 pub(crate) use epoch::Epoch;
-pub(crate) use pack::Pack;
+pub(crate) use join::Bundle;
+pub(crate) use pack::{Pack, Packer};
 pub(crate) use runs::{GroupId, Run};
 pub(crate) use standalone::StandaloneEncoder;
 
@@ -52,6 +55,11 @@ struct Part {
 }
 
 impl Content {
+    fn blank(epoch: &Epoch) -> Arc<Self> {
+        Arc::new(Self { body: Vec::new(), spans: Spans::default(), epoch: epoch.clone() })
+    }
+
+    #[inline]
     fn spans(&self) -> &[Span] {
         match &self.spans {
             Spans::One(span) => span,
@@ -65,6 +73,13 @@ impl Content {
 enum Spans {
     One([Span; 1]),
     Other(Box<[Span]>),
+}
+
+impl Spans {
+    #[inline]
+    fn of(spans: &[Span]) -> Self {
+        if let [span] = *spans { Self::One([span]) } else { Self::Other(spans.into()) }
+    }
 }
 
 impl Default for Spans {
@@ -121,14 +136,18 @@ impl Frame {
     /// What a message adds to the body at most: its header and an empty dictionary section.
     pub const OVERHEAD: usize = HEADER_LEN + 4;
 
+    /// A body of this size is no longer [small](Self::is_small).
+    const LARGE: usize = 8 << 10;
+
     /// A frame without rows, which only ends a transaction.
     pub fn empty(role: Role) -> Self {
         Self { role, ..Self::default() }
     }
 
     /// Whether what it costs to send is mostly that of a message, and not that of its bytes.
+    #[inline]
     pub fn is_small(&self) -> bool {
-        self.part.bytes.len() < 8 << 10
+        self.part.bytes.len() < Self::LARGE
     }
 
     /// Gorilla costs each block a byte, and needs three rows to save any. A frame of a few rows is
@@ -165,11 +184,13 @@ impl Frame {
     }
 
     /// Whether it makes one message of at most `limit` bytes.
+    #[inline]
     pub fn fits(&self, limit: usize) -> bool {
         self.part.bytes.len() + Self::OVERHEAD <= limit && self.part.blocks.len() <= MAX_TABLES
     }
 
     /// The memory that it holds, apart from its epoch.
+    #[inline]
     pub fn footprint(&self) -> u64 {
         let content = if self.part.bytes.len() == self.content.body.len() {
             Self::footprint_of(&self.content)
@@ -179,6 +200,7 @@ impl Frame {
         content + size_of_val(self.runs()) as u64
     }
 
+    #[inline]
     fn footprint_of(content: &Content) -> u64 {
         const ALLOCATION_OVERHEAD: usize = 32;
         let spans = size_of_val(content.spans());

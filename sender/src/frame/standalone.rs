@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use qwp_protocol::limits::MAX_SYMBOLS;
 use qwp_protocol::{
-    ColumnType, DecodeError, Message, Renumbering, Symbols, check_block, encode, varint,
+    ColumnType, DecodeError, Dictionary, Message, Renumbering, Symbols, check_block, encode, varint,
 };
 
 use super::{Epoch, Frame, FrameBuilder, Role, Run};
@@ -24,14 +24,16 @@ impl StandaloneEncoder {
     /// Appends the message, which does not carry the frame's role. Fails, with `out` as it was, if
     /// it finds that the frame's counts, ranges and ids disagree.
     pub fn write(&mut self, frame: &Frame, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+        let dictionary = frame.epoch().read();
+        if !self.define_all(frame, &dictionary)? {
+            return self.write_renumbered(frame, &dictionary, out);
+        }
+        drop(dictionary);
         for span in frame.spans() {
             let rows = check_block(frame.bytes_of(span), frame.gorilla, frame.symbol_count());
             if rows != Some(span.rows as usize) {
                 return Err(DecodeError::Invalid("block"));
             }
-        }
-        if !self.define_all(frame)? {
-            return self.write_renumbered(frame, out);
         }
         let start = encode::begin(out, frame.flags(), frame.block_count());
         out.extend_from_slice(&self.section);
@@ -42,11 +44,10 @@ impl StandaloneEncoder {
 
     /// Readies a section with the frame's whole dictionary, and says so, if that is small beside
     /// the frame. Copying it costs far less than picking out and renumbering the symbols in use.
-    fn define_all(&mut self, frame: &Frame) -> Result<bool, DecodeError> {
+    fn define_all(&mut self, frame: &Frame, dictionary: &Dictionary) -> Result<bool, DecodeError> {
         let (epoch, count) = (frame.epoch(), frame.symbol_count());
         // Forgotten at the first chance, since an epoch can grow large.
         let earlier = self.defined.take();
-        let dictionary = epoch.read();
         if dictionary.text_len() + count as usize > frame.body().len() / 2 {
             return Ok(false);
         }
@@ -63,26 +64,25 @@ impl StandaloneEncoder {
     }
 
     /// Like [`Self::write`], but the message defines only the symbols that it uses.
-    fn write_renumbered(&mut self, frame: &Frame, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+    fn write_renumbered(
+        &mut self,
+        frame: &Frame,
+        dictionary: &Dictionary,
+        out: &mut Vec<u8>,
+    ) -> Result<(), DecodeError> {
         let Self { ids, blocks, .. } = self;
         ids.restart();
         blocks.clear();
         blocks.shrink_to(8 * frame.body().len());
+        let symbols = frame.symbol_count().min(dictionary.len());
         for span in frame.spans() {
-            ids.copy_block(frame.bytes_of(span), frame.gorilla, blocks)
-                .ok_or(DecodeError::Invalid("block"))?;
-        }
-        let dictionary = frame.epoch().read();
-        if ids.old_ids().iter().any(|&id| id >= dictionary.len()) {
-            return Err(DecodeError::Invalid("symbol id"));
+            let rows = ids.copy_block(frame.bytes_of(span), frame.gorilla, symbols, blocks);
+            if rows != Some(span.rows as usize) {
+                return Err(DecodeError::Invalid("block"));
+            }
         }
         let start = encode::begin(out, frame.flags(), frame.block_count());
-        encode::delta(
-            out,
-            0,
-            ids.old_ids().iter().map(|&id| dictionary.text(id).unwrap_or_default()),
-        );
-        drop(dictionary);
+        dictionary.encode_picked(ids.old_ids(), out).ok_or(DecodeError::Invalid("symbol id"))?;
         out.extend_from_slice(blocks);
         encode::finish(out, start);
         Ok(())
@@ -110,7 +110,7 @@ impl Frame {
     /// The same rows with an epoch of their own, which holds just the symbols that they use.
     pub fn detached(&self) -> Result<Self, DecodeError> {
         let mut bytes = Vec::new();
-        StandaloneEncoder::default().write_renumbered(self, &mut bytes)?;
+        StandaloneEncoder::default().write_renumbered(self, &self.epoch().read(), &mut bytes)?;
         Ok(Self::read_standalone(&bytes, self.role)?.with_runs(self.runs().into()))
     }
 

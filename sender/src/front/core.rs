@@ -146,7 +146,7 @@ impl Core {
     fn take_unflushed(&self, producer: &mut impl Access) -> Result<Vec<Frame>, Error> {
         let mut pusher = self.queue().pusher();
         producer.with(|buffers, flusher| {
-            flusher.take_back(buffers, pusher.withdraw(), None);
+            flusher.take_back(buffers, pusher.withdraw(), Intent::Auto);
             flusher.take_pending(buffers)
         })
     }

@@ -3,10 +3,10 @@
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
-use super::producer::{Admission, Flusher, Offer};
+use super::producer::{Admission, Flusher};
 use crate::buffer::BufferSet;
 use crate::error::Error;
-use crate::queue::{Intent, Pusher, Queue, Shortage};
+use crate::queue::{Acceptance, Intent, Pusher, Queue, Shortage};
 use crate::status::Receipt;
 use crate::sync::{Caller, block_until, deadline_in};
 
@@ -53,33 +53,61 @@ impl Request {
     /// Flushes all the pending rows or none, without waiting for room. Unless it is
     /// `in_background`, it blocks while a spool is written.
     pub fn attempt(&mut self, queue: &Queue, access: &mut impl Access) -> Result<Attempt, Error> {
+        if !queue.needs_pusher || self.in_background {
+            return self.hand_over(queue, access, None);
+        }
         queue.check_caller()?;
-        let mut pusher = (!self.in_background).then(|| queue.pusher());
-        let offer =
-            access.with(|buffers, flusher| self.offer(buffers, flusher, pusher.as_mut()))??;
-        let (ended, mut pusher) = match (offer, pusher) {
-            (Offer::NoRoom(shortage), _) => return Ok(Attempt::NoRoom(shortage)),
-            (Offer::Accepted(ended), Some(pusher)) => (ended, pusher),
-            (Offer::Accepted(_), None) => {
+        self.hand_over(queue, access, Some(&mut queue.pusher()))
+    }
+
+    #[inline(always)]
+    fn hand_over(
+        &mut self,
+        queue: &Queue,
+        access: &mut impl Access,
+        mut pusher: Option<&mut Pusher<'_>>,
+    ) -> Result<Attempt, Error> {
+        queue.check_process()?;
+        let acceptance = access.with(
+            #[inline(always)]
+            |buffers, flusher| self.offer(buffers, flusher, pusher.as_deref_mut()),
+        )??;
+        let receipt = match (acceptance, pusher) {
+            (Acceptance::Stored(stored), _) => queue.announce_stored(stored),
+            (Acceptance::InTransit, Some(pusher)) => self.push(queue, access, pusher)?,
+            (Acceptance::InTransit, None) => {
                 queue.wake_io();
-                return Ok(Attempt::Done(None));
+                None
             }
+            (Acceptance::NoRoom(shortage), _) => return Ok(Attempt::NoRoom(shortage)),
         };
+        Ok(Attempt::Done(receipt))
+    }
+
+    fn push(
+        &self,
+        queue: &Queue,
+        access: &mut impl Access,
+        pusher: &mut Pusher<'_>,
+    ) -> Result<Option<Receipt>, Error> {
         let pushed = pusher.push(self.intent, self.caller);
         if pushed.is_err() {
-            access.with(|buffers, flusher| flusher.take_back(buffers, pusher.withdraw(), ended))?;
+            access.with(|buffers, flusher| {
+                flusher.take_back(buffers, pusher.withdraw(), self.intent)
+            })?;
             // The spool may have a fault to report.
             queue.wake_io();
         }
-        Ok(Attempt::Done(pushed?))
+        pushed
     }
 
+    #[inline(always)]
     fn offer(
         &mut self,
         buffers: &mut BufferSet,
         flusher: &mut Flusher,
         pusher: Option<&mut Pusher<'_>>,
-    ) -> Result<Offer, Error> {
+    ) -> Result<Acceptance, Error> {
         let is_cancelled = self.call.as_ref().is_some_and(|call| call.strong_count() == 0);
         if is_cancelled || (self.intent == Intent::Abort && flusher.admission == Admission::Closed)
         {
@@ -89,12 +117,9 @@ impl Request {
         // A commit takes all the rows before it, or a transaction could end inside a write.
         let commits = self.intent != Intent::Auto && flusher.queue.settings.transaction;
         if commits || !flusher.has_flushed(ticket) {
-            return flusher.offer(buffers, self.intent, pusher);
+            return flusher.offer(buffers, self.intent, self.caller, pusher);
         }
-        if let Some(pusher) = pusher {
-            pusher.take_waiting()?;
-        }
-        Ok(Offer::Accepted(None))
+        flusher.accept_nothing(self.intent, self.caller, pusher)
     }
 
     /// Repeats [`Self::attempt`] until it finds room. It holds no lock while it waits.
@@ -137,15 +162,22 @@ impl Request {
 }
 
 /// What a call of `flush` does, on a thread that may block.
+#[inline(always)]
 pub(super) fn flush(
     queue: &Queue,
     access: &mut impl Access,
     caller: Option<Caller>,
 ) -> Result<Receipt, Error> {
     queue.check_flush()?;
+    let request = || Request::explicit(Intent::Commit, caller);
+    // The first try stands apart, so that the compiler drops all that a commit in memory cannot meet.
+    if !queue.needs_pusher
+        && let Attempt::Done(Some(receipt)) = request().hand_over(queue, access, None)?
+    {
+        return Ok(receipt);
+    }
     let mut deadline = Deadline::for_room(queue, Duration::MAX);
-    let receipt = Request::explicit(Intent::Commit, caller).run(queue, access, &mut deadline)?;
-    receipt.ok_or_else(Error::closed)
+    request().run(queue, access, &mut deadline)?.ok_or_else(Error::closed)
 }
 
 /// The request that abandons the open transaction.

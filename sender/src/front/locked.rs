@@ -13,7 +13,7 @@ use super::write::{Next, Put, try_write};
 use crate::buffer::{Batch, BufferSet, Record};
 use crate::error::Error;
 use crate::frame::GroupId;
-use crate::queue::{Intent, Queue};
+use crate::queue::{Acceptance, Intent, Queue};
 use crate::status::Pending;
 use crate::sync::{Caller, Padded, lock_contended, lock_soon, try_lock};
 
@@ -50,14 +50,22 @@ impl Locked {
         tried.unwrap_or_else(|error| Some(Next::Return(Err(error))))
     }
 
-    /// The timer's flush, which the I/O thread then pushes. That thread must not wait for a
+    /// The timer's flush, on the I/O thread. That thread must not wait for a
     /// record's own code, so this says whether it got the lock.
     pub fn flush_if_free(&self) -> bool {
         let held = try_lock(&self.producer).or_else(|| lock_soon(&self.producer));
         let Some(mut held) = held else { return false };
         let Producer { buffers, flusher } = &mut *held;
+        if !flusher.is_late(buffers) {
+            flusher.follow(buffers);
+            return true;
+        }
         // If it fails the rows stay pending, and a write that finds them due hears why.
-        let _ = flusher.offer(buffers, Intent::Auto, None);
+        let acceptance = flusher.offer(buffers, Intent::Auto, None, None);
+        drop(held);
+        if let Ok(Acceptance::Stored(stored)) = acceptance {
+            self.queue.announce_stored(stored);
+        }
         true
     }
 

@@ -20,7 +20,7 @@ use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, Role};
 use crate::link::Connector;
-use crate::queue::{Command, Progress, Queue};
+use crate::queue::{Command, Progress, Queue, Sleep};
 use crate::status::{Pending, Receipt, State};
 use crate::store::Extent;
 use crate::store::{Backlog, Memory, Stored};
@@ -65,7 +65,8 @@ impl World {
         let conf = format!("ws::addr=a;sf_max_total_bytes=1;auto_flush_interval=off;{keys}");
         let settings = Builder::from_conf(&conf).unwrap().settings().unwrap();
         let (io, store) = (Arc::new(IoThread::default()), Box::new(Memory::default()));
-        let queue = Queue::new(&settings, store, &Backlog::default(), io.clone().into());
+        let mut queue = Queue::new(&settings, store, &Backlog::default(), io.clone().into());
+        Arc::get_mut(&mut queue).unwrap().needs_pusher = one_in(2);
         let connector = Arc::new(Connector::new(&settings).unwrap());
         let engine = Engine::around(queue, settings, connector);
         let core = Core::around(engine).unwrap();
@@ -129,7 +130,7 @@ impl World {
         let mut next = 0;
         queue.adopt_thread();
         while !queue.is_stopping() {
-            let tail = queue.tail();
+            let tail = queue.begin_turn(Instant::now()).tail;
             queue.take_command(|command| {
                 assert_eq!(progress.stats.state, State::Halted, "a command outside a halt");
                 (progress.stats.state, progress.cause) = (State::Connected, None);
@@ -155,16 +156,16 @@ impl World {
                 queue.publish(progress.clone());
                 continue;
             }
+            self.core.engine.timer.hurry();
             let is_busy = has_faults && !self.producer.flush_if_free();
             // The real thread would come back in a moment.
             if queue.push_waiting(Instant::now()).is_some() || is_busy {
                 thread::yield_now();
                 continue;
             }
-            if queue.fall_asleep(tail, Instant::now()).is_none() && !queue.is_stopping() {
+            if queue.fall_asleep(tail, Instant::now()) == Sleep::Deep && !queue.is_stopping() {
                 thread::park();
             }
-            queue.wake_up();
         }
         queue.finish_stopping(Ok(()));
     }

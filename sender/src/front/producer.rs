@@ -2,14 +2,13 @@
 //! Nothing here waits, logs or touches a disk, so a shared sender does all of it under its lock.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crate::buffer::{BufferSet, Tally};
 use crate::engine::{Engine, Timer};
 use crate::error::Error;
 use crate::frame::Frame;
-use crate::queue::{Flush, Intent, Parcel, Pusher, Queue, Shortage};
+use crate::queue::{Acceptance, Flush, Intent, Parcel, Pusher, Queue};
 use crate::status::Pending;
 use crate::sync::Caller;
 
@@ -28,10 +27,12 @@ pub(super) struct Flusher {
     writers: Vec<Caller>,
     /// The queue has accepted the tickets up to this one.
     accepted: u64,
+    /// The counts of the transaction that the last flush has ended, in case its push fails.
+    ended: Option<Tally>,
     triggers: Pending,
     interval: Option<Duration>,
     timer: Arc<Timer>,
-    /// What it has last set that to.
+    /// What it has last set that to. It is left so at a flush, since to set it takes a lock.
     timer_deadline: Option<Instant>,
 }
 
@@ -45,13 +46,6 @@ pub(super) enum Admission {
         has_waited: bool,
     },
     Closed,
-}
-
-/// What came of offering the pending rows to the queue.
-pub(super) enum Offer {
-    /// With the counts of the transaction that this ends, in case the push fails.
-    Accepted(Option<Tally>),
-    NoRoom(Shortage),
 }
 
 impl Producer {
@@ -70,6 +64,7 @@ impl Producer {
             pushes_in_background: queue.is_on_disk && queue.settings.append_deadline.is_zero(),
             writers: Vec::new(),
             accepted: 0,
+            ended: None,
             triggers: Pending { rows: rows.unwrap_or(usize::MAX), bytes },
             interval,
             timer: engine.timer.clone(),
@@ -121,11 +116,18 @@ impl Flusher {
         let pending = buffers.pending();
         let is_due = pending.rows >= self.triggers.rows
             || pending.bytes >= self.triggers.bytes
-            || self.timer.has_rung.load(Ordering::Relaxed);
+            || (self.timer.has_rung() && self.is_late(buffers));
         if !is_due {
             self.follow(buffers);
         }
         is_due
+    }
+
+    /// Whether the timer has rung for the rows that are pending now, and not for earlier ones.
+    pub fn is_late(&self, buffers: &BufferSet) -> bool {
+        self.admission != Admission::Open
+            || self.timer.is_hurried()
+            || self.deadline(buffers).is_some_and(|deadline| deadline <= Instant::now())
     }
 
     /// Whether the queue has accepted the rows that were pending when `ticket` was the next.
@@ -142,22 +144,41 @@ impl Flusher {
     }
 
     /// Has the queue accept all the pending rows, or none. See [`Queue::accept`].
+    #[inline(always)]
     pub fn offer(
         &mut self,
         buffers: &mut BufferSet,
         intent: Intent,
+        caller: Option<Caller>,
         pusher: Option<&mut Pusher<'_>>,
-    ) -> Result<Offer, Error> {
+    ) -> Result<Acceptance, Error> {
         buffers.roll_back_if_open();
         let (pending, ticket) = (buffers.pending(), buffers.next_ticket());
         buffers.set_packs_times(self.queue.is_room_precious());
         let (frames, symbol_bytes) = buffers.seal();
-        let writers = &mut self.writers;
-        let flush = Flush { frames, writers, pending, symbol_bytes, ticket, intent };
-        if let Some(shortage) = self.queue.accept(flush, pusher)? {
-            return Ok(Offer::NoRoom(shortage));
+        let writers = &self.writers;
+        let flush = Flush { frames, writers, pending, symbol_bytes, ticket, intent, caller };
+        let acceptance = self.queue.accept(flush, pusher)?;
+        if !matches!(acceptance, Acceptance::NoRoom(_)) {
+            self.handle_accepted(buffers, intent);
         }
+        Ok(acceptance)
+    }
 
+    /// For a flush whose rows another has taken.
+    #[cold]
+    pub fn accept_nothing(
+        &self,
+        intent: Intent,
+        caller: Option<Caller>,
+        pusher: Option<&mut Pusher<'_>>,
+    ) -> Result<Acceptance, Error> {
+        self.queue.accept(Flush::without_rows(intent, caller), pusher)
+    }
+
+    #[inline(always)]
+    fn handle_accepted(&mut self, buffers: &mut BufferSet, intent: Intent) {
+        self.writers.clear();
         if intent == Intent::Abort {
             buffers.abandoned()
         } else {
@@ -168,12 +189,14 @@ impl Flusher {
             self.admission = Admission::Open;
         }
         self.follow(buffers);
-        Ok(Offer::Accepted(if intent == Intent::Auto { None } else { buffers.end_transaction() }))
+        if self.queue.settings.transaction && intent != Intent::Auto {
+            self.ended = buffers.end_transaction();
+        }
     }
 
-    /// Makes the rows of a push that has failed pending again.
-    pub fn take_back(&mut self, buffers: &mut BufferSet, parcel: Parcel, ended: Option<Tally>) {
-        if let Some(transaction) = ended {
+    /// Makes the rows of a push that has failed pending again. `intent` is what that was for.
+    pub fn take_back(&mut self, buffers: &mut BufferSet, parcel: Parcel, intent: Intent) {
+        if let Some(transaction) = self.ended.take().filter(|_| intent != Intent::Auto) {
             buffers.reopen_transaction(transaction);
         }
         buffers.take_back(parcel.frames, parcel.symbol_bytes);
@@ -203,22 +226,29 @@ impl Flusher {
     }
 
     /// Sets the watermark and the timer for the rows that are pending now.
-    fn follow(&mut self, buffers: &mut BufferSet) {
+    #[inline(always)]
+    pub fn follow(&mut self, buffers: &mut BufferSet) {
         buffers.watermark = self.triggers;
-        if buffers.pending().rows == 0 {
-            // The first row sets the timer.
-            buffers.watermark.rows = 1;
+        let is_empty = buffers.pending().rows == 0;
+        if is_empty {
             self.timer.handle_flushed();
         }
-        if !matches!(self.admission, Admission::AfterFlush { .. }) {
+        let is_unset = self.timer_deadline.is_none() && self.interval.is_some();
+        if (self.timer.has_rung() || (is_unset && !is_empty))
+            && !matches!(self.admission, Admission::AfterFlush { .. })
+        {
             self.set_timer(self.deadline(buffers));
+        }
+        if is_empty && self.timer_deadline.is_none() && self.interval.is_some() {
+            // The first row sets the timer.
+            buffers.watermark.rows = 1;
         }
     }
 
+    #[cold]
     fn set_timer(&mut self, deadline: Option<Instant>) {
-        if std::mem::replace(&mut self.timer_deadline, deadline) != deadline
-            && self.timer.set(deadline)
-        {
+        self.timer_deadline = deadline;
+        if self.timer.set(deadline) {
             self.queue.wake_io();
         }
     }

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind};
 /// another worker, which costs as much as a hundred rows, so only some rows spend its budget.
 #[inline(always)]
 pub(super) fn is_time_to_cooperate() -> bool {
-    const ROWS_PER_UNIT: u8 = 3;
+    const ROWS_PER_UNIT: u8 = 16;
     thread_local!(static ROWS: Cell<u8> = const { Cell::new(0) });
     ROWS.set((ROWS.get() + 1) % ROWS_PER_UNIT);
     ROWS.get() == 0

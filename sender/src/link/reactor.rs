@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use mio::event::Source;
 use mio::{Events, Interest, Poll, Token};
 
-use crate::queue::Queue;
+use crate::queue::{Queue, Sleep};
 
 /// The thread's timed work apart from its link. It does what is due, and says when to call again.
 pub(crate) type Timers = Box<dyn FnMut(Instant) -> Option<Instant> + Send>;
@@ -98,10 +98,16 @@ impl Reactor {
             std::thread::yield_now();
             now = Instant::now();
         }
-        let deadlines = [deadline, self.queue.fall_asleep(tail, now)];
-        let slept = self.poll_until(deadlines.into_iter().flatten().min(), now);
-        self.queue.wake_up();
-        slept
+        let sooner = |end: Instant| deadline.map_or(end, |deadline| deadline.min(end));
+        if deadline.is_some_and(|deadline| deadline <= now) {
+            return Ok(());
+        }
+        match self.queue.fall_asleep(tail, now) {
+            Sleep::Deep => self.poll_until(deadline, now)?,
+            Sleep::Nap(end) => self.poll_until(Some(sooner(end)), now)?,
+            Sleep::Doze(end) => self.queue.doze(sooner(end).saturating_duration_since(now)),
+        }
+        Ok(())
     }
 
     /// Sleeps like [`Self::sleep`], but does no timed work.

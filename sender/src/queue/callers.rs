@@ -87,12 +87,13 @@ impl Callers {
         }
     }
 
-    /// Keeps the list within its bound. The tickets below `settled` are settled.
     #[inline]
+    pub fn is_full(&self) -> bool {
+        self.accounts.len() >= MAX_CALLERS
+    }
+
+    /// Makes room in a full list. The tickets below `settled` are settled.
     pub fn prune(&mut self, losses: &Losses, settled: u64) {
-        if self.accounts.len() < MAX_CALLERS {
-            return;
-        }
         self.accounts.retain(|_, Account { unanswered, answered, rolled_back }| {
             unanswered.end > settled
                 || rolled_back > answered

@@ -102,8 +102,11 @@ impl Losses {
     }
 
     /// The first ticket of a loss that nobody has been told of, or else `settled`.
+    #[inline]
     pub fn oldest_unreported(&mut self, settled: u64) -> u64 {
-        if self.reported >= self.forgotten {
+        if self.list.is_empty() && self.reported >= self.forgotten {
+            self.reported = settled;
+        } else if self.reported >= self.forgotten {
             let unreported = self.within(self.reported..settled).find(|loss| loss.told == Told::No);
             self.reported = unreported.map_or(settled, |loss| loss.first.max(self.reported));
         }

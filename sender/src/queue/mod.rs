@@ -16,14 +16,16 @@ mod waiters;
 mod waits;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
-use std::time::Instant;
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
+pub(crate) use coalescer::Sleep;
 use letters::Taker;
 pub(crate) use lifecycle::Command;
 use lifecycle::Phase;
-pub(crate) use push::{Flush, Parcel, Pusher, Shortage};
+pub(crate) use push::{Acceptance, Flush, Parcel, Pusher, Shortage};
 use state::QueueState;
 pub(crate) use state::{Alarm, Progress};
 pub(crate) use transaction::Intent;
@@ -44,11 +46,15 @@ pub(crate) struct Queue {
     hosts: Vec<Host>,
     pub store: Box<dyn Store>,
     pub is_on_disk: bool,
+    /// Whether the store may take long, so that no other lock must be held meanwhile.
+    pub needs_pusher: bool,
     /// Held for the whole of a push, which may write to a disk. `state` never is.
     pushing: Padded<Mutex<Parcel>>,
     state: Padded<Mutex<QueueState>>,
     pub shared: Padded<SharedBuffers>,
     io_waker: Waker,
+    /// The I/O thread, once it has slept away from its sockets.
+    dozer: OnceLock<Thread>,
     /// Whether a halt or the letters' cap fails writes now, and whether letters concern the next
     /// flush. Each call reads these, so they are apart from `state`.
     fails_writes: AtomicBool,
@@ -117,10 +123,12 @@ impl Queue {
             hosts: settings.hosts.clone(),
             store,
             is_on_disk: settings.spool.is_some(),
+            needs_pusher: settings.spool.is_some(),
             pushing: Padded::default(),
             state: Mutex::new(QueueState::new(backlog, settings.queue.transaction)).into(),
             shared: Padded::default(),
             io_waker,
+            dozer: OnceLock::new(),
             fails_writes: AtomicBool::new(false),
             fails_flush: AtomicBool::new(false),
             is_shared: AtomicBool::new(false),
@@ -132,7 +140,7 @@ impl Queue {
         if backlog.open_transaction {
             let outside = [Frame::default()];
             match queue.store.append(&outside, 0) {
-                Ok(()) => _ = lock(&queue.state).handle_appended(&outside, 0, Instant::now()),
+                Ok(()) => _ = lock(&queue.state).handle_appended(&outside, 0),
                 Err(error) => {
                     tracing::warn!(%error, "a transaction that a crash cut short stays queued for now");
                 }
@@ -167,6 +175,7 @@ impl Queue {
     }
 
     /// With `fail_on_halt`, fails during a halt with its cause.
+    #[inline]
     pub fn check_halt(&self) -> Result<(), Error> {
         if !self.may_refuse_rows() {
             return Ok(());
@@ -176,7 +185,14 @@ impl Queue {
     }
 
     /// Fails during such a halt, or else hands over the letters that a flush is to report.
+    #[inline]
     pub fn check_flush(&self) -> Result<(), Error> {
+        let is_plain = !self.may_refuse_rows() && !self.fails_flush.load(Ordering::Relaxed);
+        if is_plain { Ok(()) } else { self.check_flush_with_care() }
+    }
+
+    #[cold]
+    fn check_flush_with_care(&self) -> Result<(), Error> {
         self.check_halt()?;
         if self.settings.transaction || !self.fails_flush.load(Ordering::Relaxed) {
             return Ok(());
@@ -260,6 +276,7 @@ impl Queue {
 
     pub fn wake_io(&self) {
         self.io_waker.wake_by_ref();
+        self.dozer.get().inspect(|thread| thread.unpark());
     }
 
     fn halt_to_report(&self, state: &QueueState) -> Option<Error> {
@@ -323,6 +340,7 @@ impl Queue {
 
     /// Fails in the wrong process, and on the thread that holds a shared sender's buffers, where
     /// locking them again would never end.
+    #[inline]
     pub fn check_caller(&self) -> Result<(), Error> {
         self.check_process()?;
         if self.shared.holder.load(Ordering::Relaxed) == thread_number() {
@@ -361,8 +379,9 @@ impl Queue {
         lock(&self.state).lifecycle.phase == Phase::Stopped
     }
 
-    pub fn begin_turn(&self) -> Turn {
-        let state = lock(&self.state);
+    pub fn begin_turn(&self, now: Instant) -> Turn {
+        let mut state = lock(&self.state);
+        state.coalescer.begin_turn(now);
         let phase = state.lifecycle.phase;
         Turn {
             tail: state.tail,
@@ -404,16 +423,17 @@ impl Queue {
         state.tail == seen && state.coalescer.spin_ends > Some(now)
     }
 
-    /// Asks to be woken for new frames. Returns when to wake unasked, which may be `now` if the
-    /// tail has moved on from `seen`.
-    pub fn fall_asleep(&self, seen: u64, now: Instant) -> Option<Instant> {
-        let mut state = lock(&self.state);
-        let (has_news, awaits_ack) = (state.tail != seen, state.progress.awaits_ack);
-        state.coalescer.fall_asleep(has_news, awaits_ack, now)
+    /// Asks to be woken for new frames, and says how to sleep. A nap may end `now` if the tail has
+    /// moved on from `seen`.
+    pub fn fall_asleep(&self, seen: u64, now: Instant) -> Sleep {
+        let QueueState { coalescer, tail, progress, waiters, .. } = &mut *lock(&self.state);
+        coalescer.fall_asleep(*tail != seen, progress.awaits_ack, !waiters.is_empty(), now)
     }
 
-    pub fn wake_up(&self) {
-        lock(&self.state).coalescer.wake_up();
+    /// Sleeps for `time`, or until [`Self::wake_io`].
+    pub fn doze(&self, time: Duration) {
+        self.dozer.get_or_init(thread::current);
+        thread::park_timeout(time);
     }
 }
 

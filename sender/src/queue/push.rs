@@ -1,7 +1,8 @@
 //! How a flush's frames get into the store.
 //!
-//! The queue *accepts* them at once, under the lock of the buffers that they come from. One
-//! *pusher* at a time then takes them to the store, which may be a disk, without that lock.
+//! The queue *accepts* them at once, under the lock of the buffers that they come from, and without
+//! a spool it stores them in the same step. To a disk one *pusher* at a time takes them afterwards,
+//! without that lock.
 
 use std::sync::MutexGuard;
 use std::time::{Duration, Instant};
@@ -22,19 +23,45 @@ const MAX_IN_TRANSIT: u64 = 64 << 20;
 const BUSY_RETRY: Duration = Duration::from_millis(1);
 const FAILURE_RETRY: Duration = Duration::from_millis(50);
 
-/// The sealed rows of a flush. Its lists are emptied if the queue accepts them.
+/// The sealed rows of a flush.
 pub(crate) struct Flush<'a> {
-    pub frames: &'a mut Vec<Frame>,
+    pub frames: &'a mut [Frame],
     /// The threads and tasks that wrote them, if the sender is shared.
-    pub writers: &'a mut Vec<Caller>,
+    pub writers: &'a [Caller],
     pub pending: Pending,
     /// The memory that their new symbols hold.
     pub symbol_bytes: u64,
     pub ticket: u64,
     pub intent: Intent,
+    /// Whom the receipt is for, on a shared sender.
+    pub caller: Option<Caller>,
 }
 
-/// Accepted flushes on their way to the store.
+impl Flush<'_> {
+    pub fn without_rows(intent: Intent, caller: Option<Caller>) -> Self {
+        let (frames, writers, pending, symbol_bytes, ticket) = Default::default();
+        Self { frames, writers, pending, symbol_bytes, ticket, intent, caller }
+    }
+}
+
+/// What the queue has done with a flush.
+pub(crate) enum Acceptance {
+    Stored(Stored),
+    /// It needs a pusher.
+    InTransit,
+    NoRoom(Shortage),
+}
+
+/// A flush that the store has. It must go to [`Queue::announce_stored`], under no lock.
+#[must_use]
+pub(crate) struct Stored {
+    /// Only a commit has one.
+    receipt: Option<Receipt>,
+    wakes_io: bool,
+    concerns_others: bool,
+}
+
+/// Accepted flushes on their way to a disk.
 #[derive(Default)]
 pub(crate) struct Parcel {
     pub frames: Vec<Frame>,
@@ -82,34 +109,79 @@ impl Queue {
         Pusher { queue: self, parcel: lock(&self.pushing), transaction: Transaction::Off }
     }
 
-    /// Takes all the rows of `flush` or none. With a `pusher`, that then has them in hand, behind
-    /// any earlier ones. Without one they wait for [`Self::push_waiting`].
+    /// Takes all the rows of `flush` or none. If they are then in transit, `pusher` has them in hand,
+    /// behind any earlier ones. Without one they wait for [`Self::push_waiting`].
+    #[inline(always)]
     pub fn accept(
         &self,
-        flush: Flush<'_>,
+        mut flush: Flush<'_>,
         pusher: Option<&mut Pusher<'_>>,
-    ) -> Result<Option<Shortage>, Error> {
-        let bytes = flush.frames.iter().map(Frame::footprint).sum::<u64>() + flush.symbol_bytes;
-        let mut state = lock(&self.state);
+    ) -> Result<Acceptance, Error> {
+        let mut bytes = flush.symbol_bytes;
+        for frame in &*flush.frames {
+            bytes += frame.footprint();
+        }
+        let state = &mut *lock(&self.state);
         if state.lifecycle.phase >= Phase::Stopping {
             return Err(Error::closed());
         } else if let (Some((failure, _)), None) = (&state.transit.failure, &pusher) {
             return Err(failure.clone());
         }
         if !flush.frames.is_empty() {
-            if !self.needs_no_room(&state, flush.intent) && bytes > self.room(&state) {
+            if bytes > self.room(state) && !self.needs_no_room(state, flush.intent) {
                 if state.holds_only_open_transaction() {
-                    return Err(self.full(&state));
+                    return Err(self.full(state));
                 }
-                return Ok(Some(Shortage { bytes, accepted: state.transit.accepted }));
+                return Ok(Acceptance::NoRoom(Shortage {
+                    bytes,
+                    accepted: state.transit.accepted,
+                }));
             }
-            state.transit.add(flush, bytes);
+            state.transit.accepted = flush.ticket;
             self.shared.publish(Pending::default());
         }
-        if let Some(pusher) = pusher {
-            pusher.take(&mut state);
+        if !self.needs_pusher {
+            let closing = self.append(&mut flush, state.transaction)?;
+            return Ok(Acceptance::Stored(state.handle_stored(self.id, &flush, closing)));
         }
-        Ok(None)
+        if !flush.frames.is_empty() {
+            state.transit.add(flush, bytes);
+        }
+        if let Some(pusher) = pusher {
+            pusher.take(state);
+        }
+        Ok(Acceptance::InTransit)
+    }
+
+    /// Wakes whom a flush concerns, and gives its receipt.
+    #[inline]
+    pub fn announce_stored(&self, stored: Stored) -> Option<Receipt> {
+        if stored.concerns_others {
+            self.update(|_| {});
+        }
+        if stored.wakes_io {
+            self.wake_io();
+        }
+        stored.receipt
+    }
+
+    /// Has the store take the frames of `flush`, with their roles in `transaction`. If it brings
+    /// none to end that with, or abandons it, the store gets the frame that this returns.
+    #[inline(always)]
+    fn append(
+        &self,
+        flush: &mut Flush<'_>,
+        transaction: Transaction,
+    ) -> Result<Option<Frame>, Error> {
+        if flush.intent != Intent::Abort && !flush.frames.is_empty() {
+            transaction.assign_roles(flush.frames, flush.intent);
+            return self.store.append(flush.frames, flush.symbol_bytes).map(|()| None);
+        }
+        let closing = transaction.closing_frame(flush.intent);
+        if closing.is_some() {
+            self.store.append(closing.as_slice(), 0)?;
+        }
+        Ok(closing)
     }
 
     /// The I/O thread's push of the flushes that wait. Says when to call again at the latest.
@@ -136,21 +208,21 @@ impl Queue {
 
     /// Commits frames that come from no buffers, such as dead letters. The queue must be empty.
     pub fn push_frames(&self, mut frames: Vec<Frame>) -> Result<Receipt, Error> {
-        let mut pusher = self.pusher();
+        let (mut pusher, intent) = (self.pusher(), Intent::Commit);
         let ticket = lock(&self.state).tickets.tail;
-        let (writers, pending, intent) = (&mut Vec::new(), Pending::default(), Intent::Commit);
-        let flush =
-            Flush { frames: &mut frames, writers, pending, symbol_bytes: 0, ticket, intent };
-        if self.accept(flush, Some(&mut pusher))?.is_some() {
-            return Err(self.room_timed_out());
-        }
-        pusher.push(intent, None)?.ok_or_else(Error::closed)
+        let flush = Flush { frames: &mut frames, ticket, ..Flush::without_rows(intent, None) };
+        let receipt = match self.accept(flush, Some(&mut pusher))? {
+            Acceptance::Stored(stored) => self.announce_stored(stored),
+            Acceptance::InTransit => pusher.push(intent, None)?,
+            Acceptance::NoRoom(_) => return Err(self.room_timed_out()),
+        };
+        receipt.ok_or_else(Error::closed)
     }
 
-    /// Abandons the queued part of the open transaction.
+    /// Abandons the part of the open transaction that a spool has.
     pub fn abort(&self) -> Result<(), Error> {
         let mut pusher = self.pusher();
-        pusher.take_waiting()?;
+        self.accept(Flush::without_rows(Intent::Abort, None), Some(&mut pusher))?;
         pusher.push(Intent::Abort, None).map(drop)
     }
 
@@ -164,6 +236,7 @@ impl Queue {
 
     /// How many more bytes it takes. An empty queue takes any number, or a flush that is larger
     /// than the cap could never leave.
+    #[inline]
     pub(super) fn room(&self, state: &QueueState) -> u64 {
         let in_transit = state.transit.bytes;
         if in_transit == 0 && state.progress.mark == state.tail {
@@ -192,16 +265,6 @@ impl Pusher<'_> {
         self.transaction = state.transaction;
     }
 
-    /// Takes the flushes that wait in hand.
-    pub fn take_waiting(&mut self) -> Result<(), Error> {
-        let mut state = lock(&self.queue.state);
-        if state.lifecycle.phase >= Phase::Stopping {
-            return Err(Error::closed());
-        }
-        self.take(&mut state);
-        Ok(())
-    }
-
     /// Stores all the rows in hand, or with [`Intent::Abort`] drops them. A commit gives `caller` a
     /// receipt. After an error they are all still in hand.
     pub fn push(
@@ -210,40 +273,15 @@ impl Pusher<'_> {
         caller: Option<Caller>,
     ) -> Result<Option<Receipt>, Error> {
         let (queue, parcel) = (self.queue, &mut *self.parcel);
-        let has_rows = intent != Intent::Abort && !parcel.frames.is_empty();
-        let closing;
-        let (frames, symbol_bytes) = if has_rows {
-            self.transaction.assign_roles(&mut parcel.frames, intent);
-            (&parcel.frames[..], parcel.symbol_bytes)
-        } else {
-            closing = self.transaction.closing_frame(intent);
-            (closing.as_slice(), 0)
-        };
-        if !frames.is_empty() {
-            queue.store.append(frames, symbol_bytes)?;
-        }
-
-        let now = Instant::now();
-        let (receipt, must_wake) = queue.update(|state| {
-            state.transit.remove(parcel);
-            let tickets = state.tickets.tail..state.tickets.tail.max(parcel.ticket + 1);
-            state.callers.handle_written(&parcel.writers, &tickets);
-            if has_rows {
-                state.tickets.handle_appended(state.tail, frames, parcel.ticket);
-            } else if intent == Intent::Abort {
-                state.rows_rolled_back += parcel.pending.rows as u64;
-                state.handle_abort(tickets.end, caller);
-            }
-            let must_wake = state.handle_appended(frames, tickets.start, now);
-            state.waiters.notify(Topic::Room(0)..=Topic::Room(u64::MAX));
-            state.callers.prune(&state.losses, state.tickets.settled());
-            ((intent == Intent::Commit).then(|| state.flush_receipt(queue.id, caller)), must_wake)
-        });
+        let Parcel { ref mut frames, ref writers, pending, symbol_bytes, ticket, bytes } = *parcel;
+        let mut flush = Flush { frames, writers, pending, symbol_bytes, ticket, intent, caller };
+        let closing = queue.append(&mut flush, self.transaction)?;
+        let mut state = lock(&queue.state);
+        state.transit.remove(pending, bytes);
+        let stored = state.handle_stored(queue.id, &flush, closing);
+        drop(state);
         parcel.clear();
-        if must_wake {
-            queue.wake_io();
-        }
-        Ok(receipt)
+        Ok(queue.announce_stored(stored))
     }
 
     /// Gives up the rows in hand and all that wait, for the buffers to take back. The caller must
@@ -257,24 +295,56 @@ impl Pusher<'_> {
     }
 }
 
+impl QueueState {
+    /// Follows what [`Queue::append`] has done with `flush`.
+    #[inline(always)]
+    fn handle_stored(&mut self, queue: u64, flush: &Flush<'_>, closing: Option<Frame>) -> Stored {
+        let Flush { intent, caller, ticket, .. } = *flush;
+        // A flush without rows uses up no ticket.
+        let end = if flush.frames.is_empty() { self.tickets.tail } else { ticket + 1 };
+        let tickets = self.tickets.tail..end;
+        if !flush.writers.is_empty() {
+            self.callers.handle_written(flush.writers, &tickets);
+        }
+        let mut frames = closing.as_slice();
+        if intent == Intent::Abort {
+            self.rows_rolled_back += flush.pending.rows as u64;
+            self.handle_abort(tickets.end, caller);
+        } else if !flush.frames.is_empty() {
+            frames = flush.frames;
+            self.tickets.handle_appended(self.tail, frames, ticket);
+        }
+        let wakes_io = self.handle_appended(frames, tickets.start);
+        self.waiters.notify(Topic::Room(0)..=Topic::Room(u64::MAX));
+        if self.callers.is_full() {
+            self.callers.prune(&self.losses, self.tickets.settled());
+        }
+        Stored {
+            receipt: (intent == Intent::Commit).then(|| self.flush_receipt(queue, caller)),
+            wakes_io,
+            // A rollback can end a halt.
+            concerns_others: self.waiters.has_due() || intent == Intent::Abort,
+        }
+    }
+}
+
 impl Transit {
     fn add(&mut self, flush: Flush<'_>, bytes: u64) {
         let waiting = &mut self.waiting;
-        waiting.frames.append(flush.frames);
-        waiting.writers.append(flush.writers);
+        waiting.frames.extend_from_slice(flush.frames);
+        waiting.writers.extend_from_slice(flush.writers);
         waiting.symbol_bytes += flush.symbol_bytes;
         waiting.pending += flush.pending;
         waiting.bytes += bytes;
         waiting.ticket = flush.ticket;
         self.pending += flush.pending;
         self.bytes += bytes;
-        self.accepted = flush.ticket;
     }
 
-    fn remove(&mut self, parcel: &Parcel) {
-        self.pending.rows -= parcel.pending.rows;
-        self.pending.bytes -= parcel.pending.bytes;
-        self.bytes -= parcel.bytes;
+    fn remove(&mut self, pending: Pending, bytes: u64) {
+        self.pending.rows -= pending.rows;
+        self.pending.bytes -= pending.bytes;
+        self.bytes -= bytes;
         self.failure = None;
     }
 }

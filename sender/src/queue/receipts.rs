@@ -181,6 +181,7 @@ impl Queue {
 impl QueueState {
     /// A flush answers for the rows that are not settled, for the losses that nobody has been told
     /// of, and for those that its caller is owed.
+    #[inline(always)]
     pub(super) fn flush_receipt(&mut self, queue: u64, caller: Option<Caller>) -> Receipt {
         let settled = self.tickets.settled();
         let unreported = self.losses.oldest_unreported(settled);

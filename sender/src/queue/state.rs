@@ -155,21 +155,27 @@ impl QueueState {
     }
 
     /// Follows `frames`, whose tickets start at `ticket`. Says whether to wake the I/O thread.
-    pub fn handle_appended(&mut self, frames: &[Frame], ticket: u64, now: Instant) -> bool {
+    #[inline(always)]
+    pub fn handle_appended(&mut self, frames: &[Frame], ticket: u64) -> bool {
         if frames.is_empty() {
             return false;
         }
-        self.ages.handle_appended(self.tail, now);
-        self.transaction.handle_appended(self.tail, ticket, frames);
+        // To read the clock takes as long as a row, and the thread's turns are short.
+        if self.coalescer.is_first_of_turn() {
+            self.ages.handle_appended(self.tail, Instant::now());
+        }
+        if self.transaction.is_on() {
+            self.transaction.handle_appended(self.tail, ticket, frames);
+        }
         self.tail += frames.len() as u64;
-        self.rows_flushed += frames.iter().map(Frame::rows).sum::<u64>();
-        let bytes = frames.iter().map(|frame| frame.body().len()).sum();
+        let mut must_wake = false;
+        for frame in frames {
+            self.rows_flushed += frame.rows();
+            must_wake |=
+                self.coalescer.must_wake_for_frame(frame.is_small(), self.progress.awaits_ack);
+        }
         let is_awaited = self.waiters.has(Topic::Tickets(ticket + 1)..=Topic::Tickets(u64::MAX));
-        self.coalescer.must_wake_for_flush(
-            bytes,
-            frames.iter().all(Frame::is_small),
-            self.progress.awaits_ack,
-        ) | (is_awaited && self.coalescer.must_wake_for_waiter())
+        must_wake | (is_awaited && self.coalescer.must_wake_for_waiter())
     }
 
     /// Gives the open transaction its outcome, ahead of the I/O thread. Its tickets reach to `end`.

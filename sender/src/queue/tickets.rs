@@ -42,7 +42,16 @@ impl Tickets {
     }
 
     /// Follows `frames`, which the store has taken from `position` on. `flush` is their last ticket.
+    #[inline]
     pub fn handle_appended(&mut self, position: u64, frames: &[Frame], flush: u64) {
+        match frames {
+            [only] if only.runs().is_empty() => self.add(position, flush, flush),
+            _ => self.add_all(position, frames, flush),
+        }
+        self.tail = flush + 1;
+    }
+
+    fn add_all(&mut self, position: u64, frames: &[Frame], flush: u64) {
         // A dead letter that is sent again has the group ids of an earlier sender.
         let own = self.tail..flush;
         let first_group = |(position, frame): (u64, &Frame)| {
@@ -53,18 +62,20 @@ impl Tickets {
         for position in position..position + frames.len() as u64 {
             let first = groups.peek().map_or(flush, |&(_, group)| group);
             groups.next_if(|&(at, _)| at == position);
-            match self.stretches.back_mut() {
-                Some(last) if last.is_continued_by(position, first, flush) => {
-                    last.positions.end += 1
-                }
-                _ => self.stretches.push_back(Stretch {
-                    positions: position..position + 1,
-                    first,
-                    flush,
-                }),
-            }
+            self.add(position, first, flush);
         }
-        self.tail = flush + 1;
+    }
+
+    #[inline]
+    fn add(&mut self, position: u64, first: u64, flush: u64) {
+        match self.stretches.back_mut() {
+            Some(last) if last.is_continued_by(position, first, flush) => last.positions.end += 1,
+            _ => self.stretches.push_back(Stretch {
+                positions: position..position + 1,
+                first,
+                flush,
+            }),
+        }
     }
 
     pub fn handle_mark(&mut self, mark: u64) {
@@ -86,11 +97,13 @@ impl Tickets {
     }
 
     /// The tickets below this are settled.
+    #[inline]
     pub fn settled(&self) -> u64 {
         self.first_at(self.mark)
     }
 
     /// The lowest ticket at `position` or behind it.
+    #[inline]
     pub fn first_at(&self, position: u64) -> u64 {
         if self.inherited.contains(&position) {
             return 0;
@@ -123,6 +136,7 @@ impl Tickets {
 }
 
 impl Stretch {
+    #[inline]
     fn is_continued_by(&self, position: u64, first: u64, flush: u64) -> bool {
         let next = self.flush + (self.positions.end - self.positions.start);
         self.first == self.flush && position == self.positions.end && first == next && flush == next

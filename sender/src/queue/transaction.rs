@@ -48,6 +48,7 @@ impl Transaction {
         }
     }
 
+    #[inline]
     pub fn assign_roles(self, frames: &mut [Frame], intent: Intent) {
         if !self.is_on() {
             return;

@@ -40,6 +40,10 @@ impl Waiters {
         self.wakers.remove(&(topic, number));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.wakers.is_empty()
+    }
+
     #[inline]
     pub fn has(&self, topics: RangeInclusive<Topic>) -> bool {
         // Each flush asks, and mostly nobody waits.
@@ -56,6 +60,11 @@ impl Waiters {
 
     pub fn notify_all(&mut self) {
         self.due.extend(std::mem::take(&mut self.wakers).into_values());
+    }
+
+    #[inline]
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
     }
 
     pub fn take_due(&mut self) -> Vec<Waker> {

@@ -4,6 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use qwp_protocol::limits::MAX_ROWS;
+
 use super::failure::{Blame, Cause, Remedy};
 use super::hosts::Backoff;
 use super::piece::Piece;
@@ -14,7 +16,7 @@ use super::unit::{Unit, UnitKey};
 use super::window::{MAX_BYTES_IN_FLIGHT, Window};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Rows};
-use crate::frame::Frame;
+use crate::frame::{Bundle, Frame};
 use crate::schema::Catalog;
 use crate::status::{DeadLetter, Event, EventKind, Stats};
 use crate::store::{Extent, Stored};
@@ -29,6 +31,10 @@ pub(crate) trait Outbox {
     /// What is at `position`, or `None` past the tail. Any position that has been fetched may be
     /// fetched again, in any order, until the mark passes it.
     fn fetch(&mut self, position: u64) -> Result<Option<Stored>, Error>;
+    /// Fetches several frames from `position` on at once, if they were packed together.
+    fn fetch_bundle(&mut self, _position: u64) -> Option<Bundle> {
+        None
+    }
     /// Everything before `mark` is settled. On a full disk that makes the room for a dead letter, so
     /// it cannot wait for the next report of progress.
     fn release(&mut self, _mark: u64) {}
@@ -55,6 +61,8 @@ pub(crate) struct Connection {
     pub survives_refusal: bool,
     /// Whether a transaction may start on it before the transaction's end is queued.
     pub takes_open_transactions: bool,
+    /// Whether it takes each frame whole, and a refusal leaves nothing of it at the server.
+    pub takes_bundles: bool,
 }
 
 /// The outcome of a poll. One that ends the connection comes only when no ack is owed, so that it
@@ -181,7 +189,7 @@ impl Feed {
         let Some(mut unit) = self.window.confirm() else { return false };
         self.stats.rows_acked += unit.rows();
         self.stats.bytes_acked += unit.bytes();
-        if self.window.mark() <= unit.key.position {
+        if self.window.mark() <= unit.key.position && !unit.is_bundle() {
             self.outbox.confirm_early(unit.extent());
         }
         self.quarantine.note_confirmed(&mut unit, now);
@@ -254,11 +262,17 @@ impl Feed {
         // damage is then seen as early as can be.
         let has_room = self.window.has_room();
         let wants_more = self.window.current().map_or(has_room, |unit| unit.is_open());
-        if wants_more && self.take(now) {
+        if wants_more && (self.take_bundle(connection) || self.take(now)) {
             return None;
         }
         if !has_room {
             return Some(Next::Wait);
+        } else if self.window.current().is_some_and(|unit| unit.is_bundle()) {
+            let frame = self.clear_bundle(connection, now);
+            if frame.is_none() {
+                self.window.untie_next();
+            }
+            return frame.map(Next::Send);
         }
         if let Break(step) = self.judge_current(connection, now) {
             return step;
@@ -276,6 +290,24 @@ impl Feed {
             Some(position) => self.reload_current(position, now),
             None => self.fit(connection.cap, max_rows.min(connection.commit_rows), now),
         }
+    }
+
+    /// The merged frame of the next unit, a bundle, if nothing stands in the way of any of its rows.
+    fn clear_bundle(&mut self, connection: Connection, now: Instant) -> Option<Frame> {
+        let piece = self.window.current()?.peek().filter(|_| self.quarantine.is_idle())?;
+        let tables = &mut self.quarantine.tables;
+        if piece.judged_in != tables.round() {
+            match tables.judge_bundle(&piece.frame, now) {
+                Verdict::Fits => {}
+                Verdict::Converted(frame) => piece.frame = frame,
+                Verdict::Misfits { .. } | Verdict::Awaited => return None,
+            }
+            piece.judged_in = tables.round();
+        }
+        let fits = piece.frame.fits(connection.cap)
+            && largest_symbol(&piece.frame) <= connection.cap
+            && piece.frame.rows() <= connection.commit_rows.min(MAX_ROWS as u64);
+        fits.then(|| piece.frame.clone())
     }
 
     /// Checks the next frame against its tables, and converts its values. It goes on to the
@@ -364,6 +396,19 @@ impl Feed {
         true
     }
 
+    /// Like [`Self::take`], for the small frames at the next positions. They then cost as much as one.
+    fn take_bundle(&mut self, connection: Connection) -> bool {
+        let may_take = connection.takes_bundles
+            && self.resume_at.is_none()
+            && self.quarantine.is_idle()
+            && self.window.open_transaction().is_none();
+        let bundle = may_take.then(|| self.outbox.fetch_bundle(self.window.next_position()));
+        let Some(bundle) = bundle.flatten() else { return false };
+        self.read_fault = None;
+        self.window.admit_bundle(bundle);
+        true
+    }
+
     fn fetch(&mut self, position: u64, now: Instant) -> Option<Stored> {
         if self.resume_at.is_some() {
             return None;
@@ -398,8 +443,6 @@ impl Feed {
     fn fit(&mut self, cap: usize, max_rows: u64, now: Instant) -> Step {
         let unit = self.window.current()?;
         let Some(Piece { frame, .. }) = unit.peek() else { return Some(Next::Wait) };
-        let largest_symbol =
-            |frame: &Frame| frame.epoch().read().longest() + Frame::OVERHEAD + SYMBOL_OVERHEAD;
         let mut symbol_size = largest_symbol(frame);
         // The frame may well not use the symbol that is too long.
         if symbol_size > cap
@@ -517,4 +560,9 @@ impl Feed {
             .restated(ErrorKind::SetAside, |cause| format!("set aside {}: {cause}", Rows(rows)));
         self.report(EventKind::SetAside, Some(told.counting(rows)));
     }
+}
+
+/// The size of a message that defines the longest symbol of the frame's epoch.
+fn largest_symbol(frame: &Frame) -> usize {
+    frame.epoch().read().longest() + Frame::OVERHEAD + SYMBOL_OVERHEAD
 }

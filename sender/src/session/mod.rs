@@ -550,7 +550,8 @@ impl Session {
             return self.handle_break(error.with_status(cause.status()), None, now);
         }
 
-        let is_certain = place != Place::Joined || self.feed.window.is_one_in_flight();
+        let is_bundle = culprit.is_some_and(|index| window.is_bundle_in_flight(index));
+        let is_certain = (place != Place::Joined && !is_bundle) || window.is_one_in_flight();
         let may_pass =
             matches!(self.remedy(cause), Remedy::Retry { blame, .. } if blame != Blame::Data);
         if culprit.is_some() && !is_certain && !self.is_http && !may_pass {
@@ -563,6 +564,7 @@ impl Session {
 
         let Feed { quarantine, window, .. } = &mut self.feed;
         let row = if let Place::Row(row) = place { Some(row) } else { None };
+        let index = window.index_after_rewind(index);
         window.rewind();
         let index = quarantine.isolate(window, index, row, now);
         let unit = &window.waiting[index];

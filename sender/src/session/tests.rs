@@ -109,6 +109,7 @@ impl Rig {
             commit_rows: u64::MAX,
             survives_refusal: false,
             takes_open_transactions: true,
+            takes_bundles: false,
         };
         self.session.handle_connected(connection, self.now);
     }

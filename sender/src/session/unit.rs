@@ -7,11 +7,11 @@ use qwp_protocol::Status;
 use super::piece::Piece;
 use super::transaction::{Fate, Transaction};
 use crate::error::Error;
-use crate::frame::{Frame, Role};
+use crate::frame::{Bundle, Frame, Pack, Role};
 use crate::store::Extent;
 use crate::store::Stored;
 
-/// A queued frame, a piece of one, or a whole transaction.
+/// A queued frame, a piece of one, a whole transaction, or a bundle of small frames.
 #[derive(Debug)]
 pub(super) struct Unit {
     pub key: UnitKey,
@@ -51,6 +51,17 @@ impl UnitKey {
 enum Content {
     Frame(Piece),
     Transaction(Box<Transaction>),
+    Bundle(Box<Tied>),
+}
+
+/// A bundle is a unit only while all goes well. At the first doubt or failure it is
+/// [untied](Unit::untie), so nothing is ever refused, parked or cut but a frame.
+#[derive(Debug)]
+struct Tied {
+    members: Pack,
+    rows: u64,
+    /// Until the link has it.
+    merged: Option<Piece>,
 }
 
 /// What the quarantine knows of a unit.
@@ -124,6 +135,16 @@ impl Unit {
             }
             false => Content::Frame(Piece::new(frame)),
         };
+        Self { fate, ..Self::of(position, content, weight) }
+    }
+
+    pub fn of_bundle(position: u64, Bundle { members, merged, .. }: Bundle, weight: u64) -> Self {
+        let (rows, size) = (merged.rows(), members.body_len() as u64);
+        let merged = Some(Piece { size, ..Piece::new(merged) });
+        Self::of(position, Content::Bundle(Tied { members, rows, merged }.into()), weight)
+    }
+
+    fn of(position: u64, content: Content, weight: u64) -> Self {
         Self {
             key: UnitKey { position, offset: 0 },
             content,
@@ -134,14 +155,40 @@ impl Unit {
             bytes_unwritten: 0,
             is_barrier: false,
             suspicion: Suspicion::default(),
-            fate,
+            fate: None,
         }
+    }
+
+    pub fn is_bundle(&self) -> bool {
+        matches!(self.content, Content::Bundle(_))
+    }
+
+    /// How many units [`Self::untie`] makes of it.
+    pub fn untied_len(&self) -> usize {
+        if let Content::Bundle(bundle) = &self.content { bundle.members.len() } else { 1 }
+    }
+
+    /// A unit for each member of a bundle that is not in flight, or else just itself.
+    pub fn untie(self) -> Vec<Self> {
+        let Content::Bundle(bundle) = &self.content else { return vec![self] };
+        let Self { mut weight, mut rows_sent, mut bytes_written, .. } = self;
+        let members = bundle.members.frames().enumerate().map(|(index, frame)| {
+            let share = weight / (bundle.members.len() - index) as u64;
+            weight -= share;
+            let unit = Self::new(self.key.position + index as u64, frame, share, true);
+            let mut unit = Self { rows_sent, bytes_written, ..unit };
+            rows_sent = unit.rows_sent.split_off(unit.rows());
+            bytes_written = unit.bytes_written.split_off(unit.bytes());
+            unit
+        });
+        members.collect()
     }
 
     pub fn rows(&self) -> u64 {
         match &self.content {
             Content::Frame(piece) => piece.frame.rows(),
             Content::Transaction(transaction) => transaction.rows(),
+            Content::Bundle(bundle) => bundle.rows,
         }
     }
 
@@ -154,6 +201,7 @@ impl Unit {
         match &self.content {
             Content::Frame(piece) => piece.frame.body().len() as u64,
             Content::Transaction(transaction) => transaction.bytes(),
+            Content::Bundle(bundle) => bundle.members.body_len() as u64,
         }
     }
 
@@ -164,14 +212,18 @@ impl Unit {
                 Extent::Piece { position: self.key.position, frame: piece.frame.clone() }
             }
             Content::Transaction(transaction) => Extent::Frames(transaction.positions()),
+            Content::Bundle(bundle) => {
+                Extent::Frames(self.key.position..self.key.position + bundle.members.len() as u64)
+            }
         }
     }
 
-    /// Its tables, of which some may come twice.
+    /// Its tables, of which some may come twice. A bundle is never asked.
     pub fn tables(&self) -> impl Iterator<Item = &str> {
         let (frame, transaction) = match &self.content {
             Content::Frame(piece) => (Some(piece.frame.tables()), None),
             Content::Transaction(transaction) => (None, Some(transaction.tables())),
+            Content::Bundle(_) => (None, None),
         };
         let of_frame = frame.into_iter().flatten().map(|(table, _)| table);
         of_frame.chain(transaction.into_iter().flatten())
@@ -217,14 +269,14 @@ impl Unit {
     /// Its transaction, unless that is a single frame.
     pub fn transaction(&self) -> Option<&Transaction> {
         match &self.content {
-            Content::Frame(_) => None,
+            Content::Frame(_) | Content::Bundle(_) => None,
             Content::Transaction(transaction) => Some(transaction),
         }
     }
 
     pub fn transaction_mut(&mut self) -> Option<&mut Transaction> {
         match &mut self.content {
-            Content::Frame(_) => None,
+            Content::Frame(_) | Content::Bundle(_) => None,
             Content::Transaction(transaction) => Some(transaction),
         }
     }
@@ -251,9 +303,10 @@ impl Unit {
         self.rows_sent.most > 0
     }
 
-    /// Whether it is one frame outside any transaction, on its first try, and under no suspicion.
+    /// Whether it is whole frames outside any transaction, on its first try, and under no suspicion.
     pub fn may_join(&self) -> bool {
-        let is_whole = self.loose().is_some() && self.parts.is_empty() && self.rows() > 0;
+        let is_loose = self.loose().is_some() || self.is_bundle();
+        let is_whole = is_loose && self.parts.is_empty() && self.rows() > 0;
         let is_clear = matches!(self.suspicion.check, Check::Unchecked | Check::Passed);
         is_whole && is_clear && !self.was_sent() && !self.is_barrier
     }
@@ -263,6 +316,7 @@ impl Unit {
         match &mut self.content {
             Content::Frame(piece) => Some(self.parts.last_mut().unwrap_or(piece)),
             Content::Transaction(transaction) => transaction.peek(),
+            Content::Bundle(bundle) => bundle.merged.as_mut(),
         }
     }
 
@@ -271,7 +325,7 @@ impl Unit {
     pub fn is_judged(&self, round: u64) -> bool {
         match &self.content {
             Content::Frame(piece) => piece.judged_in == round,
-            Content::Transaction(_) => true,
+            Content::Transaction(_) | Content::Bundle(_) => true,
         }
     }
 
@@ -281,6 +335,7 @@ impl Unit {
         let piece = match &mut self.content {
             Content::Frame(piece) => self.parts.last().unwrap_or(piece),
             Content::Transaction(transaction) => return transaction.cut(rows),
+            Content::Bundle(_) => return false,
         };
         let Some((front, back)) = piece.cut(rows) else { return false };
         self.parts.pop();
@@ -293,6 +348,7 @@ impl Unit {
         match &mut self.content {
             Content::Frame(piece) => Some((piece.frame.clone(), 1)),
             Content::Transaction(transaction) => transaction.next_letter(),
+            Content::Bundle(_) => None,
         }
     }
 
@@ -320,6 +376,7 @@ impl Unit {
         let (rows, bytes, size) = match &mut self.content {
             Content::Frame(piece) => measure(self.parts.pop().as_ref().unwrap_or(piece)),
             Content::Transaction(transaction) => measure(&transaction.advance()?),
+            Content::Bundle(bundle) => measure(&bundle.merged.take()?),
         };
         self.bytes_unwritten += size;
         let rows_replayed = rows - self.rows_sent.add(rows);

@@ -7,7 +7,7 @@ use super::piece::Piece;
 use super::transaction::Fate;
 use super::unit::{Sent, Unit, UnitKey};
 use crate::error::Error;
-use crate::frame::{Epoch, Frame, Role};
+use crate::frame::{Bundle, Epoch, Frame, Role};
 use crate::store::Extent;
 use crate::store::Stored;
 
@@ -108,7 +108,7 @@ impl Window {
     }
 
     fn admit_frame(&mut self, position: u64, frame: Frame) {
-        let (weight, waiting) = (self.weigh(&frame), self.waiting.len());
+        let (weight, waiting) = (frame.footprint() + self.weigh(frame.epoch()), self.waiting.len());
         self.weight += weight;
         if self.in_flight.back().is_some_and(Unit::is_open) {
             self.weight_in_flight += weight;
@@ -127,15 +127,24 @@ impl Window {
         }
     }
 
-    fn weigh(&mut self, frame: &Frame) -> u64 {
-        if self.epoch.as_ref().is_some_and(|epoch| epoch.is(frame.epoch())) {
-            return frame.footprint();
-        }
-        let earlier = self.epoch.replace(frame.epoch().clone());
-        frame.footprint() + earlier.map_or(0, |_| frame.epoch().read().text_len() as u64)
+    /// Takes in the frames at the next positions. No unit may wait, and no transaction be open.
+    pub fn admit_bundle(&mut self, bundle: Bundle) {
+        let weight = bundle.members.footprint() + self.weigh(bundle.merged.epoch());
+        let unit = Unit::of_bundle(self.next, bundle, weight);
+        self.weight += weight;
+        self.starts.push_back((self.next, 1));
+        self.next += unit.untied_len() as u64;
+        self.waiting.push_back(unit);
     }
 
-    fn open_transaction(&mut self) -> Option<&mut Unit> {
+    fn weigh(&mut self, epoch: &Epoch) -> u64 {
+        if self.epoch.as_ref().is_some_and(|last| last.is(epoch)) {
+            return 0;
+        }
+        self.epoch.replace(epoch.clone()).map_or(0, |_| epoch.read().text_len() as u64)
+    }
+
+    pub fn open_transaction(&mut self) -> Option<&mut Unit> {
         let newest = self.waiting.back_mut().or(self.in_flight.back_mut());
         newest.into_iter().chain(&mut self.rejected).find(|unit| unit.is_open())
     }
@@ -150,7 +159,16 @@ impl Window {
 
     /// Whether a failure can be only one unit's.
     pub fn is_one_in_flight(&self) -> bool {
-        self.in_flight.len() == 1
+        self.in_flight.len() == 1 && !self.is_bundle_in_flight(0)
+    }
+
+    pub fn is_bundle_in_flight(&self, index: usize) -> bool {
+        self.in_flight.get(index).is_some_and(Unit::is_bundle)
+    }
+
+    /// Where the unit in flight at `index`, or its first member, waits after a [rewind](Self::rewind).
+    pub fn index_after_rewind(&self, index: usize) -> usize {
+        self.in_flight.iter().take(index).map(Unit::untied_len).sum()
     }
 
     /// Whether the server owes an answer, which would be lost with the connection.
@@ -228,7 +246,7 @@ impl Window {
         Some(unit)
     }
 
-    /// Puts the units in flight back in front of those that wait.
+    /// Puts the units in flight back in front of those that wait, and unties all bundles.
     pub fn rewind(&mut self) {
         (self.weight_in_flight, self.bytes_unwritten, self.first_unwritten) = (0, 0, 0);
         for mut unit in self.in_flight.drain(..).rev() {
@@ -238,6 +256,20 @@ impl Window {
                 None => self.waiting.push_front(unit),
             }
         }
+        if self.waiting.iter().any(Unit::is_bundle) {
+            for unit in std::mem::take(&mut self.waiting) {
+                self.starts.extend(later_starts(&unit));
+                self.waiting.extend(unit.untie());
+            }
+            self.starts.make_contiguous().sort_by_key(|&(position, _)| position);
+        }
+    }
+
+    /// Unties the waiting bundle. Nothing is taken while one waits, so its start is the last.
+    pub fn untie_next(&mut self) {
+        let Some(unit) = self.waiting.pop_front() else { return };
+        self.starts.extend(later_starts(&unit));
+        unit.untie().into_iter().rev().for_each(|unit| self.waiting.push_front(unit));
     }
 }
 
@@ -423,6 +455,11 @@ fn split(
     }
     units.insert(index + 1, back);
     true
+}
+
+/// The starts that untying `unit` adds.
+fn later_starts(unit: &Unit) -> impl Iterator<Item = (u64, u32)> + use<> {
+    (unit.key.position..).take(unit.untied_len()).skip(1).map(|position| (position, 1))
 }
 
 fn start_mut(starts: &mut Starts, position: u64) -> Option<&mut (u64, u32)> {

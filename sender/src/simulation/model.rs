@@ -10,7 +10,7 @@ use qwp_protocol::{Block, Column, ColumnType, Kind, Symbols, varint};
 use super::plan::{Plan, TABLES, Theme};
 use crate::config::Transport;
 use crate::error::{Error, ErrorKind};
-use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
+use crate::frame::{Bundle, Epoch, Frame, FrameBuilder, GroupId, Packer, Role, Run};
 use crate::queue::Progress;
 use crate::session::Outbox;
 use crate::status::{DeadLetter, Event, State};
@@ -66,6 +66,8 @@ pub struct Model {
     /// By table, the newest row that has been committed.
     newest: [Option<usize>; TABLES.len()],
     pub has_stalled: bool,
+    /// How many the session has fetched.
+    pub bundles: usize,
 }
 
 impl Model {
@@ -89,6 +91,7 @@ impl Model {
             burst: 0,
             newest: Default::default(),
             has_stalled: false,
+            bundles: 0,
         }
     }
 
@@ -362,6 +365,21 @@ impl Outbox for Rc<RefCell<Model>> {
             rows: rows.len() as u64,
             reason: "damage".into(),
         })))
+    }
+
+    fn fetch_bundle(&mut self, position: u64) -> Option<Bundle> {
+        let (model, mut packer) = (&mut *self.borrow_mut(), Packer::default());
+        for frame in model.queue[position as usize..].iter().map_while(|(frame, _)| frame.as_ref())
+        {
+            if !(frame.is_small() && packer.takes(frame)) {
+                break;
+            }
+            packer.push(frame, 0);
+        }
+        let pack = packer.finish()?;
+        let count = Some(pack.count_loose(0..pack.len())).filter(|&count| count > 1)?;
+        model.bundles += 1;
+        FrameBuilder::default().bundle(pack.slice(0..count))
     }
 
     fn keep(&mut self, _: u64, letter: DeadLetter) -> Result<(), Error> {

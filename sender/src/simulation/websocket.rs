@@ -37,6 +37,7 @@ impl SimulatedLink for WebSocket {
             commit_rows: u64::MAX,
             survives_refusal: false,
             takes_open_transactions: true,
+            takes_bundles: true,
         }
     }
 
@@ -63,8 +64,8 @@ impl SimulatedLink for WebSocket {
             }
         }
         let (ping, mut message) = (protocol.poll_ping(instant)?, Vec::new());
-        while let Some(frame) = protocol.poll_message(session, instant, &mut message) {
-            message.extend_from_slice(frame.body());
+        while let Some(body) = protocol.poll_message(session, instant, &mut message) {
+            body.write(|part| message.extend_from_slice(part));
             session.handle_written(message.len(), 0);
             server.handle_message(&message, &mut model.borrow_mut(), now);
         }

@@ -1,10 +1,11 @@
 //! The store without a disk.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::frames::Frames;
 use super::{Store, Stored, heap};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, Pack};
@@ -17,25 +18,16 @@ const SHORT_FOR: Duration = Duration::from_secs(1);
 /// The I/O thread has frames of its own, so that it seldom meets a producer at a lock.
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
-    appended: Padded<Mutex<VecDeque<Appended>>>,
+    appended: Padded<Mutex<Frames>>,
     taken: Padded<Mutex<Taken>>,
     /// All the bytes that have ever been charged, and released. Each has one thread to write it.
     charged: Padded<AtomicU64>,
     released: Padded<AtomicU64>,
 }
 
-#[derive(Debug)]
-enum Appended {
-    Large(Frame, u64),
-    Small(Pack),
-}
-
 #[derive(Debug, Default)]
 struct Taken {
-    /// The position of the first frame.
-    mark: u64,
-    /// Each frame, with the bytes that it is charged.
-    frames: VecDeque<(Frame, u64)>,
+    frames: Frames,
     /// The most bytes since memory was last given back.
     peak: u64,
     trim_at: Option<Instant>,
@@ -45,14 +37,9 @@ impl Memory {
     /// The I/O thread's frames, with all that there are before `end`.
     fn taken_until(&self, end: u64) -> MutexGuard<'_, Taken> {
         let mut taken = lock(&self.taken);
-        let Taken { mark, frames, .. } = &mut *taken;
-        while *mark + (frames.len() as u64) < end {
-            let next = lock(&self.appended).pop_front();
-            match next {
-                Some(Appended::Large(frame, charge)) => frames.push_back((frame, charge)),
-                Some(Appended::Small(pack)) => frames.extend(pack.unpack()),
-                None => break,
-            }
+        while taken.frames.positions().end < end {
+            let Some(pack) = lock(&self.appended).pop_before(u64::MAX) else { break };
+            taken.frames.push_pack(pack);
         }
         taken
     }
@@ -64,38 +51,26 @@ impl Store for Memory {
         for frame in frames {
             let charge = frame.footprint() + std::mem::take(&mut symbol_bytes);
             self.charged.store(self.charged.load(Ordering::Relaxed) + charge, Ordering::Relaxed);
-            match appended.back_mut() {
-                _ if !frame.is_small() => {
-                    appended.push_back(Appended::Large(frame.clone(), charge))
-                }
-                Some(Appended::Small(pack)) if pack.takes(frame) => pack.push(frame, charge),
-                last => {
-                    let mut pack = match last {
-                        Some(Appended::Small(full)) => full.successor(frame.epoch()),
-                        _ => Pack::new(frame.epoch()),
-                    };
-                    pack.push(frame, charge);
-                    appended.push_back(Appended::Small(pack));
-                }
-            }
+            appended.push(frame, charge);
         }
         Ok(())
     }
 
     fn load(&self, position: u64) -> Result<Stored, Error> {
-        let taken = self.taken_until(position + 1);
-        let frame =
-            position.checked_sub(taken.mark).and_then(|index| taken.frames.get(index as usize));
+        let frame = self.taken_until(position + 1).frames.get(position);
         let missing = || Error::new(ErrorKind::Closed, "the frame is no longer queued");
-        frame.map(|(frame, _)| Stored::Frame(frame.clone())).ok_or_else(missing)
+        frame.map(Stored::Frame).ok_or_else(missing)
+    }
+
+    fn load_loose(&self, positions: Range<u64>) -> Option<Pack> {
+        self.taken_until(positions.start + 1).frames.get_loose(positions)
     }
 
     fn release(&self, mark: u64) {
         let mut taken = self.taken_until(mark);
-        let count = taken.frames.len().min(mark.saturating_sub(taken.mark) as usize);
-        if count > 0 {
-            let released = taken.frames.drain(..count).map(|(_, charge)| charge).sum();
-            taken.mark += count as u64;
+        let released = std::iter::from_fn(|| taken.frames.pop_before(mark));
+        let released = released.map(|pack| pack.charge()).sum();
+        if released > 0 {
             taken.peak = taken.peak.max(self.bytes());
             self.released.fetch_add(released, Ordering::Relaxed);
         }
@@ -135,7 +110,6 @@ mod tests {
         store.release(count);
         assert_eq!(store.maintain(now), Some(now + SHORT_FOR));
         assert_eq!(store.maintain(now + SHORT_FOR), None);
-        assert_eq!(lock(&store.taken).frames.capacity(), 0);
         assert_eq!(store.maintain(now + 2 * SHORT_FOR), None, "an idle sender is not woken again");
     }
 }

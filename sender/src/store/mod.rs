@@ -1,17 +1,19 @@
 //! Where queued frames are kept: in memory or in the spool.
 
 pub(crate) mod disk;
+mod frames;
 mod heap;
 mod memory;
 mod unsettled;
 
+use std::ops::Range;
 use std::time::Instant;
 
 pub(crate) use memory::Memory;
 pub(crate) use unsettled::{Extent, Unsettled, load_unsettled};
 
 use crate::error::Error;
-use crate::frame::Frame;
+use crate::frame::{Frame, Pack};
 use crate::status::DeadLetter;
 
 /// Frames by position. Positions count frames, and rise by one with each.
@@ -27,6 +29,10 @@ pub(crate) trait Store: Send + Sync {
     /// order may start again from any that was loaded and is not released. An error is one
     /// that may pass, such as a lack of descriptors.
     fn load(&self, position: u64) -> Result<Stored, Error>;
+
+    /// Loads the first of `positions` at once, if at least two are in memory, packed together, and
+    /// have rows that belong to no group or transaction.
+    fn load_loose(&self, positions: Range<u64>) -> Option<Pack>;
 
     /// Everything before `mark` is acked or set aside, and need not be kept.
     fn release(&self, mark: u64);

@@ -214,9 +214,9 @@ impl<'a> Column<'a> {
     pub fn restart(&mut self) {
         self.sealed_values = self.values_of_kind();
         (self.filled, self.null_count) = (0, 0);
-        [&mut self.values, &mut self.ends, &mut self.nulls]
-            .into_iter()
-            .for_each(|vec| vec.truncate(0));
+        self.values.truncate(0);
+        self.ends.truncate(0);
+        self.nulls.truncate(0);
     }
 
     #[inline]
@@ -243,6 +243,12 @@ impl<'a> Column<'a> {
             stray: self.stray,
             listed_as: None,
         }
+    }
+
+    /// Appends its nulls and values to a block of `rows` rows.
+    #[inline(never)]
+    pub fn encode(&self, out: &mut Vec<u8>, rows: usize, gorilla: bool) {
+        protocol::encode::column_data(out, self.source(), rows, gorilla);
     }
 
     #[inline(always)]

@@ -52,6 +52,8 @@ pub(crate) struct Columns<'a> {
     index: NameIndex,
     /// The names and types of its last block in wire form, or else empty. The next mostly has the same.
     schema: Vec<u8>,
+    /// The positions of that block's columns, in order.
+    listed: Vec<usize>,
     /// Unique to this list, and renewed when a column leaves it. A cached position that carries
     /// another generation is stale.
     generation: u64,
@@ -114,6 +116,7 @@ impl<'a> Columns<'a> {
             spares: Vec::new(),
             index,
             schema: Vec::new(),
+            listed: Vec::new(),
             generation: 0,
         };
         columns.renew();
@@ -315,13 +318,14 @@ impl<'a> Columns<'a> {
     #[inline]
     pub fn complete(&mut self, arena: &'a Bump) -> usize {
         debug_assert!(self.displaced.is_empty(), "a stand-in would pass for its column");
-        let (mut bytes, mut is_as_listed) = (0, true);
+        let (rows, mut bytes, mut is_as_listed) = (self.rows, 0, true);
         for column in &mut self.list {
-            let ty = (column.count() > 0).then_some(column.kind.ty);
-            is_as_listed &= std::mem::replace(&mut column.listed_as, ty) == ty;
-            if ty.is_some() {
-                column.fill_nulls(arena, self.rows);
+            if column.count() > 0 {
+                is_as_listed &= column.listed_as == Some(column.kind.ty);
+                column.fill_nulls(arena, rows);
                 bytes += column.data_len();
+            } else {
+                is_as_listed &= column.listed_as.is_none();
             }
         }
         if !is_as_listed || self.schema.is_empty() {
@@ -339,8 +343,13 @@ impl<'a> Columns<'a> {
         }
         encode::begin_block(out, table, self.rows);
         out.extend_from_slice(&self.schema);
+        let rows = self.rows;
         for column in self.listed() {
-            encode::column_data(out, column.source(), self.rows, gorilla);
+            if column.count() == rows && encode::is_verbatim(column.kind.ty, gorilla) {
+                encode::verbatim_data(out, column.values.bytes());
+            } else {
+                column.encode(out, rows, gorilla);
+            }
         }
     }
 
@@ -348,15 +357,20 @@ impl<'a> Columns<'a> {
     /// [complete](Self::complete).
     #[inline]
     pub fn listed(&self) -> impl Iterator<Item = &Column<'a>> + Clone {
-        let (time, named) = self.list.split_at(TIME + 1);
-        named.iter().chain(time).filter(|column| column.listed_as.is_some())
+        self.listed.iter().map(|&position| &self.list[position])
     }
 
     #[cold]
     fn list_anew(&mut self) {
+        self.listed.clear();
+        for position in (TIME + 1..self.list.len()).chain([TIME]) {
+            let column = &mut self.list[position];
+            column.listed_as = (column.count() > 0).then_some(column.kind.ty);
+            self.listed.extend(column.listed_as.map(|_| position));
+        }
         let mut schema = std::mem::take(&mut self.schema);
         schema.clear();
-        if self.listed().next().is_some() {
+        if !self.listed.is_empty() {
             encode::schema(&mut schema, self.listed().map(Column::source));
         }
         self.schema = schema;

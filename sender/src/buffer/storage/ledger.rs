@@ -83,11 +83,13 @@ impl Ledger {
     }
 
     /// `last` says that the table has no other pending rows.
+    #[inline]
     fn release(&mut self, table: usize, released: Pending, last: bool) {
         self.pending.rows -= released.rows;
         self.pending.bytes -= released.bytes;
         if last
             && released.rows > 0
+            && self.waiting.pop_if(|(newest, _)| *newest == table).is_none()
             && let Some(index) = self.waiting.iter().rposition(|&(waiting, _)| waiting == table)
         {
             self.waiting.remove(index);

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use qwp_protocol::limits::MAX_TABLES;
 use qwp_protocol::names;
 
-use crate::frame::Frame;
+use crate::frame::{Bundle, Frame};
 use crate::link::Backlog;
 use crate::status::{Origin, Receipt};
 use crate::sync::Caller;
@@ -59,12 +59,7 @@ impl Written {
         if position < self.next {
             return;
         }
-        self.next = position + 1;
-        if self.tables.len() > 2 * MAX_TABLES {
-            self.tables = HashMap::new();
-            self.ranges = 0;
-            self.has_forgotten_tables = true;
-        }
+        self.advance(position + 1);
         let mut runs = Vec::new();
         if !frame.runs().is_empty() && position >= self.own_from {
             runs.extend(frame.placed_runs().map(|(run, block, _)| (block, run.group.0)));
@@ -72,22 +67,46 @@ impl Written {
         }
         let mut runs = runs.into_iter().peekable();
         for (index, (name, _)) in frame.tables().enumerate() {
-            let table = self.tables.entry_ref(&*names::fold(name)).or_default();
-            let is_seen = table.frames.end <= self.seen_until && !self.has_forgotten_tables;
-            table.frames = if is_seen { position } else { table.frames.start }..position + 1;
+            let mut new_ranges = 0;
+            let table = self.note_table(name, position..position + 1);
             while let Some((_, group)) = runs.next_if(|&(block, _)| block == index) {
                 match table.groups.last_mut() {
                     Some(last) if group <= last.end => last.end = last.end.max(group + 1),
                     _ => {
                         table.groups.push(group..group + 1);
-                        self.ranges += 1;
+                        new_ranges += 1;
                     }
                 }
             }
+            self.ranges += new_ranges;
         }
         if self.ranges > MAX_RANGES {
             self.ranges = self.tables.values_mut().map(Table::join_older_groups).sum();
         }
+    }
+
+    /// Notes the frames from `position` on, which are new.
+    pub fn note_bundle(&mut self, position: u64, bundle: &Bundle) {
+        self.advance(position + bundle.members.len() as u64);
+        for (name, members) in bundle.tables() {
+            self.note_table(name, position + members.start as u64..position + members.end as u64);
+        }
+    }
+
+    fn advance(&mut self, next: u64) {
+        self.next = next;
+        if self.tables.len() > 2 * MAX_TABLES {
+            self.tables = HashMap::new();
+            self.ranges = 0;
+            self.has_forgotten_tables = true;
+        }
+    }
+
+    fn note_table(&mut self, name: &str, frames: Range<u64>) -> &mut Table {
+        let table = self.tables.entry_ref(&*names::fold(name)).or_default();
+        let is_seen = table.frames.end <= self.seen_until && !self.has_forgotten_tables;
+        table.frames = if is_seen { frames.start } else { table.frames.start }..frames.end;
+        table
     }
 
     pub fn has_table(&self, name: &str) -> bool {

@@ -397,6 +397,7 @@ impl Link for HttpLink {
             commit_rows: u64::MAX,
             survives_refusal: true,
             takes_open_transactions: false,
+            takes_bundles: false,
         }
     }
 

@@ -131,6 +131,7 @@ impl Link for UdpLink {
             commit_rows: u64::MAX,
             survives_refusal: false,
             takes_open_transactions: true,
+            takes_bundles: false,
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use qwp_protocol::limits::{MAX_ROWS, MAX_TABLES};
 
-use crate::frame::{Frame, FrameBuilder};
+use crate::frame::{Chain, Frame, FrameBuilder};
 use crate::session::Session;
 
 /// At this size a commit is little beside the work on the rows, and a refusal costs no long replay.
@@ -13,9 +13,9 @@ const MAX_JOINED_LEN: usize = 256 << 10;
 /// What the session keeps for this many frames still fits a core's own cache.
 pub(super) const MAX_JOINED_FRAMES: usize = 512;
 
-/// The frame of one message, and how many units it ends unless it defers its commit.
+/// The body of one message, and how many units it ends unless it defers its commit.
 pub(super) struct Outgoing {
-    pub frame: Frame,
+    pub body: Chain,
     pub units: usize,
 }
 
@@ -23,35 +23,56 @@ pub(super) struct Joiner {
     cap: usize,
     most_rows: u64,
     builder: FrameBuilder,
-    /// Frames in flight that could not be joined after all. Otherwise it is empty between calls.
-    taken: VecDeque<Frame>,
+    /// The messages of frames that are in flight.
+    ready: VecDeque<Outgoing>,
 }
 
 impl Joiner {
     pub fn new(cap: usize, commit_rows: u64) -> Self {
         let most_rows = commit_rows.min(MAX_ROWS as u64);
-        Self { cap, most_rows, builder: FrameBuilder::recycling(0), taken: VecDeque::new() }
+        Self { cap, most_rows, builder: FrameBuilder::recycling(0), ready: VecDeque::new() }
     }
 
-    /// Puts the next frames in flight.
-    pub fn next(&mut self, session: &mut Session, now: Instant) -> Option<Outgoing> {
-        if self.taken.is_empty() {
-            self.take_waiting(session, now);
-            let units = self.taken.len();
-            let gains = units > 1 || self.taken.front().is_some_and(Frame::has_times_to_pack);
-            let joined = gains.then(|| self.builder.join(self.taken.make_contiguous()));
-            // Times that cannot be packed take more room than before.
-            if let Some(frame) = joined.flatten().filter(|frame| frame.fits(self.cap)) {
-                self.taken.clear();
-                return Some(Outgoing { frame, units });
-            }
+    /// The next message of the frames that are in flight already.
+    pub fn next_ready(&mut self) -> Option<Outgoing> {
+        self.ready.pop_front()
+    }
+
+    /// Has `message` come next again.
+    pub fn put_back(&mut self, message: Outgoing) {
+        self.ready.push_front(message);
+    }
+
+    /// Puts the next frames in flight, and gives the first of their messages.
+    pub fn take(&mut self, session: &mut Session, now: Instant) -> Option<Outgoing> {
+        let frames = self.take_waiting(session, now);
+        if frames.len() < 2 || self.join(&frames).is_none() {
+            frames.into_iter().for_each(|frame| self.add(frame, 1));
         }
-        self.taken.pop_front().map(|frame| Outgoing { frame, units: 1 })
+        self.next_ready()
     }
 
-    fn take_waiting(&mut self, session: &mut Session, now: Instant) {
+    fn join(&mut self, frames: &[Frame]) -> Option<()> {
+        let units = frames.len();
+        if frames.first()?.is_small() {
+            let merged = self.builder.merge(frames).filter(|frame| frame.fits(self.cap))?;
+            self.add(merged, units);
+        } else {
+            self.ready.push_back(Outgoing { body: Chain::join(frames.to_vec(), self.cap)?, units });
+        }
+        Some(())
+    }
+
+    fn add(&mut self, frame: Frame, units: usize) {
+        let (first, second) = frame.behind_creations(self.cap);
+        for frame in [first].into_iter().chain(second) {
+            self.ready.push_back(Outgoing { body: Chain::of(frame, self.cap), units });
+        }
+    }
+
+    fn take_waiting(&self, session: &mut Session, now: Instant) -> Vec<Frame> {
         let most_len = MAX_JOINED_LEN.min(self.cap - Frame::OVERHEAD);
-        let (mut len, mut rows, mut blocks) = (0, 0, 0);
+        let (mut taken, mut len, mut rows, mut blocks) = (Vec::<Frame>::new(), 0, 0, 0);
         while let Some(frame) = session.peek_frame(now, u64::MAX) {
             len += frame.body().len();
             rows += frame.rows();
@@ -60,14 +81,15 @@ impl Joiner {
                 && len <= most_len
                 && rows <= self.most_rows
                 && blocks <= MAX_TABLES;
-            if self.taken.front().is_some_and(|first| !(may_join && first.joins_with(&frame))) {
-                return;
+            if taken.first().is_some_and(|first| !(may_join && first.joins_with(&frame))) {
+                break;
             }
             session.send_peeked(frame.rows());
-            self.taken.push_back(frame);
-            if !may_join || self.taken.len() == MAX_JOINED_FRAMES {
-                return;
+            taken.push(frame);
+            if !may_join || taken.len() == MAX_JOINED_FRAMES {
+                break;
             }
         }
+        taken
     }
 }

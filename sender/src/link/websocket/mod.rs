@@ -75,8 +75,8 @@ impl WebSocketLink {
         }
         let (outbound, mut head) = (self.socket.get_mut(), Vec::new());
         let (most_units, mut is_full) = (self.protocol.units_unacked() + MAX_JOINED_FRAMES, false);
-        while !is_full && let Some(frame) = self.protocol.poll_message(session, now, &mut head) {
-            outbound.push_message(&head, frame.body())?;
+        while !is_full && let Some(body) = self.protocol.poll_message(session, now, &mut head) {
+            outbound.push_message(&head, &body)?;
             is_full = outbound.unsent() >= BATCH_LEN || self.protocol.units_unacked() >= most_units;
         }
         if ping {
@@ -108,7 +108,13 @@ impl WebSocketLink {
 impl Link for WebSocketLink {
     fn connection(&self) -> Connection {
         let Limits { cap, commit_rows } = self.limits;
-        Connection { cap, commit_rows, survives_refusal: false, takes_open_transactions: true }
+        Connection {
+            cap,
+            commit_rows,
+            survives_refusal: false,
+            takes_open_transactions: true,
+            takes_bundles: true,
+        }
     }
 
     fn drive(

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
+use crate::frame::Chain;
 use crate::link::stream::Stream;
 
 /// A buffer above this size is kept only while it is needed.
@@ -29,7 +30,7 @@ impl Outbound {
     }
 
     /// Adds one binary frame that holds `head` and then `body`.
-    pub fn push_message(&mut self, head: &[u8], body: &[u8]) -> tungstenite::Result<()> {
+    pub fn push_message(&mut self, head: &[u8], body: &Chain) -> tungstenite::Result<()> {
         // RFC 6455 wants a key that nobody on the path can foresee.
         let mut key: [u8; 4] = rand::random();
         let header = FrameHeader {
@@ -39,9 +40,12 @@ impl Outbound {
         };
         let len = (head.len() + body.len()) as u64;
         header.format(len, &mut self.extend(header.len(len)))?;
-        copy_masked(self.extend(head.len()), head, key);
-        key.rotate_left(head.len() % 4);
-        copy_masked(self.extend(body.len()), body, key);
+        let mut push = |part: &[u8]| {
+            copy_masked(self.extend(part.len()), part, key);
+            key.rotate_left(part.len() % 4);
+        };
+        push(head);
+        body.write(push);
         Ok(())
     }
 

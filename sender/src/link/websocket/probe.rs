@@ -68,7 +68,7 @@ impl WebSocketProbe {
             message.clear();
             let is_written = self.encoder.write(&frame, &mut message).is_ok();
             if is_written && message.len() <= cap && frame.rows() <= commit_rows {
-                self.socket.get_mut().push_message(&[], &message)?;
+                self.socket.get_mut().push_message(&message, &Default::default())?;
                 self.rows += frame.rows();
                 indices.push(index);
             }

@@ -10,7 +10,7 @@ use super::durability::Durability;
 use super::joiner::{Joiner, Outgoing};
 use crate::config::{DurableAck, LinkSettings};
 use crate::error::Error;
-use crate::frame::{Epoch, Frame};
+use crate::frame::{Chain, Epoch, Frame};
 use crate::link::{network, peer};
 use crate::session::{Cause, Failure, Place, Refusal, Session};
 
@@ -29,10 +29,6 @@ pub(crate) struct Protocol {
     /// The server's ids below `defined` mean what they do in this epoch.
     epoch: Epoch,
     defined: u32,
-    /// A frame in flight whose symbols are still being sent ahead of it.
-    delayed: Option<Outgoing>,
-    /// A frame in flight whose tables are still being created ahead of it.
-    following: Option<Outgoing>,
     /// Whether the server holds deferred rows, which a message of symbols alone must not commit.
     is_in_transaction: bool,
     sent: i64,
@@ -72,8 +68,6 @@ impl Protocol {
             joiner: Joiner::new(cap, commit_rows),
             epoch: Epoch::default(),
             defined: 0,
-            delayed: None,
-            following: None,
             is_in_transaction: false,
             sent: 0,
             acked: -1,
@@ -92,30 +86,37 @@ impl Protocol {
         }
     }
 
-    /// The next message: what this puts in `out`, and then the body of the frame that it returns.
+    /// The next message: what this puts in `out`, and then the body that it returns.
     pub fn poll_message(
         &mut self,
         session: &mut Session,
         now: Instant,
         out: &mut Vec<u8>,
-    ) -> Option<Frame> {
-        let Outgoing { mut frame, units } = self.next_frame(session, now)?;
+    ) -> Option<Chain> {
+        let ready = self.joiner.next_ready();
+        let Outgoing { mut body, units } =
+            ready.or_else(|| self.refusal.is_none().then(|| self.joiner.take(session, now))?)?;
         self.work_timeout = session.allow(self.silence_timeout * WORK_ALLOWANCE);
-        // The server lets ids be defined again, so a new epoch simply starts over from 0.
-        if !frame.epoch().is(&self.epoch) && frame.symbol_count() > 0 {
-            (self.epoch, self.defined) = (frame.epoch().clone(), 0);
+        let mut needed = self.defined;
+        if let Some((epoch, count)) = body.symbols() {
+            // The server lets ids be defined again, so a new epoch simply starts over from 0.
+            if !epoch.is(&self.epoch) {
+                self.epoch = epoch.clone();
+                self.defined = 0;
+            }
+            needed = count.max(self.defined);
         }
-        let (dictionary, needed) = (self.epoch.read(), frame.symbol_count().max(self.defined));
+        let dictionary = self.epoch.read();
         let room = MAX_SYMBOLS_LEN.min(self.cap - Frame::OVERHEAD);
         let (end, len) = symbols_within(&dictionary, self.defined..needed, room);
         let fits = end == needed
-            && (end == self.defined || len + 2 + frame.body().len() + Frame::OVERHEAD <= self.cap);
+            && (end == self.defined || len + 2 + body.len() + Frame::OVERHEAD <= self.cap);
 
         let catch_up =
             Flags { defer_commit: self.is_in_transaction, gorilla: false, delta_dictionary: true };
         out.clear();
         match fits {
-            true => encode::begin(out, frame.flags(), frame.block_count()),
+            true => encode::begin(out, body.flags(), body.block_count()),
             false => encode::begin(out, catch_up, 0),
         };
         encode::delta(
@@ -125,27 +126,17 @@ impl Protocol {
         );
         drop(dictionary);
         if fits {
-            self.is_in_transaction = frame.flags().defer_commit;
+            self.is_in_transaction = body.flags().defer_commit;
             if !self.is_in_transaction {
                 self.unacked.extend(std::iter::repeat_n(self.sent, units));
             }
         } else {
-            self.delayed = Some(Outgoing { frame: std::mem::take(&mut frame), units });
+            self.joiner.put_back(Outgoing { body: std::mem::take(&mut body), units });
         }
-        encode::finish_head(out, frame.body().len());
-        session.count_sent(out.len() + frame.body().len());
+        encode::finish_head(out, body.len());
+        session.count_sent(out.len() + body.len());
         (self.defined, self.sent) = (end, self.sent + 1);
-        Some(frame)
-    }
-
-    fn next_frame(&mut self, session: &mut Session, now: Instant) -> Option<Outgoing> {
-        self.delayed.take().or_else(|| self.following.take()).or_else(|| {
-            let Outgoing { frame, units } =
-                self.refusal.is_none().then(|| self.joiner.next(session, now))??;
-            let (first, second) = frame.behind_creations(self.cap);
-            self.following = second.map(|frame| Outgoing { frame, units });
-            Some(Outgoing { frame: first, units })
-        })
+        Some(body)
     }
 
     pub fn units_unacked(&self) -> usize {

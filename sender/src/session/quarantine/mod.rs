@@ -291,11 +291,16 @@ impl Quarantine {
 
 /// Parking.
 impl Quarantine {
+    /// Whether it holds no table back, and watches none.
+    pub fn is_idle(&self) -> bool {
+        self.history.is_empty() && self.held.is_empty()
+    }
+
     /// Parks what must not go out yet of the first waiting unit.
     pub fn arrange(&mut self, window: &mut Window, now: Instant) -> Turn {
         let Some(unit) = window.waiting.front() else { return Turn::Send };
         let (key, check) = (unit.key, unit.suspicion.check);
-        let is_idle = self.history.is_empty() && self.held.is_empty() && check == Check::Unchecked;
+        let is_idle = self.is_idle() && check == Check::Unchecked;
         if (is_idle && unit.is_judged(self.tables.round())) || window.is_in_transaction() {
             return Turn::Send;
         } else if unit.is_open() {

@@ -37,6 +37,22 @@ impl Tables {
     /// A reading's age counts up to when the frame was `due` to leave. So an answer that it has waited
     /// for stays good, however long its other tables take.
     pub fn judge(&mut self, frame: &Frame, due: Instant, now: Instant) -> Verdict {
+        self.find_verdict_on(frame, true, due, now)
+    }
+
+    /// Like [`Self::judge`], for the rows of several frames. A new column is [`Verdict::Awaited`],
+    /// since it takes its type from the first of them that is found to fit by itself.
+    pub fn judge_bundle(&mut self, merged: &Frame, now: Instant) -> Verdict {
+        self.find_verdict_on(merged, false, now, now)
+    }
+
+    fn find_verdict_on(
+        &mut self,
+        frame: &Frame,
+        may_add_columns: bool,
+        due: Instant,
+        now: Instant,
+    ) -> Verdict {
         if self.asking.mode == SchemaMode::Off && self.proved_until.is_none_or(|until| until <= now)
         {
             self.known = HashMap::new();
@@ -60,6 +76,13 @@ impl Tables {
         let blocks = Vec::from_iter(blocks);
         if let Some(verdict) = self.apply_proofs(frame, &blocks, now) {
             return verdict;
+        }
+        let is_new = |(_, block): &Doubtful<'_>| {
+            let table = self.known.get(&*names::fold(block.table));
+            table.is_some_and(|table| table.lacks_a_column_of(block))
+        };
+        if !may_add_columns && blocks.iter().any(is_new) {
+            return Verdict::Awaited;
         }
         loop {
             if let Some(verdict) = self.examine(frame, &blocks, due, now) {

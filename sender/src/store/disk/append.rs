@@ -78,7 +78,7 @@ impl Spool {
 
         let writer = &appending.writer;
         let cached = frames.iter().zip(&writer.ends).map(|(frame, end)| {
-            (frame.clone(), *end, frame.footprint() + std::mem::take(&mut symbol_bytes))
+            (frame, *end, frame.footprint() + std::mem::take(&mut symbol_bytes))
         });
         let mut index = lock(&self.index);
         index.extend(&writer.segments, cached);

@@ -11,7 +11,7 @@ use super::remainders::Remainders;
 use super::restore::CHECK_INTERVAL;
 use crate::config::Durability;
 use crate::error::{Error, ErrorKind};
-use crate::frame::Frame;
+use crate::frame::Pack;
 use crate::store::{Stored, Unsettled};
 use crate::sync::lock;
 
@@ -22,7 +22,7 @@ pub(super) struct Delivery {
     /// The place behind each thing that is loaded but not released.
     pub loaded: VecDeque<Place>,
     /// Released frames, on their way to be dropped outside the index's lock.
-    pub evicted: Vec<Frame>,
+    pub evicted: Vec<Pack>,
     pub remainders: Remainders,
     /// What the session has left, once it has stopped.
     pub unsettled: Option<Unsettled>,
@@ -78,20 +78,20 @@ impl Spool {
         position: u64,
     ) -> Result<(Stored, Place), Error> {
         let Delivery { reader, loaded, remainders, .. } = delivery;
-        let index = lock(&self.index);
+        let mut index = lock(&self.index);
         let next = loaded.partition_point(|end| end.mark.position <= position);
         let from = next.checked_sub(1).map_or(index.mark, |before| loaded[before]);
         if from.mark.position != position || position >= index.tail.mark.position {
             return Err(Error::new(ErrorKind::Closed, "the frame is not the next in the spool"));
         }
-        if let Some(cached) = index.cached(position) {
-            return Ok((Stored::Frame(cached.frame.clone()), cached.end));
+        if let Some((frame, end)) = index.cached(position).zip(index.cached_end(position)) {
+            return Ok((Stored::Frame(frame), end));
         }
         // A loss never reaches into what is loaded already, or into the cache.
         let limit = match loaded.get(next) {
             Some(end) => *end,
             None if position < self.inherited.mark.position => self.inherited,
-            None => index.cache().front().map_or(index.tail, |oldest| oldest.start),
+            None => index.cache_start(),
         };
         drop(index);
 

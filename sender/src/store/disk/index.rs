@@ -2,10 +2,12 @@
 //! the newest frames.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use super::reader::Place;
+use super::reader::{Place, segment_at};
 use super::segment::Segment;
-use crate::frame::Frame;
+use crate::frame::{Frame, Pack};
+use crate::store::frames::Frames;
 
 /// How far delivery may fall behind before frames are read back from the disk.
 const CACHE_BYTES: u64 = 16 << 20;
@@ -19,15 +21,15 @@ pub(super) struct SegmentIndex {
     pub mark: Place,
     pub tail: Place,
     /// The newest frames that are not released, without a gap up to the tail.
-    cache: VecDeque<CachedFrame>,
+    cache: Frames,
     cache_bytes: u64,
+    /// The place before each of them.
+    starts: VecDeque<Place>,
 }
 
-#[derive(Clone)]
 pub(super) struct CachedFrame {
     pub frame: Frame,
     pub start: Place,
-    pub end: Place,
     /// The memory that it holds.
     pub bytes: u64,
 }
@@ -49,7 +51,8 @@ impl Extent {
 
 impl SegmentIndex {
     pub fn new(segments: Vec<Segment>, mark: Place, tail: Place) -> Self {
-        Self { segments, mark, tail, ..Self::default() }
+        let cache = Frames::starting_at(tail.mark.position);
+        Self { segments, mark, tail, cache, ..Self::default() }
     }
 
     pub fn extent(&self) -> Extent {
@@ -87,10 +90,10 @@ impl SegmentIndex {
 
     /// Takes note of an append: the segments as it left them, and for each frame the place behind
     /// it and the memory that it holds.
-    pub fn extend(
+    pub fn extend<'a>(
         &mut self,
         written: &[Segment],
-        frames: impl Iterator<Item = (Frame, Place, u64)>,
+        frames: impl Iterator<Item = (&'a Frame, Place, u64)>,
     ) {
         for segment in written {
             self.segments.pop_if(|last| last.start == segment.start);
@@ -98,19 +101,25 @@ impl SegmentIndex {
             self.is_active = true;
         }
         for (frame, end, bytes) in frames {
-            let start = std::mem::replace(&mut self.tail, end);
-            self.cache.push_back(CachedFrame { frame, start, end, bytes });
+            self.starts.push_back(std::mem::replace(&mut self.tail, end));
+            self.cache.push(frame, bytes);
             self.cache_bytes += bytes;
         }
-        while self.cache_bytes > CACHE_BYTES {
-            self.evict_oldest();
-        }
+        while self.cache_bytes > CACHE_BYTES && self.evict_before(u64::MAX).is_some() {}
     }
 
-    /// Forgets all from `place` on, and returns the segments that are left empty.
+    /// Forgets all from `place` on, which is cached, and returns the segments that are left empty.
     pub fn truncate(&mut self, place: Place) -> Vec<Segment> {
-        let older = self.cache.partition_point(|it| it.start.mark < place.mark);
-        self.cache_bytes -= self.cache.drain(older..).map(|it| it.bytes).sum::<u64>();
+        let mut older = Frames::starting_at(self.cache.positions().start);
+        while let Some(pack) = self.cache.pop_before(place.mark.position) {
+            older.push_pack(pack);
+        }
+        while let Some(pack) = self.cache.pop_before(u64::MAX) {
+            self.cache_bytes -= pack.charge();
+        }
+        self.cache = older;
+        self.starts.truncate(self.starts.partition_point(|start| start.mark < place.mark));
+
         let kept = self.segments.partition_point(|it| it.address < place.address);
         let emptied = self.segments.split_off(kept);
         if let Some(last) = self.segments.last_mut() {
@@ -121,29 +130,54 @@ impl SegmentIndex {
     }
 
     /// Moves the mark, and the cached frames before it to `evicted`.
-    pub fn release(&mut self, mark: Place, evicted: &mut Vec<Frame>) {
+    pub fn release(&mut self, mark: Place, evicted: &mut Vec<Pack>) {
         self.mark = mark;
-        while self.cache.front().is_some_and(|oldest| oldest.end.mark <= mark.mark) {
-            evicted.extend(self.evict_oldest());
-        }
+        evicted.extend(std::iter::from_fn(|| self.evict_before(mark.mark.position)));
     }
 
-    pub fn cache(&self) -> &VecDeque<CachedFrame> {
-        &self.cache
+    /// The place from which on all frames are cached.
+    pub fn cache_start(&self) -> Place {
+        self.starts.front().copied().unwrap_or(self.tail)
     }
 
-    pub fn cached(&self, position: u64) -> Option<&CachedFrame> {
-        let offset = position.checked_sub(self.cache.front()?.start.mark.position)?;
-        self.cache.get(offset as usize)
+    /// The place behind the frame at `position`, if that is cached.
+    pub fn cached_end(&self, position: u64) -> Option<Place> {
+        let cached = self.cache.positions();
+        let next = cached.contains(&position).then(|| (position - cached.start) as usize + 1)?;
+        Some(self.starts.get(next).copied().unwrap_or(self.tail))
+    }
+
+    pub fn cached(&mut self, position: u64) -> Option<Frame> {
+        self.cache.get(position)
+    }
+
+    /// See [`Store::load_loose`](crate::store::Store::load_loose).
+    pub fn cached_loose(&mut self, positions: Range<u64>) -> Option<Pack> {
+        self.cache.get_loose(positions)
+    }
+
+    /// The cached frames from the first whose segment is missing.
+    pub fn cached_and_missing(&mut self) -> Vec<CachedFrame> {
+        let is_present = |start: &&Place| {
+            segment_at(&self.segments, start.address).is_some_and(|segment| !segment.is_missing)
+        };
+        let cached = self.starts.iter().skip_while(is_present).filter_map(|&start| {
+            let (frame, bytes) = self.cache.get_with_charge(start.mark.position)?;
+            Some(CachedFrame { frame, start, bytes })
+        });
+        cached.collect()
     }
 
     pub fn clear_cache(&mut self) {
-        (self.cache, self.cache_bytes) = (VecDeque::new(), 0);
+        self.cache = Frames::starting_at(self.tail.mark.position);
+        self.cache_bytes = 0;
+        self.starts = VecDeque::new();
     }
 
-    fn evict_oldest(&mut self) -> Option<Frame> {
-        let oldest = self.cache.pop_front()?;
-        self.cache_bytes -= oldest.bytes;
-        Some(oldest.frame)
+    fn evict_before(&mut self, position: u64) -> Option<Pack> {
+        let oldest = self.cache.pop_before(position)?;
+        self.cache_bytes -= oldest.charge();
+        self.starts.drain(..oldest.len());
+        Some(oldest)
     }
 }

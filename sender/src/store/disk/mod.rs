@@ -54,6 +54,7 @@ mod tests;
 mod writer;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -61,7 +62,7 @@ use std::time::{Duration, Instant};
 use super::{Backlog, Store, Stored, Unsettled};
 use crate::config::{Durability, QueueSettings, SpoolSettings};
 use crate::error::{Error, ErrorKind};
-use crate::frame::Frame;
+use crate::frame::{Frame, Pack};
 use crate::status::DeadLetter;
 use crate::sync::lock;
 use append::Appending;
@@ -272,6 +273,15 @@ impl Store for Spool {
             self.check_slot(appending, delivery);
             self.read(delivery, position).map(|found| remember(delivery, found))
         })
+    }
+
+    fn load_loose(&self, positions: Range<u64>) -> Option<Pack> {
+        let mut delivery = lock(&self.delivery);
+        let (loaded, mut index) = (&mut delivery.as_mut()?.loaded, lock(&self.index));
+        let next = loaded.back().unwrap_or(&index.mark).mark.position;
+        let pack = (positions.start == next).then(|| index.cached_loose(positions))??;
+        loaded.extend((next..).take(pack.len()).filter_map(|position| index.cached_end(position)));
+        Some(pack)
     }
 
     fn release(&self, position: u64) {

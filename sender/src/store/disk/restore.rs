@@ -9,7 +9,6 @@ use super::checkpoint::Checkpoint;
 use super::delivery::Delivery;
 use super::dir::NamedFile;
 use super::fs::DirEntry;
-use super::reader::segment_at;
 use super::segment::Segment;
 use crate::config::Durability;
 use crate::error::Error;
@@ -136,12 +135,7 @@ impl Spool {
         appending: &mut Appending,
         delivery: &mut Delivery,
     ) -> Result<(), Error> {
-        let index = lock(&self.index);
-        let is_present =
-            |address| segment_at(&index.segments, address).is_some_and(|it| !it.is_missing);
-        let cached = index.cache().iter().skip_while(|it| is_present(it.start.address));
-        let cached: Vec<_> = cached.cloned().collect();
-        drop(index);
+        let cached = lock(&self.index).cached_and_missing();
         let Some(first) = cached.first() else { return Ok(()) };
         let frames: Vec<_> = cached.iter().map(|it| it.frame.clone()).collect();
         let writer = &mut appending.writer;
@@ -150,10 +144,10 @@ impl Spool {
         // A frame may now take more or fewer bytes than before, so the places behind it have moved.
         let mut index = lock(&self.index);
         let superseded = index.truncate(first.start);
-        let rewritten = cached.into_iter().zip(&writer.ends);
-        index.extend(&writer.segments, rewritten.map(|(it, end)| (it.frame, *end, it.bytes)));
+        let rewritten = cached.iter().zip(&writer.ends);
+        index.extend(&writer.segments, rewritten.map(|(it, end)| (&it.frame, *end, it.bytes)));
         for end in &mut delivery.loaded {
-            *end = index.cached(end.mark.position - 1).map_or(*end, |it| it.end);
+            *end = index.cached_end(end.mark.position - 1).unwrap_or(*end);
         }
         appending.tail = index.tail;
         self.publish_bytes(&index);

@@ -14,6 +14,7 @@ const TABLES_TO_KEEP: usize = 128;
 
 impl BufferSet {
     /// All the pending rows as frames, and the memory that their new symbols hold.
+    #[inline]
     pub fn seal(&mut self) -> (&mut Vec<Frame>, u64) {
         self.roll_back_if_open();
         self.seal_all();
@@ -41,6 +42,7 @@ impl BufferSet {
     }
 
     /// Lets go of what [`Self::seal`] just returned, which has left under the next ticket.
+    #[inline(never)]
     pub fn flushed(&mut self) {
         if self.ledger.pending.rows > 0 {
             self.last_group = self.last_group.next();
@@ -83,7 +85,7 @@ impl BufferSet {
         self.tables.current.count(added, self.tables.current_id(), &mut self.ledger);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::buffer) fn release(&mut self) {
         if self.ledger.pending.rows == 0 {
             return;
@@ -91,7 +93,7 @@ impl BufferSet {
         while let Some(id) = self.ledger.newest_table() {
             self.tables[id].flushed(id, &mut self.ledger);
         }
-        self.sealer.frames.clear();
+        self.sealer.release();
         self.symbols.new_bytes = 0;
         self.restore_limit();
         self.roll_over_if_full();
@@ -124,14 +126,17 @@ impl BufferSet {
         self.sealer.add(&mut self.tables.current, &self.symbols, self.limits.get().0);
     }
 
+    #[inline(never)]
     pub(in crate::buffer) fn seal_all(&mut self) {
-        self.sealer.prepare(self.ledger.pending.rows, self.ledger.waiting_tables().len());
+        self.sealer.prepare(self.ledger.pending, self.ledger.waiting_tables().len());
+        let row_limit = self.limits.get().0;
         for id in self.ledger.waiting_tables() {
-            self.sealer.add(&mut self.tables[id], &self.symbols, self.limits.get().0);
+            self.sealer.add(&mut self.tables[id], &self.symbols, row_limit);
         }
         self.sealer.finish_frame(&self.symbols);
     }
 
+    #[inline(never)]
     fn sweep(&mut self) {
         let is_crowded = self.tables.len() > TABLES_TO_KEEP;
         self.tables.retain(|table| table.sweep() || !is_crowded);

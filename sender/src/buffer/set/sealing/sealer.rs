@@ -9,6 +9,7 @@ use qwp_protocol::{Block, Splitter, names};
 use crate::buffer::storage::table::Table;
 use crate::buffer::symbols::interner::Interner;
 use crate::frame::{Frame, FrameBuilder, Role, Run};
+use crate::status::Pending;
 
 /// The pending rows that have left their columns.
 pub(in crate::buffer) struct Sealer {
@@ -34,11 +35,15 @@ impl Sealer {
         Self { frames: Vec::new(), builder, is_for_datagrams, packs_times: true, has_groups: false }
     }
 
-    /// Chooses the encoding for `rows` rows in `tables` tables. Datagrams go without Gorilla.
-    pub fn prepare(&mut self, rows: usize, tables: usize) {
+    /// Chooses the encoding for the `pending` rows of `tables` tables. Datagrams go without Gorilla.
+    #[inline]
+    pub fn prepare(&mut self, Pending { rows, bytes }: Pending, tables: usize) {
+        /// With rows of this size the link's thread has more work than the producer.
+        const WIDE: usize = 128;
         if !self.is_in_frame() {
-            self.builder.gorilla =
-                self.packs_times && !self.is_for_datagrams && Frame::is_worth_packing(rows, tables);
+            self.builder.gorilla = Frame::is_worth_packing(rows, tables)
+                && (self.packs_times || bytes >= WIDE * rows)
+                && !self.is_for_datagrams;
         }
     }
 
@@ -62,12 +67,21 @@ impl Sealer {
         self.has_groups = mark.has_groups;
     }
 
+    /// Lets go of the frames, which have left.
+    #[inline]
+    pub fn release(&mut self) {
+        while let Some(frame) = self.frames.pop() {
+            self.builder.recycle(frame);
+        }
+    }
+
     pub fn clear(&mut self) {
         self.frames.clear();
         self.roll_back_to(SealMark::default());
     }
 
     /// Adds a table's rows to the frame in the making, and to further frames if they need them.
+    #[inline(always)]
     pub fn add(&mut self, table: &mut Table, symbols: &Interner, row_limit: usize) {
         let rows = table.columns().rows;
         if rows == 0 {
@@ -81,54 +95,64 @@ impl Sealer {
             self.finish_frame(symbols);
         }
 
-        let (gorilla, runs) = (self.builder.gorilla, &table.columns().runs[..]);
-        let (name, columns) = (table.label().as_str(), table.columns());
-        let parts_times = table.columns().may_list_the_time_twice();
-        if most <= limit && rows <= MAX_ROWS && !parts_times {
-            self.builder.push_runs(runs);
+        let (gorilla, name, columns) = (self.builder.gorilla, table.label(), table.columns());
+        if most <= limit && rows <= MAX_ROWS && !columns.may_list_the_time_twice() {
+            self.builder.push_runs(&columns.runs);
             self.builder.push_with(|out| {
-                columns.encode(out, name, gorilla);
+                columns.encode(out, name.as_str(), gorilla);
                 rows
             });
         } else {
-            let block = Block {
-                table: name,
-                rows,
-                columns: columns.listed().map(|column| column.source().into()).collect(),
-            };
-            let mut splitter = Splitter::new(&block);
-            while let left @ 1.. = splitter.remaining() {
-                if self.has_groups || parts_times {
-                    let alike =
-                        if parts_times { table.columns().timed_alike(rows - left) } else { left };
-                    let piece = splitter.take(alike.min(MAX_ROWS));
-                    let within = Run::within(runs, rows - left..rows - left + piece.rows);
-                    self.builder.push_runs(&Vec::from_iter(within));
-                    self.builder.push(&piece);
-                } else {
-                    self.finish_frame(symbols);
-                    self.builder.push_with(|out| take_fitting(&mut splitter, out, limit, gorilla));
-                }
-            }
+            self.add_in_pieces(table, symbols, limit);
         }
         table.restart(used);
     }
 
+    #[cold]
+    fn add_in_pieces(&mut self, table: &Table, symbols: &Interner, limit: usize) {
+        let (gorilla, columns) = (self.builder.gorilla, table.columns());
+        let (rows, parts_times) = (columns.rows, columns.may_list_the_time_twice());
+        let block = Block {
+            table: table.label().as_str(),
+            rows,
+            columns: columns.listed().map(|column| column.source().into()).collect(),
+        };
+        let mut splitter = Splitter::new(&block);
+        while let left @ 1.. = splitter.remaining() {
+            if self.has_groups || parts_times {
+                let alike = if parts_times { columns.timed_alike(rows - left) } else { left };
+                let piece = splitter.take(alike.min(MAX_ROWS));
+                let within = Run::within(&columns.runs, rows - left..rows - left + piece.rows);
+                self.builder.push_runs(&Vec::from_iter(within));
+                self.builder.push(&piece);
+            } else {
+                self.finish_frame(symbols);
+                self.builder.push_with(|out| take_fitting(&mut splitter, out, limit, gorilla));
+            }
+        }
+    }
+
     /// If there are groups, every table's rows must have been added.
+    #[inline]
     pub fn finish_frame(&mut self, symbols: &Interner) {
         if self.is_in_frame() {
-            self.frames.push(self.builder.finish(&symbols.epoch, symbols.count));
+            self.builder.finish_into(&mut self.frames, &symbols.epoch, symbols.count);
         }
         self.has_groups = false;
     }
 
     /// Halves the frames that are too large: between groups, or else within one, which then
     /// becomes a run of deferred frames.
+    #[inline]
     pub fn fit(&mut self, row_limit: usize) {
         let limit = self.message_limit(row_limit);
-        if self.frames.iter().all(|frame| frame.fits(limit)) {
-            return;
+        if !self.frames.iter().all(|frame| frame.fits(limit)) {
+            self.cut_to(limit);
         }
+    }
+
+    #[cold]
+    fn cut_to(&mut self, limit: usize) {
         let mut uncut = Vec::from_iter(self.frames.drain(..).rev());
         while let Some(mut frame) = uncut.pop() {
             let half = frame.rows() / 2;
