@@ -147,8 +147,12 @@ impl Renumbering {
             let column = block.next_column()?;
             if column.kind.ty == ColumnType::Symbol {
                 let end = bytes.len() - block.rest().len();
-                out.extend_from_slice(&bytes[copied..end - column.values.len()]);
-                self.append(column.values, column.count, symbols, out)?;
+                let start = end - column.values.len();
+                out.extend_from_slice(&bytes[copied..start]);
+                // An id is read faster with other bytes behind it.
+                let is_one_byte_each = column.values.len() == column.count;
+                let ids = if is_one_byte_each { column.values } else { &bytes[start..] };
+                self.append(ids, column.count, symbols, out)?;
                 copied = end;
             }
         }
@@ -187,10 +191,10 @@ impl Renumbering {
         let mut len = 0;
         for _ in 0..count {
             let id = ids.next().filter(|&id| id < symbols)?;
-            if id as usize >= self.new_ids.len() {
-                self.new_ids.resize(id as usize + 1, varint::Short::default());
-            }
-            let new = &mut self.new_ids[id as usize];
+            let new = match self.new_ids.get_mut(id as usize) {
+                Some(new) => new,
+                None => grow_to_hold(&mut self.new_ids, id),
+            };
             if *new == varint::Short::default() {
                 *new = varint::Short::new(self.used.len() as u32);
                 self.used.push(id);
@@ -210,4 +214,10 @@ impl Renumbering {
         }
         Some(texts)
     }
+}
+
+#[cold]
+fn grow_to_hold(new_ids: &mut Vec<varint::Short>, id: u32) -> &mut varint::Short {
+    new_ids.resize(id as usize + 1, varint::Short::default());
+    &mut new_ids[id as usize]
 }

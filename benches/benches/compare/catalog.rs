@@ -17,6 +17,10 @@ use crate::link::Link;
 use crate::theirs::Official;
 use crate::{ours, theirs};
 
+/// A sender that does not look up its tables, and one whose writes never wait.
+const UNCHECKED: &str = "schema_mode=off;";
+const NO_WAIT: &str = "sf_append_deadline_millis=0;";
+
 /// A case before its rows are made.
 pub struct Entry {
     pub name: String,
@@ -56,9 +60,10 @@ fn typical() -> Vec<Entry> {
         case("flush/1-row", || by_rows(Batches { pool: trades(POOL), size: 1, count: 100_000 })).caption("Trades, one a flush"),
         case("commit/10-rows", || by_rows(Batches { pool: trades(POOL), size: 10, count: 10_000 }).over(Link::Committing)),
         case("far/10-rows", || by_rows(Batches { pool: trades(POOL), size: 10, count: 300_000 }).over(Link::Far)),
-        case("unchecked/trades", || unchecked(fluent(trades(POOL), 2000))).base("fluent/trades"),
-        case("unchecked/multi", move || unchecked(fluent(multi(), 1000))).base("fluent/multi"),
-        case("unchecked/10-rows", || unchecked(small_flushes(10))).base("flush/10-rows"),
+        case("unchecked/trades", || with_keys(fluent(trades(POOL), 2000), UNCHECKED)).base("fluent/trades"),
+        case("unchecked/multi", move || with_keys(fluent(multi(), 1000), UNCHECKED)).base("fluent/multi"),
+        case("unchecked/10-rows", || with_keys(small_flushes(10), UNCHECKED)).base("flush/10-rows"),
+        case("unchecked/1000-tables", || with_keys(fluent(routed(POOL, 1000), 500), UNCHECKED)).base("shape/1000-tables/10x"),
         case("derived/trades", || derived(trades(POOL), 2000)).caption("Trades, derived"),
         case("derived/cpu", || derived(cpu(), 500)).caption("Host metrics, derived"),
         case("serde/struct", || mapped(trades(POOL), 2000)).base("derived/trades"),
@@ -88,6 +93,7 @@ fn typical() -> Vec<Entry> {
         case("store/200-tasks", stores).caption("One row to its ack, 200 tasks"),
         case("calls/trades", || calls(trades(POOL), 500)),
         case("calls/spool", || calls(trades(POOL), 500).over(Link::Spool)),
+        case("calls/spool-no-wait", || with_keys(calls(trades(POOL), 500).over(Link::Spool), NO_WAIT)),
         case("calls/new-symbols", || calls(new_symbols(1000 * FLUSH), 1000)),
         case("calls/beside-1MB-batches", || calls_beside(30_000)),
         case("calls/beside-32MB-batches", || calls_beside(1_000_000)),
@@ -123,13 +129,10 @@ fn shapes() -> Vec<Entry> {
     all
 }
 
-/// The same, from a sender that does not look up its tables.
-fn unchecked(case: Case) -> Case {
+/// The same, with more `keys` in our connect string.
+fn with_keys(case: Case, keys: &'static str) -> Case {
     let ours = case.ours;
-    Case {
-        ours: Box::new(move |conf, pace| ours(&format!("{conf}schema_mode=off;"), pace)),
-        ..case
-    }
+    Case { ours: Box::new(move |conf, pace| ours(&format!("{conf}{keys}"), pace)), ..case }
 }
 
 fn case(name: impl Into<String>, make: impl Fn() -> Case + 'static) -> Entry {

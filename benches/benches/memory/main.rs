@@ -74,8 +74,11 @@ fn peaks(has_new_symbols: bool) -> Result<()> {
     let mut sender =
         Sender::connect(format!("ws::addr={};sf_append_deadline_millis=500;", sink.addr))?;
 
-    let mut longest_queue = 0;
-    for _ in 0..STEADY_ROWS / 1000 {
+    let (mut longest_queue, mut samples) = (0, Vec::new());
+    for flush in 0..STEADY_ROWS / 1000 {
+        if flush % 500 == 499 {
+            samples.push(memory_mib("VmRSS")?);
+        }
         (0..1000).try_for_each(|_| write(&mut sender))?;
         longest_queue = longest_queue.max(sender.stats().bytes_queued);
     }
@@ -101,7 +104,9 @@ fn peaks(has_new_symbols: bool) -> Result<()> {
     let (bound, outage_bound) = (STEADY_BOUND_MIB + dictionary, QUEUE_CAP_MIB * 1.1 + dictionary);
     println!("| The whole process | Resident MiB | Bound |\n|---|--:|--:|");
     println!("| before it connects | {before:.1} | |");
-    println!("| {STEADY_ROWS} rows at full speed, at most | {steady:.1} | {bound:.1} |");
+    samples.sort_by(f64::total_cmp);
+    println!("| {STEADY_ROWS} rows at full speed, median | {:.1} | |", samples[samples.len() / 2]);
+    println!("| at most | {steady:.1} | {bound:.1} |");
     println!("| of that, in the queue | {:.1} | |", longest_queue as f64 / f64::from(1 << 20));
     println!("| an outage, {queued} rows queued | {outage:.1} | {outage_bound:.1} |");
     println!("| once that has drained | {drained:.1} | |");

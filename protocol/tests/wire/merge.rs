@@ -1,7 +1,9 @@
 //! Work on blocks in their wire form: merging, packing, renumbering and checking them.
 
 use fastrand::Rng;
-use qwp_protocol::{Block, Flags, Merger, Renumbering, Splitter, check_block, encode, find_times};
+use qwp_protocol::{
+    Block, Dictionary, Flags, Merger, Renumbering, Splitter, check_block, encode, find_times,
+};
 
 use crate::model::Table;
 use crate::{encode_message, rows_of};
@@ -67,7 +69,13 @@ fn a_renumbered_copy_holds_the_same_rows() {
         let (table, flags) = (Table::random(rng, rows, 2), flags(rng));
         let (bytes, symbols) = (encoded(&table.block(flags), flags.gorilla), table.symbols());
         let (mut ids, mut copy) = (Renumbering::default(), Vec::new());
-        ids.copy_block(&bytes, flags.gorilla, u32::MAX, &mut copy).unwrap();
+        assert_eq!(ids.copy_block(&bytes, flags.gorilla, u32::MAX, &mut copy), Some(rows));
+        let copies = |bytes: &[u8], symbols| {
+            Renumbering::default().copy_block(bytes, flags.gorilla, symbols, &mut Vec::new())
+        };
+        if let Some(&highest) = ids.old_ids().iter().max() {
+            assert_eq!(copies(&bytes, highest), None, "seed {seed}");
+        }
 
         let used = ids.old_ids().len() as u32;
         assert_eq!(check_block(&copy, flags.gorilla, used), Some(rows), "seed {seed}");
@@ -81,4 +89,16 @@ fn a_renumbered_copy_holds_the_same_rows() {
         encode::finish(&mut message, start);
         assert_eq!(rows_of(&message), table.expected(), "seed {seed}");
     }
+}
+
+#[test]
+fn picked_symbols_of_any_length_make_a_section_of_their_own() {
+    let texts = Vec::from_iter((0..200).chain(0..40).map(|len| "s".repeat(len)));
+    let mut dictionary = Dictionary::default();
+    let ids = Vec::from_iter(texts.iter().map(|text| dictionary.push(text)));
+    let (mut picked, mut expected) = (Vec::new(), Vec::new());
+    dictionary.encode_picked(&Vec::from_iter(ids.into_iter().rev()), &mut picked).unwrap();
+    encode::delta(&mut expected, 0, texts.iter().rev().map(String::as_str));
+    assert_eq!(picked, expected);
+    assert_eq!(dictionary.encode_picked(&[dictionary.len()], &mut picked), None);
 }

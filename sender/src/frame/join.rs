@@ -28,6 +28,11 @@ impl Bundle {
 }
 
 impl Frame {
+    /// Whether it may share a message at all. A chain has no place for creations.
+    pub fn is_joinable(&self) -> bool {
+        self.is_small() || !self.needs_creations()
+    }
+
     /// Whether `next` can follow it in one message: merged if both are small, and else in a
     /// [`Chain`](super::Chain).
     pub fn joins_with(&self, next: &Self) -> bool {
@@ -36,7 +41,7 @@ impl Frame {
         if self.is_small() {
             next.is_small() && (is_same_epoch || (has_few_symbols(self) && has_few_symbols(next)))
         } else {
-            !next.is_small() && is_same_epoch && !self.needs_creations() && !next.needs_creations()
+            !next.is_small() && is_same_epoch
         }
     }
 }

@@ -74,9 +74,11 @@ impl Request {
         )??;
         let receipt = match (acceptance, pusher) {
             (Acceptance::Stored(stored), _) => queue.announce_stored(stored),
-            (Acceptance::InTransit, Some(pusher)) => self.push(queue, access, pusher)?,
-            (Acceptance::InTransit, None) => {
-                queue.wake_io();
+            (Acceptance::InTransit { .. }, Some(pusher)) => self.push(queue, access, pusher)?,
+            (Acceptance::InTransit { wakes_io }, None) => {
+                if wakes_io {
+                    queue.wake_io();
+                }
                 None
             }
             (Acceptance::NoRoom(shortage), _) => return Ok(Attempt::NoRoom(shortage)),

@@ -39,12 +39,6 @@ pub(crate) enum Sleep {
 }
 
 impl WakeCoalescer {
-    /// Whether no frame has come since the turn began.
-    #[inline]
-    pub fn is_first_of_turn(&self) -> bool {
-        self.frames == 0
-    }
-
     /// Notes a frame, and says whether to wake the thread.
     #[inline(always)]
     pub fn must_wake_for_frame(&mut self, is_small: bool, awaits_ack: bool) -> bool {

@@ -382,6 +382,7 @@ impl Queue {
     pub fn begin_turn(&self, now: Instant) -> Turn {
         let mut state = lock(&self.state);
         state.coalescer.begin_turn(now);
+        state.ages.renew();
         let phase = state.lifecycle.phase;
         Turn {
             tail: state.tail,
@@ -426,7 +427,8 @@ impl Queue {
     /// Asks to be woken for new frames, and says how to sleep. A nap may end `now` if the tail has
     /// moved on from `seen`.
     pub fn fall_asleep(&self, seen: u64, now: Instant) -> Sleep {
-        let QueueState { coalescer, tail, progress, waiters, .. } = &mut *lock(&self.state);
+        let QueueState { ages, coalescer, tail, progress, waiters, .. } = &mut *lock(&self.state);
+        ages.renew();
         coalescer.fall_asleep(*tail != seen, progress.awaits_ack, !waiters.is_empty(), now)
     }
 

@@ -47,8 +47,10 @@ impl Flush<'_> {
 /// What the queue has done with a flush.
 pub(crate) enum Acceptance {
     Stored(Stored),
-    /// It needs a pusher.
-    InTransit,
+    /// It needs a pusher. If it has none, the I/O thread may have to be woken to be that.
+    InTransit {
+        wakes_io: bool,
+    },
     NoRoom(Shortage),
 }
 
@@ -144,13 +146,14 @@ impl Queue {
             let closing = self.append(&mut flush, state.transaction)?;
             return Ok(Acceptance::Stored(state.handle_stored(self.id, &flush, closing)));
         }
+        let wakes_io = pusher.is_none() && state.must_wake_for(flush.frames);
         if !flush.frames.is_empty() {
             state.transit.add(flush, bytes);
         }
         if let Some(pusher) = pusher {
             pusher.take(state);
         }
-        Ok(Acceptance::InTransit)
+        Ok(Acceptance::InTransit { wakes_io })
     }
 
     /// Wakes whom a flush concerns, and gives its receipt.
@@ -213,7 +216,7 @@ impl Queue {
         let flush = Flush { frames: &mut frames, ticket, ..Flush::without_rows(intent, None) };
         let receipt = match self.accept(flush, Some(&mut pusher))? {
             Acceptance::Stored(stored) => self.announce_stored(stored),
-            Acceptance::InTransit => pusher.push(intent, None)?,
+            Acceptance::InTransit { .. } => pusher.push(intent, None)?,
             Acceptance::NoRoom(_) => return Err(self.room_timed_out()),
         };
         receipt.ok_or_else(Error::closed)
@@ -226,12 +229,12 @@ impl Queue {
         pusher.push(Intent::Abort, None).map(drop)
     }
 
-    /// Whether a new frame goes to a disk or joins a backlog, so that its size matters.
+    /// Whether a new frame joins a backlog, so that its size matters.
     #[inline]
     pub fn is_room_precious(&self) -> bool {
         /// A link that keeps up has less than this in flight.
         const BACKLOG: u64 = 1 << 20;
-        self.is_on_disk || self.store.bytes() > BACKLOG.min(self.settings.max_bytes / 8)
+        self.store.bytes() > BACKLOG.min(self.settings.max_bytes / 8)
     }
 
     /// How many more bytes it takes. An empty queue takes any number, or a flush that is larger

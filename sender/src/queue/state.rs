@@ -101,7 +101,7 @@ impl QueueState {
     pub fn new(backlog: &Backlog, uses_transactions: bool) -> Self {
         let mut ages = Ages::default();
         if backlog.rows > 0 {
-            ages.handle_appended(backlog.mark, Instant::now());
+            ages.handle_appended(backlog.mark);
         }
         Self {
             tail: backlog.tail,
@@ -160,22 +160,26 @@ impl QueueState {
         if frames.is_empty() {
             return false;
         }
-        // To read the clock takes as long as a row, and the thread's turns are short.
-        if self.coalescer.is_first_of_turn() {
-            self.ages.handle_appended(self.tail, Instant::now());
-        }
+        self.ages.handle_appended(self.tail);
         if self.transaction.is_on() {
             self.transaction.handle_appended(self.tail, ticket, frames);
         }
         self.tail += frames.len() as u64;
+        self.rows_flushed += frames.iter().map(Frame::rows).sum::<u64>();
+        let must_wake = self.must_wake_for(frames);
+        let is_awaited = self.waiters.has(Topic::Tickets(ticket + 1)..=Topic::Tickets(u64::MAX));
+        must_wake | (is_awaited && self.coalescer.must_wake_for_waiter())
+    }
+
+    /// Notes that the I/O thread has `frames` to see to, and says whether to wake it.
+    #[inline(always)]
+    pub fn must_wake_for(&mut self, frames: &[Frame]) -> bool {
         let mut must_wake = false;
         for frame in frames {
-            self.rows_flushed += frame.rows();
             must_wake |=
                 self.coalescer.must_wake_for_frame(frame.is_small(), self.progress.awaits_ack);
         }
-        let is_awaited = self.waiters.has(Topic::Tickets(ticket + 1)..=Topic::Tickets(u64::MAX));
-        must_wake | (is_awaited && self.coalescer.must_wake_for_waiter())
+        must_wake
     }
 
     /// Gives the open transaction its outcome, ahead of the I/O thread. Its tickets reach to `end`.

@@ -81,3 +81,12 @@ fn every_row_is_accounted_for_whatever_happens() {
 fn an_aborted_transaction_is_discarded_and_costs_no_other() {
     assert!(simulate(Theme::Aborts, 2000, |model| model.discarded > 0 && model.acked > 0) > 25);
 }
+
+#[test]
+fn bundles_meet_every_kind_of_failure() {
+    let has_untied_one = |model: &Model| model.bundles > 0 && model.refusals > 0;
+    for theme in [Theme::Outage, Theme::FewBadRows, Theme::Anything] {
+        let share = simulate(theme, 300, has_untied_one);
+        assert!(share > 3, "{share}% under {theme:?}");
+    }
+}

@@ -100,3 +100,61 @@ impl Frames {
         self.packed = self.end;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frame::{Epoch, FrameBuilder, Role};
+
+    /// Its bytes and its count of rows tell its position.
+    fn frame_at(position: u64, len: usize, epoch: &Epoch) -> Frame {
+        let mut builder = FrameBuilder::default();
+        builder.push_with(|out| {
+            out.resize(len, position as u8);
+            position as usize + 1
+        });
+        builder.finish(epoch, 0)
+    }
+
+    #[test]
+    fn each_frame_comes_back_as_it_was_however_it_was_packed() {
+        for seed in 0..20 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut frames, mut model, mut mark) =
+                (Frames::starting_at(0), Vec::<Frame>::new(), 0);
+            let (mut epoch, rarity) = (Epoch::default(), [3, 50, 5000][seed as usize % 3]);
+            let longest = [20, 300, 12_000][random.usize(..3)];
+            for end in 1..=3000 {
+                let mut frame = frame_at(end - 1, random.usize(1..longest), &epoch);
+                match random.u32(..4 * rarity) {
+                    0 => epoch = Epoch::default(),
+                    1 => frame.role = Role::Whole,
+                    _ => {}
+                }
+                frames.push(&frame, 1);
+                model.push(frame);
+                if end < 3000 && random.u32(..rarity) > 0 {
+                    continue;
+                }
+
+                let first = random.u64(mark..end);
+                let is_same = |(position, frame): (u64, Frame)| {
+                    let own = &model[position as usize];
+                    (frame.body(), frame.rows(), frame.role) == (own.body(), own.rows(), own.role)
+                        && frame.epoch().is(own.epoch())
+                };
+                assert!(is_same((first, frames.get(first).unwrap())), "seed {seed}");
+                if let Some(pack) = frames.get_loose(first..end - 1) {
+                    assert!((2..end - first).contains(&(pack.len() as u64)), "seed {seed}");
+                    assert!(pack.frames().all(|frame| frame.role == Role::Loose), "seed {seed}");
+                    assert!((first..).zip(pack.frames()).all(is_same), "seed {seed}");
+                }
+                let popped = std::iter::from_fn(|| frames.pop_before(first));
+                assert_eq!(popped.map(|pack| pack.charge()).sum::<u64>(), first - mark);
+                mark = first;
+                assert_eq!(frames.positions(), mark..end);
+                assert!(frames.get(end).is_none());
+            }
+        }
+    }
+}

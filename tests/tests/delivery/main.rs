@@ -1,5 +1,6 @@
 //! Delivery over real sockets: connecting, resuming, refusals, dead letters and watching it all.
 
+mod bundles;
 mod certificates;
 mod connecting;
 mod dead_letters;

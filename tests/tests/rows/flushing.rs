@@ -180,3 +180,22 @@ fn drop_gives_up_and_warns_of_the_unconfirmed_rows() {
     let warnings = qwp_tests::warnings(|| drop(sender));
     assert!(warnings.contains("dropped") && warnings.contains("2 rows"), "{warnings}");
 }
+
+#[test]
+fn rows_are_not_flushed_for_the_age_of_those_that_left_before() {
+    const INTERVAL: std::time::Duration = std::time::Duration::from_millis(300);
+    let server = qwp_testkit::Receiver::ws();
+    let builder = qwp_sender::Builder::from_conf(&server.conf()).unwrap();
+    let sender = builder.auto_flush_interval(Some(INTERVAL)).connect_shared().unwrap();
+    let write = || sender.table("t").column("n", 1).at_now().unwrap();
+    let start = std::time::Instant::now();
+    write();
+    sender.flush().unwrap();
+    qwp_tests::eventually(|| start.elapsed() > INTERVAL / 2);
+
+    let start = std::time::Instant::now();
+    write();
+    server.wait_for_rows(2);
+    // A shared sender leaves an eighth of the interval for delivery.
+    assert!(start.elapsed() >= INTERVAL * 7 / 8);
+}

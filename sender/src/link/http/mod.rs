@@ -18,7 +18,7 @@ use super::exchange::{Body, Exchange};
 use super::reactor::Reactor;
 use super::reply::Reply;
 use super::stream::{Stream, would_block};
-use super::{Link, ProbeLink, network, peer};
+use super::{CloseReason, Link, ProbeLink, network, peer};
 use crate::config::{Credentials, HttpSettings, Settings};
 use crate::error::Error;
 use crate::session::{Cause, ConnectFailure, Connection, Failure, Session};
@@ -46,6 +46,8 @@ const OVERLAP_LEN: usize = 1 << 20;
 #[derive(Default)]
 pub(crate) struct Client {
     pace: Arc<Mutex<Pace>>,
+    /// The memory of the last connection's requests. Each new page would cost a fault.
+    spares: Arc<Mutex<[Request; 2]>>,
 }
 
 impl Client {
@@ -91,6 +93,7 @@ impl Client {
         version: IlpVersion,
         settings: &Settings,
     ) -> HttpLink {
+        let [request, next] = std::mem::take(&mut *lock(&self.spares));
         HttpLink {
             stream: Some(stream),
             endpoint,
@@ -98,8 +101,9 @@ impl Client {
             settings: settings.http,
             has_rotating_token: matches!(settings.credentials, Some(Credentials::Rotating(_))),
             pace: self.pace.clone(),
-            request: Request::default(),
-            next: Request::default(),
+            spares: self.spares.clone(),
+            request,
+            next,
             attempt: None,
             is_fresh: true,
             has_only_asked: false,
@@ -126,6 +130,7 @@ pub(crate) struct HttpLink {
     settings: HttpSettings,
     has_rotating_token: bool,
     pace: Arc<Mutex<Pace>>,
+    spares: Arc<Mutex<[Request; 2]>>,
     request: Request,
     /// Gathered while `request` is under way. To the session, its frames are in flight too.
     next: Request,
@@ -408,6 +413,12 @@ impl Link for HttpLink {
         now: Instant,
     ) -> Result<Option<Instant>, Failure> {
         self.advance(session, now)
+    }
+
+    fn close(self: Box<Self>, _: CloseReason, _: &mut Reactor) {
+        let mut spares = [self.request, self.next];
+        spares.iter_mut().for_each(Request::clear);
+        *lock(&self.spares) = spares;
     }
 }
 

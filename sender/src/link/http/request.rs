@@ -15,7 +15,8 @@ use crate::session::{Cause, Failure, Place, Refusal, Session};
 pub(super) const WRITE_PATH: &str = "/write?precision=n";
 /// A refusal costs time for each unit that was in flight.
 const MAX_UNITS: usize = 1024;
-const LEN_TO_KEEP: usize = 16 << 20;
+/// A body above this size is kept only while it is needed.
+const LARGE: usize = 512 << 10;
 
 /// The lines of the units in flight. A transaction or group that outgrows a body has the request to
 /// itself, and `body` is then one chunk of it at a time.
@@ -52,8 +53,10 @@ impl Request {
     }
 
     pub fn clear(&mut self) {
+        if !self.body.is_empty() && self.body.capacity() > LARGE.max(16 * self.body.len()) {
+            self.body = Vec::new();
+        }
         self.clear_chunk();
-        self.body.shrink_to(LEN_TO_KEEP);
         self.ends.clear();
         (self.earlier_len, self.rows, self.is_open, self.can_shrink) = (0, 0, false, false);
     }

@@ -80,7 +80,8 @@ impl Joiner {
             let may_join = session.may_join_peeked()
                 && len <= most_len
                 && rows <= self.most_rows
-                && blocks <= MAX_TABLES;
+                && blocks <= MAX_TABLES
+                && frame.is_joinable();
             if taken.first().is_some_and(|first| !(may_join && first.joins_with(&frame))) {
                 break;
             }
