@@ -1,6 +1,7 @@
 //! Scripted cases, for what the simulation reaches too rarely or cannot count.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -9,7 +10,7 @@ use qwp_protocol::{Block, Column, ColumnType, Kind, Status};
 use super::{Answer, Cause, Connection, Failure, Outbox, ProbeEnd, Refusal, Session};
 use crate::config::{Builder, Settings};
 use crate::error::{Error, ErrorKind};
-use crate::frame::{Epoch, Frame, FrameBuilder, GroupId, Role, Run};
+use crate::frame::{Bundle, Epoch, Frame, FrameBuilder, GroupId, Packer, Role, Run};
 use crate::status::{DeadLetter, Event, State};
 use crate::store::Extent;
 use crate::store::Stored;
@@ -25,6 +26,8 @@ struct Queue {
     frames: Vec<Option<Frame>>,
     /// A position that the system refuses to read.
     unreadable: Option<u64>,
+    /// The positions that are packed together.
+    bundle: Option<Range<u64>>,
     are_dead_letters_full: bool,
     /// The rows of each dead letter.
     letters: Vec<u64>,
@@ -39,6 +42,14 @@ impl Outbox for Rc<RefCell<Queue>> {
         let lost = || Stored::Lost { positions: 1, rows: 10, reason: "damage".into() };
         let frame = self.borrow().frames.get(position as usize).cloned();
         Ok(frame.map(|frame| frame.map_or_else(lost, Stored::Frame)))
+    }
+
+    fn fetch_bundle(&mut self, position: u64) -> Option<Bundle> {
+        let queue = self.borrow();
+        let members = queue.bundle.clone().filter(|members| members.start == position)?;
+        let mut packer = Packer::default();
+        members.for_each(|at| packer.push(queue.frames[at as usize].as_ref().unwrap(), 0));
+        FrameBuilder::default().bundle(packer.finish()?)
     }
 
     fn keep(&mut self, _: u64, letter: DeadLetter) -> Result<(), Error> {
@@ -109,7 +120,7 @@ impl Rig {
             commit_rows: u64::MAX,
             survives_refusal: false,
             takes_open_transactions: true,
-            takes_bundles: false,
+            takes_bundles: true,
         };
         self.session.handle_connected(connection, self.now);
     }
@@ -363,4 +374,18 @@ fn first_sent_bytes_follow_the_socket_and_leave_out_replays() {
         assert_eq!(rig.session.progress().first_sent_bytes, expected);
         rig.break_connection();
     }
+}
+
+#[test]
+fn a_refusal_behind_a_bundle_is_held_against_its_own_frame() {
+    let mut rig = Rig::new("ws::addr=h;");
+    rig.push(&[(Loose, 2), (Loose, 3), (Loose, 4), (Loose, 1)]);
+    rig.queue.borrow_mut().bundle = Some(0..3);
+    rig.connect();
+    assert_eq!(rig.send(), [9, 1]);
+    rig.refuse(Status::SCHEMA_MISMATCH, 1);
+    rig.connect();
+    assert_eq!(rig.queue.borrow().letters, [1]);
+    assert_eq!(rig.send(), [2, 3, 4]);
+    assert_eq!(rig.session.progress().stats.rows_replayed, 9);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use qwp_protocol::Status;
 
-use crate::config::{Builder, DurableAck, ErrorPolicy, Policies, Settings, Transport};
+use crate::config::{Builder, DurableAck, ErrorPolicy, Policies, SchemaMode, Settings, Transport};
 
 pub const TABLES: [&str; 4] = ["a", "b", "c", "d"];
 /// From this time on there are no more faults of chance.
@@ -68,7 +68,11 @@ pub struct Plan {
 impl Plan {
     pub fn draw(theme: Theme, seed: u64) -> Self {
         let mut random = Rng::with_seed(seed << 3 | theme as u64);
-        let settings = draw_settings(theme, &mut random);
+        let mut settings = draw_settings(theme, &mut random);
+        // A plan's few frames mostly wait for a look-up, which unties their bundles.
+        if settings.transport == Transport::WebSocket && seed % 3 == 2 {
+            settings.schema.mode = SchemaMode::Off;
+        }
         let may_pass = [
             Reaction::Refuse(Status::INTERNAL_ERROR),
             Reaction::Refuse(Status::WRITE_ERROR),

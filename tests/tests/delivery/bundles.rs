@@ -49,19 +49,22 @@ fn more_flushes_share_a_message_than_the_link_alone_would_join() {
 
 #[test]
 fn a_bad_row_costs_only_itself_and_fails_no_earlier_receipt() {
-    let server = Receiver::ws();
-    server.always(at_row(1234), refuse(Status::SCHEMA_MISMATCH));
-    let (post, letters) = mpsc::channel();
-    let builder = quick(&server.conf()).on_dead_letter(move |letter| post.send(letter).unwrap());
-    let mut sender = offline(&server, builder);
-    let receipts = flush_each(&mut sender, "t", 0..FLUSHES);
-    server.up();
-    let first_failure =
-        receipts.iter().position(|&receipt| sender.wait(receipt, PATIENCE).is_err());
-    assert_eq!(first_failure, Some(1234));
-    drop(sender);
-    assert_eq!(dead_numbers(&letters), [1234]);
-    assert_received(&server, (0..FLUSHES).filter(|&n| n != 1234));
+    // A bundle has a message to itself, or shares it.
+    for (flushes, bad) in [(100, 51), (FLUSHES, 1234)] {
+        let server = Receiver::ws();
+        server.always(at_row(bad), refuse(Status::SCHEMA_MISMATCH));
+        let (post, letters) = mpsc::channel();
+        let builder =
+            quick(&server.conf()).on_dead_letter(move |letter| post.send(letter).unwrap());
+        let mut sender = offline(&server, builder);
+        let receipts = flush_each(&mut sender, "t", 0..flushes);
+        server.up();
+        let fails = |&receipt: &Receipt| sender.wait(receipt, PATIENCE).is_err();
+        assert_eq!(receipts.iter().position(fails), Some(bad as usize));
+        drop(sender);
+        assert_eq!(dead_numbers(&letters), [bad]);
+        assert_received(&server, (0..flushes).filter(|&n| n != bad));
+    }
 }
 
 #[test]
