@@ -64,8 +64,8 @@ pub(crate) enum Place {
     /// In this row of its unit.
     Row(u64),
     Unit,
-    /// In its unit, or in a later one that shared the message or the request.
-    Joined,
+    /// In one of this many units from its own on, which shared the message or the request.
+    Joined(usize),
 }
 
 /// Why rows were refused.

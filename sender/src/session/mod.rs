@@ -457,9 +457,9 @@ impl Session {
         self.feed.send(rows);
     }
 
-    /// Whether the frame just peeked at may share a message. One that has been sent before may not.
-    pub fn may_join_peeked(&mut self) -> bool {
-        self.feed.window.current().is_some_and(|unit| unit.may_join())
+    /// How many frames the message of the one just peeked at may have.
+    pub fn most_joined_with_peeked(&mut self) -> usize {
+        self.feed.window.current().map_or(1, |unit| unit.most_joined())
     }
 
     /// Cuts the frame just peeked at near its middle, between groups. Says whether it could.
@@ -551,11 +551,17 @@ impl Session {
         }
 
         let is_bundle = culprit.is_some_and(|index| window.is_bundle_in_flight(index));
-        let is_certain = (place != Place::Joined && !is_bundle) || window.is_one_in_flight();
+        let joined = if let Place::Joined(units) = place { Some(units) } else { None };
+        let is_certain = (joined.is_none() && !is_bundle) || window.is_one_in_flight();
         let may_pass =
             matches!(self.remedy(cause), Remedy::Retry { blame, .. } if blame != Blame::Data);
+        // A try that is not refused for its data uses up retries, or may store some of its tables.
+        match culprit.filter(|_| !may_pass && !is_not_allowed) {
+            Some(first) => self.feed.window.narrow_message(first, joined.unwrap_or(1)),
+            None => self.feed.window.narrow_all(1),
+        }
         if culprit.is_some() && !is_certain && !self.is_http && !may_pass {
-            // Each unit now gets a message of its own, and so the next refusal names the culprit.
+            // Its frames now get smaller messages, until a refusal names the culprit.
             return self.reconnect(now);
         }
 
@@ -637,6 +643,7 @@ impl Session {
     fn lose_connection(&mut self, error: Error, blame: Option<Blame>, now: Instant) {
         let error = self.about_host(LOST, error);
         self.report(EventKind::Disconnected, Some(error.clone()));
+        self.feed.window.narrow_all(if blame.is_some() { 1 } else { usize::MAX });
         let Some(blame) = blame.filter(|_| self.feed.window.in_flight() > 0) else {
             return self.fail_over(error, now);
         };

@@ -136,7 +136,7 @@ impl Rig {
             cause: Cause::Server(status),
             error,
             unit: Some(unit),
-            place: if self.session.is_http { super::Place::Joined } else { super::Place::Unit },
+            place: if self.session.is_http { super::Place::Joined(1) } else { super::Place::Unit },
         };
         self.session.handle_failure(Failure::Refused(refusal), self.now);
     }

@@ -11,6 +11,9 @@ use crate::frame::{Bundle, Frame, Pack, Role};
 use crate::store::Extent;
 use crate::store::Stored;
 
+/// Each step costs a connection, which is worth about this many commits.
+const NARROWING: u16 = 32;
+
 /// A queued frame, a piece of one, a whole transaction, or a bundle of small frames.
 #[derive(Debug)]
 pub(super) struct Unit {
@@ -27,6 +30,7 @@ pub(super) struct Unit {
     bytes_unwritten: u64,
     /// Nothing may follow it on the link until it is settled, since a refusal is likely.
     pub is_barrier: bool,
+    join_limit: u16,
     pub suspicion: Suspicion,
     /// Set once it is never to be sent again.
     pub fate: Option<Fate>,
@@ -154,6 +158,7 @@ impl Unit {
             bytes_written: HighWater::default(),
             bytes_unwritten: 0,
             is_barrier: false,
+            join_limit: NARROWING.pow(3),
             suspicion: Suspicion::default(),
             fate: None,
         }
@@ -171,12 +176,12 @@ impl Unit {
     /// A unit for each member of a bundle that is not in flight, or else just itself.
     pub fn untie(self) -> Vec<Self> {
         let Content::Bundle(bundle) = &self.content else { return vec![self] };
-        let Self { mut weight, mut rows_sent, mut bytes_written, .. } = self;
+        let Self { mut weight, mut rows_sent, mut bytes_written, join_limit, .. } = self;
         let members = bundle.members.frames().enumerate().map(|(index, frame)| {
             let share = weight / (bundle.members.len() - index) as u64;
             weight -= share;
             let unit = Self::new(self.key.position + index as u64, frame, share, true);
-            let mut unit = Self { rows_sent, bytes_written, ..unit };
+            let mut unit = Self { rows_sent, bytes_written, join_limit, ..unit };
             rows_sent = unit.rows_sent.split_off(unit.rows());
             bytes_written = unit.bytes_written.split_off(unit.bytes());
             unit
@@ -303,12 +308,19 @@ impl Unit {
         self.rows_sent.most > 0
     }
 
-    /// Whether it is whole frames outside any transaction, on its first try, and under no suspicion.
-    pub fn may_join(&self) -> bool {
+    /// How many units its message may have. Only whole frames outside any transaction, and under no
+    /// suspicion, share one.
+    pub fn most_joined(&self) -> usize {
         let is_loose = self.loose().is_some() || self.is_bundle();
         let is_whole = is_loose && self.parts.is_empty() && self.rows() > 0;
         let is_clear = matches!(self.suspicion.check, Check::Unchecked | Check::Passed);
-        is_whole && is_clear && !self.was_sent() && !self.is_barrier
+        if is_whole && is_clear && !self.is_barrier { self.join_limit.into() } else { 1 }
+    }
+
+    /// It has failed in a message of at most `frames` frames. The next is to have far fewer, so that
+    /// after three failures it goes alone, and a fourth can only be its own.
+    pub fn join_fewer_than(&mut self, frames: usize) {
+        self.join_limit = (frames.min(self.join_limit.into()) as u16 / NARROWING).max(1);
     }
 
     /// Its next frame, if that is in memory.

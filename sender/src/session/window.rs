@@ -166,6 +166,21 @@ impl Window {
         self.in_flight.get(index).is_some_and(Unit::is_bundle)
     }
 
+    /// Has all the units in flight [join fewer than](Unit::join_fewer_than) so many `frames`.
+    pub fn narrow_all(&mut self, frames: usize) {
+        self.in_flight.iter_mut().for_each(|unit| unit.join_fewer_than(frames));
+    }
+
+    /// Likewise for the `count` units from `first` on, which shared a message.
+    pub fn narrow_message(&mut self, first: usize, count: usize) {
+        let frames = self.in_flight.iter().skip(first).take(count).map(Unit::untied_len).sum();
+        self.in_flight
+            .iter_mut()
+            .skip(first)
+            .take(count)
+            .for_each(|unit| unit.join_fewer_than(frames));
+    }
+
     /// Where the unit in flight at `index`, or its first member, waits after a [rewind](Self::rewind).
     pub fn index_after_rewind(&self, index: usize) -> usize {
         self.in_flight.iter().take(index).map(Unit::untied_len).sum()

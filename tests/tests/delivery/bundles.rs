@@ -130,3 +130,35 @@ fn a_row_that_is_set_aside_gives_no_new_column_its_type() {
     assert_eq!(dead_numbers(&letters), [2]);
     assert_eq!(server.row_count(), 3);
 }
+
+#[test]
+fn a_break_or_a_bad_row_does_not_cost_a_commit_for_each_flush() {
+    for is_refusal in [false, true] {
+        let server = Receiver::ws();
+        if is_refusal {
+            server.always(at_row(1234), refuse(Status::SCHEMA_MISMATCH));
+        } else {
+            server.once(at_row(1234), Fault::Disconnect);
+        }
+        let mut sender = offline(&server, quick(&server.conf()).on_dead_letter(drop));
+        flush_each(&mut sender, "t", 0..FLUSHES);
+        server.up();
+        assert_eq!(sender.close().is_err(), is_refusal);
+        assert_received(&server, (0..FLUSHES).filter(|&n| !is_refusal || n != 1234));
+        assert!(server.messages().len() < 200, "{} messages", server.messages().len());
+    }
+}
+
+#[test]
+fn after_three_breaks_each_flush_goes_alone() {
+    let server = Receiver::ws();
+    (0..3).for_each(|_| _ = server.once(at_row(0), Fault::Disconnect));
+    let mut sender = offline(&server, quick(&server.conf()));
+    flush_each(&mut sender, "t", 0..100);
+    server.up();
+    sender.close().unwrap();
+    let rows = |bytes: &Vec<u8>| Message::decode(bytes, 1000).unwrap().blocks[0].rows;
+    let first_of_last_try = server.messages().iter().rev().nth(99).map(rows);
+    assert_eq!(first_of_last_try, Some(1));
+    assert_received(&server, 0..100);
+}

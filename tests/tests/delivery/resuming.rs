@@ -14,7 +14,8 @@ fn ok(sequence: i64) -> Vec<u8> {
 #[test]
 fn a_hundred_thousand_numbered_rows_survive_random_drops() {
     const ROWS: i64 = 100_000;
-    let server = Receiver::ws();
+    // Each message may be dropped, so there must be many however the flushes are joined.
+    let server = server(|builder| builder.max_message_len(5000));
     server.always(When::chance(40, 1), Fault::Disconnect);
     server.always(When::chance(40, 2), Fault::DisconnectAfterCommit);
     let mut sender = quick(&server.conf()).auto_flush_rows(250).connect().unwrap();

@@ -134,7 +134,8 @@ impl Request {
     /// Blames the row that made `line`, counted from 0, or else the first unit.
     pub fn blame(&self, cause: Cause, error: Error, line: Option<u64>) -> Failure {
         let Some(line) = line else {
-            return Failure::Refused(Refusal { cause, error, unit: Some(0), place: Place::Joined });
+            let place = Place::Joined(self.units());
+            return Failure::Refused(Refusal { cause, error, unit: Some(0), place });
         };
         let unit = self.ends.partition_point(|&end| end <= line);
         let first_line = unit.checked_sub(1).map_or(0, |before| self.ends[before]);

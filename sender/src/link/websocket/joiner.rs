@@ -73,11 +73,13 @@ impl Joiner {
     fn take_waiting(&self, session: &mut Session, now: Instant) -> Vec<Frame> {
         let most_len = MAX_JOINED_LEN.min(self.cap - Frame::OVERHEAD);
         let (mut taken, mut len, mut rows, mut blocks) = (Vec::<Frame>::new(), 0, 0, 0);
+        let mut most_frames = MAX_JOINED_FRAMES;
         while let Some(frame) = session.peek_frame(now, u64::MAX) {
             len += frame.body().len();
             rows += frame.rows();
             blocks += usize::from(frame.block_count());
-            let may_join = session.may_join_peeked()
+            most_frames = most_frames.min(session.most_joined_with_peeked());
+            let may_join = taken.len() < most_frames
                 && len <= most_len
                 && rows <= self.most_rows
                 && blocks <= MAX_TABLES
@@ -87,7 +89,7 @@ impl Joiner {
             }
             session.send_peeked(frame.rows());
             taken.push(frame);
-            if !may_join || taken.len() == MAX_JOINED_FRAMES {
+            if !may_join || taken.len() >= most_frames {
                 break;
             }
         }

@@ -268,9 +268,8 @@ impl Protocol {
         }
         let unit = (!blames_none).then(|| self.unacked.partition_point(|&sent| sent < sequence));
         let error = refusal_error(status, text);
-        let is_joined =
-            |unit| self.unacked.get(unit + 1).is_some_and(|next| *next == self.unacked[unit]);
-        let place = if unit.is_some_and(is_joined) { Place::Joined } else { Place::Unit };
+        let units = self.unacked.iter().filter(|&&sent| sent == sequence).count();
+        let place = if units > 1 { Place::Joined(units) } else { Place::Unit };
         Ok(Refusal { cause: Cause::Server(status), error, unit, place })
     }
 
