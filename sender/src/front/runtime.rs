@@ -11,6 +11,7 @@ use crate::error::{Error, ErrorKind};
 
 /// A loop of writes that never wait must still let other tasks run. But a task that yields wakes
 /// another worker, which costs as much as a hundred rows, so only some rows spend its budget.
+/// With tokio's 128 units, it yields every 2,048 rows.
 #[inline(always)]
 pub(super) fn is_time_to_cooperate() -> bool {
     const ROWS_PER_UNIT: u8 = 16;

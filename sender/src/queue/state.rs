@@ -1,7 +1,7 @@
 //! What a queue keeps behind its lock.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::ages::Ages;
 use super::callers::Callers;

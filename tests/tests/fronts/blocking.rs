@@ -115,7 +115,7 @@ fn a_loop_of_writes_lets_other_tasks_run() {
     run(async {
         let sender = connect(&server, "auto_flush=off;").await;
         let other = tokio::spawn(async {});
-        sender.write_all((0..500).map(job)).await.unwrap();
+        sender.write_all((0..2100).map(job)).await.unwrap();
         assert!(other.is_finished());
     });
 }
