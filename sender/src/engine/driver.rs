@@ -55,7 +55,7 @@ impl Driver {
             tail: tail.clone(),
             on_dead_letter,
             reporter,
-            builder: FrameBuilder::recycling(0),
+            builder: FrameBuilder::default(),
         });
         let catalog = connector.limits().catalog.clone();
         let mut session =

@@ -73,7 +73,7 @@ impl Request {
             |buffers, flusher| self.offer(buffers, flusher, pusher.as_deref_mut()),
         )??;
         let receipt = match (acceptance, pusher) {
-            (Acceptance::Stored(stored), _) => queue.announce_stored(stored),
+            (Acceptance::Stored(announcement), _) => queue.announce_stored(announcement),
             (Acceptance::InTransit { .. }, Some(pusher)) => self.push(queue, access, pusher)?,
             (Acceptance::InTransit { wakes_io }, None) => {
                 if wakes_io {

@@ -50,8 +50,8 @@ impl Locked {
         tried.unwrap_or_else(|error| Some(Next::Return(Err(error))))
     }
 
-    /// The timer's flush, on the I/O thread. That thread must not wait for a
-    /// record's own code, so this says whether it got the lock.
+    /// The timer's flush, on the I/O thread. That thread must not wait for a record's own code, so
+    /// this says whether it got the lock.
     pub fn flush_if_free(&self) -> bool {
         let held = try_lock(&self.producer).or_else(|| lock_soon(&self.producer));
         let Some(mut held) = held else { return false };
@@ -63,8 +63,8 @@ impl Locked {
         // If it fails the rows stay pending, and a write that finds them due hears why.
         let acceptance = flusher.offer(buffers, Intent::Auto, None, None);
         drop(held);
-        if let Ok(Acceptance::Stored(stored)) = acceptance {
-            self.queue.announce_stored(stored);
+        if let Ok(Acceptance::Stored(announcement)) = acceptance {
+            self.queue.announce_stored(announcement);
         }
         true
     }

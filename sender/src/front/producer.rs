@@ -123,7 +123,7 @@ impl Flusher {
         is_due
     }
 
-    /// Whether the timer has rung for the rows that are pending now, and not for earlier ones.
+    /// Whether the pending rows are due by the timer, which may have rung for earlier ones.
     pub fn is_late(&self, buffers: &BufferSet) -> bool {
         self.admission != Admission::Open
             || self.timer.is_hurried()

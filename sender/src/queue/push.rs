@@ -46,7 +46,7 @@ impl Flush<'_> {
 
 /// What the queue has done with a flush.
 pub(crate) enum Acceptance {
-    Stored(Stored),
+    Stored(Announcement),
     /// It needs a pusher. If it has none, the I/O thread may have to be woken to be that.
     InTransit {
         wakes_io: bool,
@@ -54,9 +54,9 @@ pub(crate) enum Acceptance {
     NoRoom(Shortage),
 }
 
-/// A flush that the store has. It must go to [`Queue::announce_stored`], under no lock.
+/// What is left to do for a flush that the store has. It must go to [`Queue::announce_stored`], under no lock.
 #[must_use]
-pub(crate) struct Stored {
+pub(crate) struct Announcement {
     /// Only a commit has one.
     receipt: Option<Receipt>,
     wakes_io: bool,
@@ -158,14 +158,14 @@ impl Queue {
 
     /// Wakes whom a flush concerns, and gives its receipt.
     #[inline]
-    pub fn announce_stored(&self, stored: Stored) -> Option<Receipt> {
-        if stored.concerns_others {
+    pub fn announce_stored(&self, announcement: Announcement) -> Option<Receipt> {
+        if announcement.concerns_others {
             self.update(|_| {});
         }
-        if stored.wakes_io {
+        if announcement.wakes_io {
             self.wake_io();
         }
-        stored.receipt
+        announcement.receipt
     }
 
     /// Has the store take the frames of `flush`, with their roles in `transaction`. If it brings
@@ -215,7 +215,7 @@ impl Queue {
         let ticket = lock(&self.state).tickets.tail;
         let flush = Flush { frames: &mut frames, ticket, ..Flush::without_rows(intent, None) };
         let receipt = match self.accept(flush, Some(&mut pusher))? {
-            Acceptance::Stored(stored) => self.announce_stored(stored),
+            Acceptance::Stored(announcement) => self.announce_stored(announcement),
             Acceptance::InTransit { .. } => pusher.push(intent, None)?,
             Acceptance::NoRoom(_) => return Err(self.room_timed_out()),
         };
@@ -281,10 +281,10 @@ impl Pusher<'_> {
         let closing = queue.append(&mut flush, self.transaction)?;
         let mut state = lock(&queue.state);
         state.transit.remove(pending, bytes);
-        let stored = state.handle_stored(queue.id, &flush, closing);
+        let announcement = state.handle_stored(queue.id, &flush, closing);
         drop(state);
         parcel.clear();
-        Ok(queue.announce_stored(stored))
+        Ok(queue.announce_stored(announcement))
     }
 
     /// Gives up the rows in hand and all that wait, for the buffers to take back. The caller must
@@ -301,7 +301,12 @@ impl Pusher<'_> {
 impl QueueState {
     /// Follows what [`Queue::append`] has done with `flush`.
     #[inline(always)]
-    fn handle_stored(&mut self, queue: u64, flush: &Flush<'_>, closing: Option<Frame>) -> Stored {
+    fn handle_stored(
+        &mut self,
+        queue: u64,
+        flush: &Flush<'_>,
+        closing: Option<Frame>,
+    ) -> Announcement {
         let Flush { intent, caller, ticket, .. } = *flush;
         // A flush without rows uses up no ticket.
         let end = if flush.frames.is_empty() { self.tickets.tail } else { ticket + 1 };
@@ -322,7 +327,7 @@ impl QueueState {
         if self.callers.is_full() {
             self.callers.prune(&self.losses, self.tickets.settled());
         }
-        Stored {
+        Announcement {
             receipt: (intent == Intent::Commit).then(|| self.flush_receipt(queue, caller)),
             wakes_io,
             // A rollback can end a halt.

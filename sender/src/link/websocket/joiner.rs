@@ -30,7 +30,7 @@ pub(super) struct Joiner {
 impl Joiner {
     pub fn new(cap: usize, commit_rows: u64) -> Self {
         let most_rows = commit_rows.min(MAX_ROWS as u64);
-        Self { cap, most_rows, builder: FrameBuilder::recycling(0), ready: VecDeque::new() }
+        Self { cap, most_rows, builder: FrameBuilder::default(), ready: VecDeque::new() }
     }
 
     /// The next message of the frames that are in flight already.

@@ -42,7 +42,6 @@ impl BufferSet {
     }
 
     /// Lets go of what [`Self::seal`] just returned, which has left under the next ticket.
-    #[inline(never)]
     pub fn flushed(&mut self) {
         if self.ledger.pending.rows > 0 {
             self.last_group = self.last_group.next();
