@@ -1,27 +1,33 @@
 //! Decides when a producer wakes the I/O thread, which costs as much as writing hundreds of rows.
 //!
 //! After a frame the thread only naps, and later frames wait for an ack or for the end of the nap.
-//! They wake it sooner by Nagle's rule: if someone waits for them, or if the link is idle. A link
-//! that streams does not count as idle between two messages, and does not wake for each ack either.
+//! They wake it sooner by Nagle's rule: if someone waits for them, if enough have gathered, or if
+//! the link is idle. A link that streams does not count as idle between two messages, and unless
+//! they are large anyway, it does not wake for each ack either.
 
 use std::time::{Duration, Instant};
 
 /// The shortest time that a thread can ask to sleep on its sockets.
 const NAP: Duration = Duration::from_millis(1);
-/// While a link streams, its turns are this far apart. At full speed that gathers about as much as
-/// one write to the socket takes.
+/// While a link streams, its turns are this far apart, unless enough would gather sooner.
 const DOZE: Duration = Duration::from_micros(200);
 /// A link streams after a large frame or this many small ones in one turn, and for this many naps.
 /// That covers default flushes down to 150,000 rows a second, where to wake for each costs little.
 const STREAM: u8 = 8;
+/// One write to the socket. More would have left the caches before it is sent.
+const ENOUGH: usize = 256 << 10;
 
 #[derive(Debug, Default)]
 pub(super) struct WakeCoalescer {
     sleep: Option<Sleep>,
     naps_left: u8,
-    /// The frames since the turn began, with a large one as a stream, and whether any is waited for.
+    /// The frames since the turn began, with a large one as a stream, their bytes, and whether any is
+    /// waited for.
     frames: u8,
+    bytes: usize,
     is_awaited: bool,
+    /// When a turn last took a stream of frames.
+    streamed_at: Option<Instant>,
     doze_ends: Option<Instant>,
     /// Until then someone spins for an ack, so the thread does not sleep at all.
     pub spin_ends: Option<Instant>,
@@ -39,9 +45,10 @@ pub(crate) enum Sleep {
 }
 
 impl WakeCoalescer {
-    /// Notes a frame, and says whether to wake the thread.
+    /// Notes a frame of `bytes`, and says whether to wake the thread.
     #[inline(always)]
-    pub fn must_wake_for_frame(&mut self, is_small: bool, awaits_ack: bool) -> bool {
+    pub fn must_wake_for_frame(&mut self, bytes: usize, is_small: bool, awaits_ack: bool) -> bool {
+        self.bytes += bytes;
         self.frames = if is_small { STREAM.min(self.frames + 1) } else { STREAM };
         self.naps_left = self.naps_left.max(if self.frames == STREAM { STREAM } else { 1 });
         let is_due = self.is_due(awaits_ack);
@@ -57,7 +64,9 @@ impl WakeCoalescer {
     /// Notes that the thread takes all the frames so far.
     pub fn begin_turn(&mut self, now: Instant) {
         if self.frames == STREAM {
-            self.doze_ends = Some(now + DOZE);
+            let gathered_in = self.streamed_at.replace(now).map_or(NAP, |last| now - last);
+            let is_torrent = self.bytes as f64 * DOZE.div_duration_f64(gathered_in) > ENOUGH as f64;
+            self.doze_ends = (!is_torrent).then(|| now + DOZE);
         }
         self.wake_up();
     }
@@ -89,13 +98,14 @@ impl WakeCoalescer {
     fn wake_up(&mut self) {
         self.sleep = None;
         self.frames = 0;
+        self.bytes = 0;
         self.is_awaited = false;
     }
 
     #[inline]
     fn is_due(&self, awaits_ack: bool) -> bool {
         let is_idle = !awaits_ack && self.naps_left <= 1;
-        self.is_awaited || is_idle
+        self.is_awaited || self.bytes >= ENOUGH || is_idle
     }
 }
 
@@ -107,7 +117,7 @@ mod tests {
     fn after_a_frame(is_small: bool, now: Instant) -> WakeCoalescer {
         let mut coalescer = WakeCoalescer::default();
         assert_eq!(coalescer.fall_asleep(false, false, false, now), Sleep::Deep);
-        assert!(coalescer.must_wake_for_frame(is_small, false));
+        assert!(coalescer.must_wake_for_frame(100, is_small, false));
         coalescer.begin_turn(now);
         coalescer
     }
@@ -128,16 +138,28 @@ mod tests {
 
         let mut coalescer = after_a_frame(false, now);
         assert_eq!(coalescer.fall_asleep(false, true, true, now), Sleep::Nap(now + NAP));
-        assert!(!coalescer.must_wake_for_frame(false, false));
+        assert!(!coalescer.must_wake_for_frame(100, false, false));
+    }
+
+    #[test]
+    fn a_link_whose_messages_are_large_anyway_is_woken_for_them_and_does_not_doze() {
+        let start = Instant::now();
+        let now = start + DOZE / 2;
+        let mut coalescer = after_a_frame(false, start);
+        coalescer.fall_asleep(false, true, false, start);
+        assert!(!coalescer.must_wake_for_frame(ENOUGH / 2, false, true));
+        assert!(coalescer.must_wake_for_frame(ENOUGH / 2, false, true));
+        coalescer.begin_turn(now);
+        assert_eq!(coalescer.fall_asleep(false, true, false, now), Sleep::Nap(now + NAP));
     }
 
     #[test]
     fn a_small_frame_waits_only_behind_another_and_not_if_it_is_waited_for() {
         let now = Instant::now();
-        assert!(napping(now).must_wake_for_frame(true, false));
+        assert!(napping(now).must_wake_for_frame(100, true, false));
         let mut coalescer = napping(now);
         assert!(!coalescer.must_wake_for_waiter(), "nothing has gathered");
-        assert!(!coalescer.must_wake_for_frame(true, true));
+        assert!(!coalescer.must_wake_for_frame(100, true, true));
         assert!(coalescer.must_wake_for_waiter());
     }
 
@@ -146,10 +168,10 @@ mod tests {
         let now = Instant::now();
         for (frames, must_wake) in [(STREAM - 1, true), (STREAM, false)] {
             let mut coalescer = napping(now);
-            assert!((0..frames).all(|_| !coalescer.must_wake_for_frame(true, true)));
+            assert!((0..frames).all(|_| !coalescer.must_wake_for_frame(100, true, true)));
             coalescer.begin_turn(now);
             coalescer.fall_asleep(false, false, false, now);
-            assert_eq!(coalescer.must_wake_for_frame(true, false), must_wake);
+            assert_eq!(coalescer.must_wake_for_frame(100, true, false), must_wake);
         }
     }
 
@@ -161,7 +183,7 @@ mod tests {
             let sleeps = std::iter::repeat_with(|| coalescer.fall_asleep(false, true, false, now));
             let count = sleeps.take_while(|sleep| *sleep != Sleep::Deep).count();
             assert_eq!(count, usize::from(short_sleeps));
-            assert!(coalescer.must_wake_for_frame(is_small, true));
+            assert!(coalescer.must_wake_for_frame(100, is_small, true));
         }
     }
 
@@ -173,7 +195,7 @@ mod tests {
         {
             let mut coalescer = napping(now);
             coalescer.begin_turn(now);
-            assert!(!coalescer.must_wake_for_frame(true, true));
+            assert!(!coalescer.must_wake_for_frame(100, true, true));
             assert!(!(is_awaited && coalescer.must_wake_for_waiter()));
             assert_eq!(coalescer.fall_asleep(true, awaits_ack, is_awaited, now), Sleep::Nap(wakes));
         }

@@ -176,8 +176,11 @@ impl QueueState {
     pub fn must_wake_for(&mut self, frames: &[Frame]) -> bool {
         let mut must_wake = false;
         for frame in frames {
-            must_wake |=
-                self.coalescer.must_wake_for_frame(frame.is_small(), self.progress.awaits_ack);
+            must_wake |= self.coalescer.must_wake_for_frame(
+                frame.body().len(),
+                frame.is_small(),
+                self.progress.awaits_ack,
+            );
         }
         must_wake
     }
