@@ -68,18 +68,62 @@ pub fn block<'a>(
 }
 
 /// Starts a block. Its [`schema`] comes next, and then the [`column_data`] of each column in that.
-#[inline(always)]
-pub fn begin_block(out: &mut Vec<u8>, table: &str, rows: usize) {
+pub(crate) fn begin_block(out: &mut Vec<u8>, table: &str, rows: usize) {
     varint::write_str(out, table);
     varint::write(out, rows);
 }
 
 /// Appends the count of a block's columns, and their names and types.
-pub fn schema<'a>(out: &mut Vec<u8>, columns: impl Iterator<Item = Source<'a>> + Clone) {
+fn schema<'a>(out: &mut Vec<u8>, columns: impl Iterator<Item = Source<'a>> + Clone) {
     varint::write(out, columns.clone().count());
     for column in columns {
         varint::write_str(out, column.name);
         out.push(column.kind.ty as u8);
+    }
+}
+
+/// What comes before the [`column_data`] in block after block of the same columns.
+#[derive(Debug, Default)]
+pub struct BlockHead {
+    /// The head of a block without rows.
+    bytes: Vec<u8>,
+    rows_at: usize,
+}
+
+impl BlockHead {
+    /// There must be at least one column.
+    pub fn new<'a>(table: &str, columns: impl Iterator<Item = Source<'a>> + Clone) -> Self {
+        let mut bytes = Vec::new();
+        begin_block(&mut bytes, table, 0);
+        let rows_at = bytes.len() - 1;
+        schema(&mut bytes, columns);
+        Self { bytes, rows_at }
+    }
+
+    /// Whether it is the default, which is the head of no block.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Makes it [empty](Self::is_empty).
+    #[inline]
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+    }
+
+    /// Starts a block of `rows` rows.
+    #[inline(always)]
+    pub fn write(&self, out: &mut Vec<u8>, rows: usize) {
+        if varint::len(rows) == 1 {
+            let rows_at = out.len() + self.rows_at;
+            out.extend_from_slice(&self.bytes);
+            out[rows_at] = rows as u8;
+        } else {
+            out.extend_from_slice(&self.bytes[..self.rows_at]);
+            varint::write(out, rows);
+            out.extend_from_slice(&self.bytes[self.rows_at + 1..]);
+        }
     }
 }
 
@@ -161,7 +205,7 @@ pub fn column_data(out: &mut Vec<u8>, column: Source<'_>, rows: usize, gorilla: 
         }
         _ => {}
     }
-    extend(out, column.values);
+    out.extend_from_slice(column.values);
 }
 
 /// Whether a column of type `ty` that has no nulls, and no dictionary of its own, is just its values.
@@ -172,15 +216,18 @@ pub fn is_verbatim(ty: ColumnType, gorilla: bool) -> bool {
         || (ty.is_timestamp() && !gorilla)
 }
 
-/// Like [`column_data`], for a column that [`is_verbatim`].
+/// Like [`column_data`], for a column that [`is_verbatim`]. Its values are the first `len` of `bytes`.
 #[inline(always)]
-pub fn verbatim_data(out: &mut Vec<u8>, values: &[u8]) {
-    match *values {
-        [byte] => out.extend_from_slice(&[0, byte]),
-        [a, b, c, d, e, f, g, h] => out.extend_from_slice(&[0, a, b, c, d, e, f, g, h]),
+pub fn verbatim_data(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
+    match bytes.first_chunk() {
+        Some(&[a, b, c, d, e, f, g, h]) if len <= 8 => {
+            let end = out.len() + 1 + len;
+            out.extend_from_slice(&[0, a, b, c, d, e, f, g, h]);
+            out.truncate(end);
+        }
         _ => {
             out.push(0);
-            out.extend_from_slice(values);
+            out.extend_from_slice(&bytes[..len]);
         }
     }
 }
@@ -195,14 +242,17 @@ pub fn packed_times(out: &mut Vec<u8>, values: &[u8]) {
     }
 }
 
-/// A block of one row is mostly single words and ids, which need no call to copy.
+/// Appends the first `len` of `bytes`. A block of one row is mostly single words and ids, whose
+/// lengths no branch could predict, so those take one move of a fixed size.
 #[inline(always)]
-pub(crate) fn extend(out: &mut Vec<u8>, values: &[u8]) {
-    match *values {
-        [byte] => out.push(byte),
-        [a, b] => out.extend_from_slice(&[a, b]),
-        [a, b, c, d, e, f, g, h] => out.extend_from_slice(&[a, b, c, d, e, f, g, h]),
-        _ => out.extend_from_slice(values),
+pub(crate) fn extend(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
+    match bytes.first_chunk::<8>() {
+        Some(word) if len <= word.len() => {
+            let end = out.len() + len;
+            out.extend_from_slice(word);
+            out.truncate(end);
+        }
+        _ => out.extend_from_slice(&bytes[..len]),
     }
 }
 

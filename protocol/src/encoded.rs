@@ -118,6 +118,11 @@ impl<'a> EncodedBlock<'a> {
         let mut kind = Kind::of(ColumnType::from_code(*self.headers.split_off_first()?)?);
         let data = &mut self.data;
         let has_bitmap = *data.split_off_first()? != 0;
+        if !has_bitmap && let Some(len) = plain_len(kind.ty, self.gorilla, data, self.rows) {
+            let (count, values) = (self.rows, data.split_off(..len)?);
+            let (nulls, ends, is_packed) = (&[][..], &[][..], false);
+            return Some(EncodedColumn { name, kind, nulls, count, ends, values, is_packed });
+        }
         let nulls = data.split_off(..if has_bitmap { self.rows.div_ceil(8) } else { 0 })?;
         let null_count = nulls.iter().map(|byte| byte.count_ones() as usize).sum();
         let count = self.rows.checked_sub(null_count)?;
@@ -147,6 +152,17 @@ impl<'a> EncodedBlock<'a> {
         };
         let values = data.split_off(..len)?;
         Some(EncodedColumn { name, kind, nulls, count, ends, values, is_packed })
+    }
+}
+
+/// How much of `data` the `rows` values of a column without nulls take, if they are symbols or plain
+/// words. Most are, and need no more than this to be found.
+#[inline(always)]
+pub(crate) fn plain_len(ty: ColumnType, gorilla: bool, data: &[u8], rows: usize) -> Option<usize> {
+    match ty {
+        ColumnType::Symbol => varint::len_of_run(data, rows),
+        ColumnType::Long | ColumnType::Double => Some(8 * rows),
+        _ => (ty.is_timestamp() && !gorilla).then_some(8 * rows),
     }
 }
 

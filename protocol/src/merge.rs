@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use crate::ColumnType::{Boolean, Double, Long, Symbol, Timestamp, TimestampNanos};
-use crate::encoded::{EncodedBlock, EncodedColumn};
-use crate::{Block, Column, encode, gorilla, names, varint};
+use crate::ColumnType::Boolean;
+use crate::encoded::{EncodedBlock, EncodedColumn, plain_len};
+use crate::{Block, Column, encode, gorilla, names};
 
 /// Gathers encoded blocks that share a connection's dictionary. Each table's rows keep their order.
 #[derive(Debug, Default)]
@@ -17,8 +17,8 @@ pub struct Merger<'a> {
     current: usize,
     /// Those of the block that is being added.
     columns: Vec<EncodedColumn<'a>>,
-    /// Or just their values.
-    values: Vec<&'a [u8]>,
+    /// Or just their values: the rest of the block from there, and their length.
+    values: Vec<(&'a [u8], usize)>,
 }
 
 #[derive(Debug)]
@@ -74,17 +74,12 @@ impl<'a> Merger<'a> {
         self.values.clear();
         for column in &block.columns {
             let [0, rest @ ..] = data else { return None };
-            let len = match column.kind.ty {
-                Symbol => varint::len_of_run(rest, rows)?,
-                Long | Double | Timestamp | TimestampNanos => 8 * rows,
-                _ => return None,
-            };
-            let (values, later) = rest.split_at_checked(len)?;
-            self.values.push(values);
-            data = later;
+            let len = plain_len(column.kind.ty, false, rest, rows)?;
+            self.values.push((rest, len));
+            data = rest.get(len..)?;
         }
-        for (column, values) in block.columns.iter_mut().zip(&self.values) {
-            encode::extend(owned(&mut column.values), values);
+        for (column, &(rest, len)) in block.columns.iter_mut().zip(&self.values) {
+            encode::extend(owned(&mut column.values), rest, len);
             column.count += rows;
         }
         block.rows += rows;
@@ -139,7 +134,7 @@ fn append(column: &mut Column<'_>, rows: usize, other: &EncodedColumn<'_>) -> Op
     } else if other.kind.ty == Boolean {
         values.extend((0..other.count).map(|index| other.values[index / 8] >> (index % 8) & 1));
     } else {
-        encode::extend(values, other.values);
+        values.extend_from_slice(other.values);
     }
     Some(())
 }

@@ -79,9 +79,9 @@ impl Dictionary {
             let (rest, len) = (self.text.as_bytes().get(start..)?, end - start);
             match rest.first_chunk::<SHORT>() {
                 Some(chunk) if len <= SHORT => {
-                    let end = out.len() + 1 + len;
-                    out.push(len as u8);
-                    out.extend_from_slice(chunk);
+                    let (end, mut entry) = (out.len() + 1 + len, [len as u8; 1 + SHORT]);
+                    entry[1..].copy_from_slice(chunk);
+                    out.extend_from_slice(&entry);
                     out.truncate(end);
                 }
                 _ => varint::write_str(out, self.text(id)?),
@@ -129,7 +129,7 @@ impl Renumbering {
             return;
         }
         let mut values = Vec::new();
-        self.append(&column.values, column.count, u32::MAX, &mut values);
+        self.append(&column.values, column.values.len(), column.count, u32::MAX, &mut values);
         column.values = values.into();
     }
 
@@ -150,9 +150,7 @@ impl Renumbering {
                 let start = end - column.values.len();
                 out.extend_from_slice(&bytes[copied..start]);
                 // An id is read faster with other bytes behind it.
-                let is_one_byte_each = column.values.len() == column.count;
-                let ids = if is_one_byte_each { column.values } else { &bytes[start..] };
-                self.append(ids, column.count, symbols, out)?;
+                self.append(&bytes[start..], column.values.len(), column.count, symbols, out)?;
                 copied = end;
             }
         }
@@ -160,18 +158,26 @@ impl Renumbering {
         block.rest().is_empty().then_some(block.rows)
     }
 
-    /// Appends the new ids of the first `count` in `old`. `None` unless all are below `symbols`.
-    #[inline]
-    fn append(&mut self, old: &[u8], count: usize, symbols: u32, out: &mut Vec<u8>) -> Option<()> {
-        let start = out.len();
-        out.resize(start + count * 3 + 1, 0);
-        let len = if old.len() == count {
-            self.write(old.iter().map(|&id| id.into()), count, symbols, &mut out[start..])
-        } else {
-            self.write(varint::iter(old), count, symbols, &mut out[start..])
-        };
-        out.truncate(start + len.unwrap_or(0));
-        len.map(drop)
+    /// Appends the new ids of the `count` in the first `len` of `old`. `None` unless all are below
+    /// `symbols`.
+    #[inline(always)]
+    fn append(
+        &mut self,
+        mut old: &[u8],
+        len: usize,
+        count: usize,
+        symbols: u32,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        if len == count {
+            return old[..len].iter().try_for_each(|&id| self.push(id.into(), symbols, out));
+        }
+        for _ in 0..count {
+            let (id, len) = varint::read(old)?;
+            old = &old[len..];
+            self.push(id, symbols, out)?;
+        }
+        Some(())
     }
 
     /// The old ids that it has met, in the order of their new ones.
@@ -179,31 +185,29 @@ impl Renumbering {
         &self.used
     }
 
-    /// Writes the new id of `count` old ones, and returns their length.
     #[inline(always)]
-    fn write(
-        &mut self,
-        mut ids: impl Iterator<Item = u32>,
-        count: usize,
-        symbols: u32,
-        out: &mut [u8],
-    ) -> Option<usize> {
-        let mut len = 0;
-        for _ in 0..count {
-            let id = ids.next().filter(|&id| id < symbols)?;
-            let new = match self.new_ids.get_mut(id as usize) {
-                Some(new) => new,
-                None => grow_to_hold(&mut self.new_ids, id),
-            };
-            if *new == varint::Short::default() {
-                *new = varint::Short::new(self.used.len() as u32);
-                self.used.push(id);
-            }
-            let (bytes, used) = new.padded();
-            out[len..len + 4].copy_from_slice(&bytes);
-            len += used;
+    fn push(&mut self, id: u32, symbols: u32, out: &mut Vec<u8>) -> Option<()> {
+        let new = match self.new_ids.get(id as usize) {
+            Some(&new) if new != varint::Short::default() => new,
+            _ if id < symbols => self.meet(id),
+            _ => return None,
+        };
+        let (bytes, len) = new.padded();
+        let end = out.len() + len;
+        out.extend_from_slice(&bytes);
+        out.truncate(end);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn meet(&mut self, id: u32) -> varint::Short {
+        if id as usize >= self.new_ids.len() {
+            self.new_ids.resize(id as usize + 1, varint::Short::default());
         }
-        Some(len)
+        let new = varint::Short::new(self.used.len() as u32);
+        self.new_ids[id as usize] = new;
+        self.used.push(id);
+        new
     }
 
     /// The texts of the new ids, in order. `None` if `symbols` lacks one.
@@ -214,10 +218,4 @@ impl Renumbering {
         }
         Some(texts)
     }
-}
-
-#[cold]
-fn grow_to_hold(new_ids: &mut Vec<varint::Short>, id: u32) -> &mut varint::Short {
-    new_ids.resize(id as usize + 1, varint::Short::default());
-    &mut new_ids[id as usize]
 }

@@ -117,11 +117,11 @@ impl ColumnType {
 /// In microseconds, rounded down.
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
-        let nanos = match time.duration_since(UNIX_EPOCH) {
-            Ok(after) => after.as_nanos() as i128,
-            Err(before) => -(before.duration().as_nanos() as i128),
+        let micros = match time.duration_since(UNIX_EPOCH) {
+            Ok(after) => after.as_micros() as i128,
+            Err(before) => -(before.duration().as_nanos().div_ceil(1000) as i128),
         };
-        Self::from_micros(nanos.div_euclid(1000).clamp(i64::MIN.into(), i64::MAX.into()) as i64)
+        Self::from_micros(micros.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
     }
 }
 

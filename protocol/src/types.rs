@@ -14,6 +14,7 @@ macro_rules! column_types {
 
         impl ColumnType {
             /// The type with this code, if the server takes it.
+            #[inline]
             pub fn from_code(code: u8) -> Option<Self> {
                 match code {
                     $($code => Some(Self::$variant),)*

@@ -57,7 +57,7 @@ fn typical() -> Vec<Entry> {
         case("fluent/multi", move || beside_bare(batches(multi(), 1000))).caption("Trades over 50 tables"),
         case("flush/100-rows", || small_flushes(100)).caption("Trades, 100 a flush"),
         case("flush/10-rows", || small_flushes(10)).caption("Trades, 10 a flush"),
-        case("flush/1-row", || by_rows(Batches { pool: trades(POOL), size: 1, count: 100_000 })).caption("Trades, one a flush"),
+        case("flush/1-row", || small_flushes(1)).caption("Trades, one a flush"),
         case("commit/10-rows", || by_rows(Batches { pool: trades(POOL), size: 10, count: 10_000 }).over(Link::Committing)),
         case("far/10-rows", || by_rows(Batches { pool: trades(POOL), size: 10, count: 300_000 }).over(Link::Far)),
         case("unchecked/trades", || with_keys(fluent(trades(POOL), 2000), UNCHECKED)).base("fluent/trades"),

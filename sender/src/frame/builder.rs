@@ -6,7 +6,7 @@ use std::sync::Arc;
 use qwp_protocol::{Block, Creation, names};
 
 use super::recycler::Recycler;
-use super::{Epoch, Frame, Part, Role, Run, Span};
+use super::{Content, Epoch, Frame, Part, Role, Run, Span};
 
 /// A frame in the making. It keeps its allocations from one frame to the next.
 #[derive(Debug, Default)]
@@ -89,30 +89,23 @@ impl FrameBuilder {
     }
 
     /// Hands out the blocks as a frame, and starts afresh.
-    pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
-        self.take_frame(epoch, symbol_count)
-    }
-
-    /// Like [`Self::finish`], but it makes the frame in its place.
-    pub fn finish_into(&mut self, frames: &mut Vec<Frame>, epoch: &Epoch, symbol_count: u32) {
-        frames.push(self.take_frame(epoch, symbol_count));
-    }
-
     #[inline(always)]
-    fn take_frame(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
-        let frame = Frame {
-            part: Part { bytes: 0..self.body.len(), blocks: 0..self.spans.len() as u32 },
-            content: self.recycler.make(&mut self.body, &self.spans, epoch),
-            runs: (!self.runs.is_empty()).then(|| self.take_runs()),
-            rows: std::mem::take(&mut self.rows),
-            gorilla: self.gorilla,
-            symbol_count,
-            role: Role::Loose,
-        };
+    pub fn finish(&mut self, epoch: &Epoch, symbol_count: u32) -> Frame {
+        let part = Part { bytes: 0..self.body.len(), blocks: 0..self.spans.len() as u32 };
+        let content = self.take_content(epoch);
+        let runs = (!self.runs.is_empty()).then(|| self.take_runs());
+        let (rows, gorilla) = (std::mem::take(&mut self.rows), self.gorilla);
+        let frame = Frame { content, part, runs, rows, gorilla, symbol_count, role: Role::Loose };
         debug_assert_eq!(frame.check_runs(), Ok(()), "{:?}", frame.runs());
+        frame
+    }
+
+    #[inline(never)]
+    fn take_content(&mut self, epoch: &Epoch) -> Arc<Content> {
+        let content = self.recycler.make(&mut self.body, &self.spans, epoch);
         self.spans.shrink_to(8 * self.spans.len());
         self.spans.clear();
-        frame
+        content
     }
 
     /// Lets a later frame use the memory of one that its owner is done with.

@@ -11,7 +11,7 @@ mod split;
 mod standalone;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use qwp_protocol::limits::{HEADER_LEN, MAX_TABLES};
 use qwp_protocol::{Block, DecodeError, Flags, Row, varint};
@@ -21,6 +21,7 @@ pub(crate) use chain::Chain;
 pub(crate) use epoch::Epoch;
 pub(crate) use join::Bundle;
 pub(crate) use pack::{Pack, Packer};
+use recycler::Pool;
 pub(crate) use runs::{GroupId, Run};
 pub(crate) use standalone::StandaloneEncoder;
 
@@ -45,6 +46,8 @@ struct Content {
     body: Vec<u8>,
     spans: Spans,
     epoch: Epoch,
+    /// Where the body goes when it is dropped.
+    pool: Weak<Pool>,
 }
 
 /// What a frame has of its content: all, unless it comes from a [`Pack`].
@@ -55,8 +58,8 @@ struct Part {
 }
 
 impl Content {
-    fn blank(epoch: &Epoch) -> Arc<Self> {
-        Arc::new(Self { body: Vec::new(), spans: Spans::default(), epoch: epoch.clone() })
+    fn new(body: Vec<u8>, spans: &[Span], epoch: Epoch) -> Arc<Self> {
+        Arc::new(Self { body, spans: Spans::of(spans), epoch, pool: Weak::new() })
     }
 
     #[inline]
@@ -79,6 +82,14 @@ impl Spans {
     #[inline]
     fn of(spans: &[Span]) -> Self {
         if let [span] = *spans { Self::One([span]) } else { Self::Other(spans.into()) }
+    }
+
+    #[inline(always)]
+    fn set(&mut self, spans: &[Span]) {
+        match (&mut *self, spans) {
+            (Self::One([own]), &[Span { start, end, rows }]) => *own = Span { start, end, rows },
+            _ => *self = Self::of(spans),
+        }
     }
 }
 

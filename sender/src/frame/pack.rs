@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Content, Epoch, Frame, Part, Role, Run, Span, Spans};
+use super::{Content, Epoch, Frame, Part, Role, Run, Span};
 
 /// A pack of this size fits a core's first cache, and is far below what the allocator maps afresh.
 const MOST_BYTES: usize = 32 << 10;
@@ -69,14 +69,14 @@ impl Packer {
             let (start, end) = (span.start - from + to, span.end - from + to);
             self.spans.push(Span { start, end, rows: span.rows });
         }
-        self.members.push(Member::of(frame, first as u32..self.spans.len() as u32, charge));
+        let blocks = first as u32..self.spans.len() as u32;
+        self.members.extend(std::iter::once_with(|| Member::of(frame, blocks, charge)));
     }
 
     /// Hands out its frames, if it has any, in no more memory than they need.
     pub fn finish(&mut self) -> Option<Pack> {
         let (epoch, range) = (self.epoch.take()?, 0..self.members.len());
-        let spans = Spans::Other(self.spans[..].into());
-        let content = Arc::new(Content { body: self.bytes.clone(), spans, epoch });
+        let content = Content::new(self.bytes.clone(), &self.spans, epoch);
         self.bytes.clear();
         self.spans.clear();
         Some(Pack { content, members: self.members.drain(..).collect(), range })

@@ -3,13 +3,13 @@
 //! Left to the allocator, a large body goes back to the system and the next pays for a page fault
 //! every 4 KiB. A small one is copied into a pack, so one buffer serves them all.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::{Content, Epoch, Frame, Span, Spans};
+use crate::sync::BriefLock;
 
-/// That is some milliseconds of frames at full speed, which is as long as most take to settle.
-const MOST_BYTES: u64 = 2 << 20;
+/// That is some milliseconds of frames at full speed, and more than one ack mostly settles.
+const MOST_BYTES: usize = 2 << 20;
 /// What the builder's buffer may keep after a small frame.
 const SCRATCH_TO_KEEP: usize = 64 << 10;
 
@@ -18,77 +18,78 @@ const SCRATCH_TO_KEEP: usize = 64 << 10;
 pub(super) struct Recycler {
     /// The last small frame, once it has been [given back](Self::take_back).
     spare: Option<Arc<Content>>,
-    /// The latest large frames, all of one epoch, oldest first. One that has no other holder is free.
-    made: VecDeque<Arc<Content>>,
-    bytes: u64,
-    most_bytes: u64,
+    pool: Option<Arc<Pool>>,
     /// The builder's first buffer has this size, and keeps it while bodies fit.
     initial_bytes: usize,
 }
 
+/// The bodies of large frames that nobody holds any more.
+pub(super) type Pool = BriefLock<Bodies>;
+
+#[derive(Debug, Default)]
+pub(super) struct Bodies {
+    /// The last is the likeliest to be still in a cache.
+    list: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Bodies {
+    fn take(&mut self) -> Option<Vec<u8>> {
+        self.list.pop().inspect(|body| self.bytes -= body.capacity())
+    }
+
+    /// Takes `body` if there is room.
+    fn offer(&mut self, body: &mut Vec<u8>) {
+        if self.bytes + body.capacity() <= MOST_BYTES {
+            self.bytes += body.capacity();
+            self.list.push(std::mem::take(body));
+        }
+    }
+}
+
+impl Drop for Content {
+    fn drop(&mut self) {
+        if let Some(pool) = self.pool.upgrade() {
+            pool.lock().offer(&mut self.body);
+        }
+    }
+}
+
 impl Recycler {
     pub fn new(initial_bytes: usize) -> Self {
-        Self { most_bytes: MOST_BYTES, initial_bytes, ..Self::default() }
+        Self { spare: None, pool: Some(Arc::default()), initial_bytes }
     }
 
     /// Takes the bytes of `scratch`, and leaves it empty and ready for as many again.
     #[inline(always)]
     pub fn make(&mut self, scratch: &mut Vec<u8>, spans: &[Span], epoch: &Epoch) -> Arc<Content> {
-        // They would keep an old dictionary alive.
-        if self.made.back().is_some_and(|last| !last.epoch.is(epoch)) {
-            self.made.clear();
-            self.bytes = 0;
-        }
+        // It would keep an old dictionary alive.
+        self.spare.take_if(|spare| !spare.epoch.is(epoch));
         if scratch.len() >= Frame::LARGE {
             return self.make_large(scratch, spans, epoch);
         }
-        // Large frames may not come again.
-        self.take_free();
-        let spare = self.spare.take().filter(|spare| spare.epoch.is(epoch));
-        let mut content = spare.unwrap_or_else(|| Content::blank(epoch));
+        let mut content = self.spare.take().unwrap_or_else(|| Content::new(Vec::new(), &[], epoch.clone()));
         let own = Arc::make_mut(&mut content);
-        own.spans = Spans::of(spans);
+        own.spans.set(spans);
         empty_for(&mut own.body, scratch.len());
         self.copy(scratch, &mut own.body);
         content
     }
 
     /// Keeps the memory of a small frame that it has made, and that its owner is done with.
-    #[inline]
+    #[inline(always)]
     pub fn take_back(&mut self, frame: Frame) {
-        if frame.content.body.len() < Frame::LARGE && self.most_bytes > 0 {
+        if frame.content.body.len() < Frame::LARGE && self.pool.is_some() {
             self.spare = Some(frame.content);
         }
     }
 
     #[inline(never)]
-    fn make_large(&mut self, scratch: &mut Vec<u8>, spans: &[Span], epoch: &Epoch) -> Arc<Content> {
-        self.spare.take_if(|spare| !spare.epoch.is(epoch));
-        let mut content = self.take_free().unwrap_or_else(|| Content::blank(epoch));
-        let own = Arc::make_mut(&mut content);
-        own.spans = Spans::of(spans);
-        self.move_body(scratch, &mut own.body);
-
-        let bytes = Frame::footprint_of(&content);
-        if bytes <= self.most_bytes {
-            self.made.push_back(content.clone());
-            self.bytes += bytes;
-        }
-        while self.bytes > self.most_bytes {
-            self.take(0);
-        }
-        content
-    }
-
-    /// The one that was settled last, which is the likeliest to be still in a cache.
-    #[inline]
-    fn take_free(&mut self) -> Option<Arc<Content>> {
-        let free = self.made.iter().take_while(|made| Arc::strong_count(made) == 1).count();
-        self.take(free.checked_sub(1)?)
-    }
-
-    fn take(&mut self, index: usize) -> Option<Arc<Content>> {
-        self.made.remove(index).inspect(|content| self.bytes -= Frame::footprint_of(content))
+    fn make_large(&self, scratch: &mut Vec<u8>, spans: &[Span], epoch: &Epoch) -> Arc<Content> {
+        let mut body = self.pool.as_ref().and_then(|pool| pool.lock().take()).unwrap_or_default();
+        self.move_body(scratch, &mut body);
+        let pool = self.pool.as_ref().map_or_else(Weak::new, Arc::downgrade);
+        Arc::new(Content { body, spans: Spans::of(spans), epoch: epoch.clone(), pool })
     }
 
     fn move_body(&self, scratch: &mut Vec<u8>, body: &mut Vec<u8>) {
@@ -141,13 +142,14 @@ mod tests {
         let mut make = |byte| recycler.make(&mut vec![byte; Frame::LARGE], &[], &epoch);
         let (first, second) = (make(1), make(2));
         assert_eq!((first.body[0], second.body[0]), (1, 2));
-        let address = Arc::as_ptr(&first);
+        let backlog = Vec::from_iter((0..1000).map(|_| make(3)));
+        let address = first.body.as_ptr();
         drop(first);
-        assert_eq!(Arc::as_ptr(&make(3)), address);
+        let mut scratch = vec![4; Frame::LARGE];
+        recycler.make(&mut scratch, &[], &epoch);
+        assert_eq!(scratch.as_ptr(), address, "however many newer frames are queued");
 
-        let held = Vec::from_iter((0..10_000).map(|_| make(4)));
-        assert!(recycler.made.len() < held.len() / 10);
-        recycler.make(&mut vec![5; Frame::LARGE], &[], &Epoch::default());
-        assert_eq!(recycler.made.len(), 1);
+        drop(backlog);
+        assert_eq!(recycler.pool.unwrap().lock().bytes, MOST_BYTES);
     }
 }

@@ -53,7 +53,7 @@ impl Callers {
         let own = own.into_iter().chain(merged.map(|(_, account)| account));
         let rollback = own.clone().map(|own| own.rolled_back).find(|&end| end > answered);
 
-        let eldest = if answered > 0 { Caller::Thread(0) } else { caller };
+        let eldest = if answered > 0 { Caller::ELDEST } else { caller };
         let others = self.accounts.range(eldest..).rev().map(|(_, account)| account);
         let loss = losses.first_untold(answered..u64::MAX).and_then(|_| {
             own.chain(others).find_map(|Account { unanswered, .. }| {

@@ -2,14 +2,14 @@
 //!
 //! After a frame the thread only naps, and later frames wait for an ack or for the end of the nap.
 //! They wake it sooner by Nagle's rule: if someone waits for them, if enough have gathered, or if
-//! the link is idle. A link that streams does not count as idle between two messages, and unless
-//! they are large anyway, it does not wake for each ack either.
+//! the link is idle. A link that streams does not count as idle between two messages, and it
+//! does not wake for each ack either.
 
 use std::time::{Duration, Instant};
 
 /// The shortest time that a thread can ask to sleep on its sockets.
 const NAP: Duration = Duration::from_millis(1);
-/// While a link streams, its turns are this far apart, unless enough would gather sooner.
+/// While a link streams, its turns are this far apart, unless enough gathers sooner.
 const DOZE: Duration = Duration::from_micros(200);
 /// A link streams after a large frame or this many small ones in one turn, and for this many naps.
 /// That covers default flushes down to 150,000 rows a second, where to wake for each costs little.
@@ -26,8 +26,6 @@ pub(super) struct WakeCoalescer {
     frames: u8,
     bytes: usize,
     is_awaited: bool,
-    /// When a turn last took a stream of frames.
-    streamed_at: Option<Instant>,
     doze_ends: Option<Instant>,
     /// Until then someone spins for an ack, so the thread does not sleep at all.
     pub spin_ends: Option<Instant>,
@@ -64,9 +62,7 @@ impl WakeCoalescer {
     /// Notes that the thread takes all the frames so far.
     pub fn begin_turn(&mut self, now: Instant) {
         if self.frames == STREAM {
-            let gathered_in = self.streamed_at.replace(now).map_or(NAP, |last| now - last);
-            let is_torrent = self.bytes as f64 * DOZE.div_duration_f64(gathered_in) > ENOUGH as f64;
-            self.doze_ends = (!is_torrent).then(|| now + DOZE);
+            self.doze_ends = Some(now + DOZE);
         }
         self.wake_up();
     }
@@ -142,15 +138,12 @@ mod tests {
     }
 
     #[test]
-    fn a_link_whose_messages_are_large_anyway_is_woken_for_them_and_does_not_doze() {
-        let start = Instant::now();
-        let now = start + DOZE / 2;
-        let mut coalescer = after_a_frame(false, start);
-        coalescer.fall_asleep(false, true, false, start);
+    fn a_full_write_ends_a_doze() {
+        let now = Instant::now();
+        let mut coalescer = after_a_frame(false, now);
+        assert_eq!(coalescer.fall_asleep(false, true, false, now), Sleep::Doze(now + DOZE));
         assert!(!coalescer.must_wake_for_frame(ENOUGH / 2, false, true));
         assert!(coalescer.must_wake_for_frame(ENOUGH / 2, false, true));
-        coalescer.begin_turn(now);
-        assert_eq!(coalescer.fall_asleep(false, true, false, now), Sleep::Nap(now + NAP));
     }
 
     #[test]

@@ -102,15 +102,20 @@ impl Losses {
     }
 
     /// The first ticket of a loss that nobody has been told of, or else `settled`.
-    #[inline]
+    #[inline(always)]
     pub fn oldest_unreported(&mut self, settled: u64) -> u64 {
         if self.list.is_empty() && self.reported >= self.forgotten {
             self.reported = settled;
         } else if self.reported >= self.forgotten {
-            let unreported = self.within(self.reported..settled).find(|loss| loss.told == Told::No);
-            self.reported = unreported.map_or(settled, |loss| loss.first.max(self.reported));
+            self.reported = self.first_unreported(settled);
         }
         self.reported
+    }
+
+    #[cold]
+    fn first_unreported(&self, settled: u64) -> u64 {
+        let unreported = self.within(self.reported..settled).find(|loss| loss.told == Told::No);
+        unreported.map_or(settled, |loss| loss.first.max(self.reported))
     }
 
     /// Notes that somebody has been told of all the losses below `end`.

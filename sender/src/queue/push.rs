@@ -123,7 +123,7 @@ impl Queue {
         for frame in &*flush.frames {
             bytes += frame.footprint();
         }
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         if state.lifecycle.phase >= Phase::Stopping {
             return Err(Error::closed());
         } else if let (Some((failure, _)), None) = (&state.transit.failure, &pusher) {
@@ -189,7 +189,7 @@ impl Queue {
 
     /// The I/O thread's push of the flushes that wait. Says when to call again at the latest.
     pub fn push_waiting(&self, now: Instant) -> Option<Instant> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.transit.waiting.frames.is_empty() || state.lifecycle.phase >= Phase::Stopping {
             return None;
         } else if let Some(&(_, retry)) = state.transit.failure.as_ref().filter(|(_, at)| *at > now)
@@ -202,7 +202,7 @@ impl Queue {
         drop(state);
 
         let error = pusher.push(Intent::Auto, None).err()?;
-        let transit = &mut lock(&self.state).transit;
+        let transit = &mut self.state.lock().transit;
         pusher.parcel.append(&mut transit.waiting);
         std::mem::swap(&mut *pusher.parcel, &mut transit.waiting);
         transit.failure = Some((error, now + FAILURE_RETRY));
@@ -212,7 +212,7 @@ impl Queue {
     /// Commits frames that come from no buffers, such as dead letters. The queue must be empty.
     pub fn push_frames(&self, mut frames: Vec<Frame>) -> Result<Receipt, Error> {
         let (mut pusher, intent) = (self.pusher(), Intent::Commit);
-        let ticket = lock(&self.state).tickets.tail;
+        let ticket = self.state.lock().tickets.tail;
         let flush = Flush { frames: &mut frames, ticket, ..Flush::without_rows(intent, None) };
         let receipt = match self.accept(flush, Some(&mut pusher))? {
             Acceptance::Stored(announcement) => self.announce_stored(announcement),
@@ -279,7 +279,7 @@ impl Pusher<'_> {
         let Parcel { ref mut frames, ref writers, pending, symbol_bytes, ticket, bytes } = *parcel;
         let mut flush = Flush { frames, writers, pending, symbol_bytes, ticket, intent, caller };
         let closing = queue.append(&mut flush, self.transaction)?;
-        let mut state = lock(&queue.state);
+        let mut state = queue.state.lock();
         state.transit.remove(pending, bytes);
         let announcement = state.handle_stored(queue.id, &flush, closing);
         drop(state);
@@ -291,7 +291,7 @@ impl Pusher<'_> {
     /// hold those, so that no later rows are accepted meanwhile.
     pub fn withdraw(&mut self) -> Parcel {
         let mut parcel = std::mem::take(&mut *self.parcel);
-        let mut state = lock(&self.queue.state);
+        let mut state = self.queue.state.lock();
         parcel.append(&mut state.transit.waiting);
         state.transit = Transit { accepted: state.tickets.tail - 1, ..Transit::default() };
         parcel

@@ -66,7 +66,7 @@ impl Tickets {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, position: u64, first: u64, flush: u64) {
         match self.stretches.back_mut() {
             Some(last) if last.is_continued_by(position, first, flush) => last.positions.end += 1,
@@ -97,27 +97,22 @@ impl Tickets {
     }
 
     /// The tickets below this are settled.
-    #[inline]
+    #[inline(always)]
     pub fn settled(&self) -> u64 {
-        self.first_at(self.mark)
+        // Each flush asks, and the mark is mostly in the first stretch.
+        match self.stretches.front() {
+            Some(stretch) if stretch.positions.contains(&self.mark) => stretch.first_at(self.mark),
+            _ => self.first_at(self.mark),
+        }
     }
 
     /// The lowest ticket at `position` or behind it.
-    #[inline]
     pub fn first_at(&self, position: u64) -> u64 {
         if self.inherited.contains(&position) {
             return 0;
         }
-        // Each flush asks for the mark, which is in the first.
-        let is_before = |stretch: &Stretch| stretch.positions.end <= position;
-        let index = if self.stretches.front().is_some_and(is_before) {
-            self.stretches.partition_point(is_before)
-        } else {
-            0
-        };
-        self.stretches.get(index).map_or(self.tail, |stretch| {
-            stretch.first + position.saturating_sub(stretch.positions.start)
-        })
+        let index = self.stretches.partition_point(|stretch| stretch.positions.end <= position);
+        self.stretches.get(index).map_or(self.tail, |stretch| stretch.first_at(position))
     }
 
     /// The ticket of the flush that brought the last rows before `end`.
@@ -136,6 +131,11 @@ impl Tickets {
 }
 
 impl Stretch {
+    #[inline]
+    fn first_at(&self, position: u64) -> u64 {
+        self.first + position.saturating_sub(self.positions.start)
+    }
+
     #[inline]
     fn is_continued_by(&self, position: u64, first: u64, flush: u64) -> bool {
         let next = self.flush + (self.positions.end - self.positions.start);

@@ -25,6 +25,12 @@ impl<'a> ArenaVec<'a> {
         &self.block[..self.len.min(self.block.len())]
     }
 
+    /// Its bytes, and behind them its spare room.
+    #[inline(always)]
+    pub fn block(&self) -> &[u8] {
+        self.block
+    }
+
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.block[..self.len]

@@ -245,9 +245,19 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// Appends its nulls and values to a block of `rows` rows.
+    /// Appends its nulls and values, if it has any values, to a block of `rows` rows, and restarts.
+    #[inline(always)]
+    pub fn move_to(&mut self, out: &mut Vec<u8>, rows: usize, gorilla: bool) {
+        if self.count() == rows && protocol::encode::is_verbatim(self.kind.ty, gorilla) {
+            protocol::encode::verbatim_data(out, self.values.block(), self.values.len());
+        } else if self.count() > 0 {
+            self.encode(out, rows, gorilla);
+        }
+        self.restart();
+    }
+
     #[inline(never)]
-    pub fn encode(&self, out: &mut Vec<u8>, rows: usize, gorilla: bool) {
+    fn encode(&self, out: &mut Vec<u8>, rows: usize, gorilla: bool) {
         protocol::encode::column_data(out, self.source(), rows, gorilla);
     }
 

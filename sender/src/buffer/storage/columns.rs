@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bumpalo::Bump;
 use qwp_protocol::limits::{MAX_COLUMNS, MAX_NAME_LEN};
-use qwp_protocol::{Creation, Kind, encode, names};
+use qwp_protocol::encode::{self, BlockHead};
+use qwp_protocol::{Creation, Kind, names};
 
 use super::column::Column;
 use super::draft::{Draft, invalid};
@@ -50,10 +51,8 @@ pub(crate) struct Columns<'a> {
     /// Earlier stand-ins, so that a run of refused rows does not fill the arena.
     spares: Vec<Column<'a>>,
     index: NameIndex,
-    /// The names and types of its last block in wire form, or else empty. The next mostly has the same.
-    schema: Vec<u8>,
-    /// The positions of that block's columns, in order.
-    listed: Vec<usize>,
+    /// What its last block had before its values, or else empty. The next mostly has the same.
+    head: BlockHead,
     /// Unique to this list, and renewed when a column leaves it. A cached position that carries
     /// another generation is stale.
     generation: u64,
@@ -115,8 +114,7 @@ impl<'a> Columns<'a> {
             displaced: Vec::new(),
             spares: Vec::new(),
             index,
-            schema: Vec::new(),
-            listed: Vec::new(),
+            head: BlockHead::default(),
             generation: 0,
         };
         columns.renew();
@@ -318,62 +316,60 @@ impl<'a> Columns<'a> {
     #[inline]
     pub fn complete(&mut self, arena: &'a Bump) -> usize {
         debug_assert!(self.displaced.is_empty(), "a stand-in would pass for its column");
-        let (rows, mut bytes, mut is_as_listed) = (self.rows, 0, true);
+        let (rows, mut bytes) = (self.rows, 0);
         for column in &mut self.list {
-            if column.count() > 0 {
-                is_as_listed &= column.listed_as == Some(column.kind.ty);
+            let listed_as = (column.count() > 0).then_some(column.kind.ty);
+            if listed_as.is_some() {
                 column.fill_nulls(arena, rows);
                 bytes += column.data_len();
-            } else {
-                is_as_listed &= column.listed_as.is_none();
             }
-        }
-        if !is_as_listed || self.schema.is_empty() {
-            self.list_anew();
+            if column.listed_as != listed_as {
+                column.listed_as = listed_as;
+                self.head.clear();
+            }
         }
         // Bitmaps count at their full length: a rolled-back row may have grown the one that is held.
         bytes + self.list.len() * self.rows.div_ceil(8)
     }
 
-    /// Appends the rows as a block of `table`. They must be [complete](Self::complete).
-    #[inline]
-    pub fn encode(&self, out: &mut Vec<u8>, table: &str, gorilla: bool) {
-        if self.schema.is_empty() {
-            return encode::block(out, table, self.rows, std::iter::empty(), gorilla);
+    /// Appends the rows, which must be [complete](Self::complete), as a block of `table`. That
+    /// leaves it [empty](Self::empty).
+    #[inline(always)]
+    pub fn move_to(&mut self, out: &mut Vec<u8>, table: &Label, gorilla: bool) {
+        if self.head.is_empty() && !self.make_head(table) {
+            encode::block(out, table.as_str(), self.rows, std::iter::empty(), gorilla);
+            return self.empty();
         }
-        encode::begin_block(out, table, self.rows);
-        out.extend_from_slice(&self.schema);
-        let rows = self.rows;
-        for column in self.listed() {
-            if column.count() == rows && encode::is_verbatim(column.kind.ty, gorilla) {
-                encode::verbatim_data(out, column.values.bytes());
-            } else {
-                column.encode(out, rows, gorilla);
-            }
+        let rows = std::mem::take(&mut self.rows);
+        self.runs.clear();
+        self.head.write(out, rows);
+        let (time, others) = self.list.split_at_mut(TIME + 1);
+        for column in others {
+            column.move_to(out, rows, gorilla);
         }
+        time[TIME].move_to(out, rows, gorilla);
     }
 
-    /// The columns of its block, with the time last, as other clients have it. The rows must be
-    /// [complete](Self::complete).
-    #[inline]
+    /// Drops its rows, which are now in a frame or another set.
+    pub fn empty(&mut self) {
+        self.rows = 0;
+        self.runs.clear();
+        self.list.iter_mut().for_each(Column::restart);
+    }
+
+    /// The columns of its block, with the time last, as other clients have it.
     pub fn listed(&self) -> impl Iterator<Item = &Column<'a>> + Clone {
-        self.listed.iter().map(|&position| &self.list[position])
+        let (time, others) = self.list.split_at(TIME + 1);
+        others.iter().chain(time).filter(|column| column.count() > 0)
     }
 
+    /// Says whether any column has a value, and so whether there is one.
     #[cold]
-    fn list_anew(&mut self) {
-        self.listed.clear();
-        for position in (TIME + 1..self.list.len()).chain([TIME]) {
-            let column = &mut self.list[position];
-            column.listed_as = (column.count() > 0).then_some(column.kind.ty);
-            self.listed.extend(column.listed_as.map(|_| position));
+    fn make_head(&mut self, table: &Label) -> bool {
+        if self.listed().next().is_some() {
+            self.head = BlockHead::new(table.as_str(), self.listed().map(Column::source));
         }
-        let mut schema = std::mem::take(&mut self.schema);
-        schema.clear();
-        if !self.listed.is_empty() {
-            encode::schema(&mut schema, self.listed().map(Column::source));
-        }
-        self.schema = schema;
+        !self.head.is_empty()
     }
 
     /// Drops the columns that are not `wanted`. They must be empty.
@@ -418,7 +414,7 @@ impl<'a> Columns<'a> {
     fn renew(&mut self) {
         static GENERATIONS: AtomicU64 = AtomicU64::new(1);
         self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
-        self.schema.clear();
+        self.head.clear();
         self.learnt = (0, 0);
         (self.overhead, self.flags) = (BLOCK_OVERHEAD, ColumnFlags::NONE);
         (0..self.list.len()).for_each(|position| self.count_in(position));

@@ -183,24 +183,30 @@ impl Table {
         });
     }
 
-    /// Empties the columns, whose `used` bytes are now in a frame.
+    /// See [`Columns::move_to`].
+    #[inline(always)]
+    pub fn move_to(&mut self, out: &mut Vec<u8>, gorilla: bool) {
+        self.arena.with_dependent_mut(|home, columns| columns.move_to(out, &home.label, gorilla));
+    }
+
+    /// Notes that its columns, now empty, have held `used` bytes, and gives back what is wasted.
     #[inline]
     pub fn restart(&mut self, used: usize) {
-        self.empty(used);
+        self.note_peak(used);
         if self.held() > SLACK {
             self.drop_stranded_blocks();
         }
     }
 
-    /// Like [`Self::restart`], but it keeps all its memory.
+    /// Drops its rows, and keeps all its memory.
+    pub fn empty(&mut self) {
+        self.note_peak(self.measure(|vec| vec.len()));
+        self.edit(|_, columns| columns.empty());
+    }
+
     #[inline]
-    pub fn empty(&mut self, used: usize) {
+    fn note_peak(&self, used: usize) {
         self.home().peak.update(|peak| peak.max(Some(used)));
-        self.edit(|_, columns| {
-            columns.rows = 0;
-            columns.runs.clear();
-            columns.list.iter_mut().for_each(|column| column.restart());
-        });
     }
 
     /// Gives back the columns and the memory that recent blocks have not needed, and says whether

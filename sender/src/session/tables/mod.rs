@@ -136,7 +136,10 @@ impl Tables {
     /// How long a server that is near takes, at most, to tell of the tables of a new frame.
     pub fn likely_wait(&self, tables: u16) -> Duration {
         const PER_TABLE: Duration = Duration::from_millis(2);
-        self.asking.wait.min(PER_TABLE * tables.into())
+        /// The first look-up has to start a thread and connect, and until it ends no rows can leave.
+        const FIRST: Duration = Duration::from_millis(20);
+        let first = if self.first_readings == 0 { FIRST } else { Duration::ZERO };
+        self.asking.wait.min(first + PER_TABLE * tables.into())
     }
 
     /// How long rows may stand still for the sake of a look-up.

@@ -80,7 +80,7 @@ impl Spool {
         let cached = frames.iter().zip(&writer.ends).map(|(frame, end)| {
             (frame, *end, frame.footprint() + std::mem::take(&mut symbol_bytes))
         });
-        let mut index = lock(&self.index);
+        let mut index = self.index.lock();
         index.extend(&writer.segments, cached);
         appending.tail = index.tail;
         self.publish_bytes(&index);
@@ -201,7 +201,7 @@ impl Spool {
 
     pub(super) fn end_segment(&self, appending: &mut Appending) {
         drop(appending.writer.take_file());
-        lock(&self.index).is_active = false;
+        self.index.lock().is_active = false;
     }
 }
 

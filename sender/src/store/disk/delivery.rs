@@ -34,7 +34,7 @@ pub(super) struct Delivery {
 impl Spool {
     /// Saves the mark, and deletes the segments before it.
     pub(super) fn checkpoint(&self, delivery: &mut Delivery, now: Instant) -> Result<(), Error> {
-        let index = lock(&self.index);
+        let index = self.index.lock();
         let (extent, released) = (index.extent(), index.released().to_vec());
         drop(index);
         if !released.is_empty() {
@@ -49,7 +49,7 @@ impl Spool {
                 error.clone(),
             );
         }
-        lock(&self.index).segments.drain(..released.len() - left.len());
+        self.index.lock().segments.drain(..released.len() - left.len());
         outcome.map(|()| delivery.remainders.trim(&self.dir))
     }
 
@@ -58,7 +58,7 @@ impl Spool {
     pub(super) fn save_remainders(&self, delivery: &mut Delivery) -> Result<(), Error> {
         let Some(unsettled) = delivery.unsettled.take() else { return Ok(()) };
         delivery.maintenance.letters.sync()?;
-        let index = lock(&self.index);
+        let index = self.index.lock();
         let (mark, segments) = (index.mark, index.segments.clone());
         drop(index);
         let loaded = Vec::from_iter([&mark].into_iter().chain(&delivery.loaded).map(|it| it.mark));
@@ -67,7 +67,7 @@ impl Spool {
     }
 
     pub(super) fn sync(&self, delivery: &mut Delivery) -> Result<(), Error> {
-        let segments = lock(&self.index).segments.clone();
+        let segments = self.index.lock().segments.clone();
         delivery.maintenance.sync(&segments)
     }
 
@@ -78,7 +78,7 @@ impl Spool {
         position: u64,
     ) -> Result<(Stored, Place), Error> {
         let Delivery { reader, loaded, remainders, .. } = delivery;
-        let mut index = lock(&self.index);
+        let mut index = self.index.lock();
         let next = loaded.partition_point(|end| end.mark.position <= position);
         let from = next.checked_sub(1).map_or(index.mark, |before| loaded[before]);
         if from.mark.position != position || position >= index.tail.mark.position {
@@ -95,7 +95,7 @@ impl Spool {
         };
         drop(index);
 
-        let segments = |address| segment_at(&lock(&self.index).segments, address);
+        let segments = |address| segment_at(&self.index.lock().segments, address);
         // A descriptor that has failed once may go on failing.
         let (found, end) =
             reader.read(&self.dir, from, limit, segments).inspect_err(|_| reader.close())?;
@@ -109,7 +109,7 @@ impl Spool {
     /// Whether the slot is to be checked in full now. A quick look comes before each checkpoint,
     /// and at intervals while rows are queued.
     pub(super) fn needs_check(&self, delivery: &mut Delivery, now: Instant) -> bool {
-        let extent = lock(&self.index).extent();
+        let extent = self.index.lock().extent();
         let is_time = !extent.is_empty() && delivery.next_check <= now;
         if is_time {
             delivery.next_check = now + CHECK_INTERVAL;
@@ -126,7 +126,7 @@ impl Spool {
     pub(super) fn checkpoint_if_due(&self, now: Instant) -> Result<(), Error> {
         let mut has_freed_space = false;
         let outcome = self.delivering(|delivery| {
-            let extent = lock(&self.index).extent();
+            let extent = self.index.lock().extent();
             if !delivery.has_slot || !is_due(delivery.maintenance.checkpoint_due(extent, now), now)
             {
                 return Ok(());
@@ -150,7 +150,7 @@ impl Spool {
     }
 
     pub(super) fn sync_if_due(&self, delivery: &mut Delivery, now: Instant) {
-        let extent = lock(&self.index).extent();
+        let extent = self.index.lock().extent();
         if delivery.has_slot
             && is_due(delivery.maintenance.sync_due(extent, now), now)
             && let Err(error) = self.sync(delivery)
@@ -161,7 +161,7 @@ impl Spool {
 
     /// When the next check of the slot, checkpoint or sync is due.
     pub(super) fn next_due(&self, delivery: &mut Delivery, now: Instant) -> Option<Instant> {
-        let extent = lock(&self.index).extent();
+        let extent = self.index.lock().extent();
         let maintenance = &mut delivery.maintenance;
         let writes = [maintenance.checkpoint_due(extent, now), maintenance.sync_due(extent, now)];
         let check = (!extent.is_empty()).then_some(delivery.next_check);

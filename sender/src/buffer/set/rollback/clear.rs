@@ -43,8 +43,7 @@ impl BufferSet {
     pub fn recycle(&mut self) {
         self.roll_back_if_open();
         for id in self.ledger.waiting_tables() {
-            let table = &mut self.tables[id];
-            table.empty(table.measure(|vec| vec.len()));
+            self.tables[id].empty();
         }
         self.sealer.clear();
         self.is_handed_back = false;

@@ -95,15 +95,16 @@ impl Sealer {
             self.finish_frame(symbols);
         }
 
-        let (gorilla, name, columns) = (self.builder.gorilla, table.label(), table.columns());
+        let (gorilla, columns) = (self.builder.gorilla, table.columns());
         if most <= limit && rows <= MAX_ROWS && !columns.may_list_the_time_twice() {
             self.builder.push_runs(&columns.runs);
             self.builder.push_with(|out| {
-                columns.encode(out, name.as_str(), gorilla);
+                table.move_to(out, gorilla);
                 rows
             });
         } else {
             self.add_in_pieces(table, symbols, limit);
+            table.empty();
         }
         table.restart(used);
     }
@@ -136,7 +137,7 @@ impl Sealer {
     #[inline]
     pub fn finish_frame(&mut self, symbols: &Interner) {
         if self.is_in_frame() {
-            self.builder.finish_into(&mut self.frames, &symbols.epoch, symbols.count);
+            self.frames.push(self.builder.finish(&symbols.epoch, symbols.count));
         }
         self.has_groups = false;
     }
