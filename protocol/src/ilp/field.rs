@@ -7,7 +7,7 @@ use crate::value::padded;
 use crate::{ColumnType, GeoHash, Kind, Value, widen};
 
 /// These follow a second `=`, which marks a value in binary.
-const DOUBLE: &[u8] = b"=\x10";
+pub(super) const DOUBLE: &[u8] = b"=\x10";
 const DOUBLE_ARRAY: &[u8] = b"=\x0E\x0A";
 const DECIMAL: &[u8] = b"=\x17";
 
@@ -33,15 +33,15 @@ pub(super) fn write_bare(out: &mut Vec<u8>, text: &str) {
     });
 }
 
-/// Writes the time that ends a line.
-#[inline]
-pub(super) fn write_time(out: &mut Vec<u8>, kind: Kind, bytes: &[u8], version: u8) {
+/// The number that ends a line, and the letter for its unit.
+#[inline(always)]
+pub(super) fn time(kind: Kind, bytes: &[u8], version: u8) -> (i64, Option<u8>) {
     let ticks = i64::from_le_bytes(padded(bytes));
     match (kind.ty, version) {
-        (ColumnType::TimestampNanos, 1) => write_integer(out, ticks, b""),
-        (ColumnType::TimestampNanos, _) => write_integer(out, ticks, b"n"),
-        (_, 1) => write_integer(out, ticks.saturating_mul(1000), b""),
-        _ => write_integer(out, ticks, b"t"),
+        (ColumnType::TimestampNanos, 1) => (ticks, None),
+        (ColumnType::TimestampNanos, _) => (ticks, Some(b'n')),
+        (_, 1) => (ticks.saturating_mul(1000), None),
+        _ => (ticks, Some(b't')),
     }
 }
 
@@ -99,7 +99,10 @@ fn write_converted(out: &mut Vec<u8>, value: Value<'_>, version: u8) {
 #[inline]
 fn write_double(out: &mut Vec<u8>, value: f64, version: u8) {
     match value {
-        _ if version >= 2 => write_binary_double(out, &value.to_le_bytes()),
+        _ if version >= 2 => {
+            out.extend_from_slice(DOUBLE);
+            out.extend_from_slice(&value.to_le_bytes());
+        }
         f64::INFINITY => out.extend_from_slice(b"Infinity"),
         f64::NEG_INFINITY => out.extend_from_slice(b"-Infinity"),
         _ => write_text(out, format_args!("{value:?}")),
@@ -107,13 +110,7 @@ fn write_double(out: &mut Vec<u8>, value: f64, version: u8) {
 }
 
 #[inline]
-pub(super) fn write_binary_double(out: &mut Vec<u8>, bytes: &[u8; 8]) {
-    out.extend_from_slice(DOUBLE);
-    out.extend_from_slice(bytes);
-}
-
-#[inline]
-fn write_integer(out: &mut Vec<u8>, value: i64, suffix: &[u8]) {
+pub(super) fn write_integer(out: &mut Vec<u8>, value: i64, suffix: &[u8]) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
     out.extend_from_slice(suffix);
 }

@@ -1,5 +1,6 @@
 //! What a table is, and the one rule for what fits a column. It is all plain data.
 
+mod by_table;
 mod catalog;
 mod compare;
 mod convert;
@@ -7,6 +8,7 @@ mod shape;
 mod table;
 mod target;
 
+pub(crate) use by_table::ByTable;
 pub(crate) use catalog::Catalog;
 pub(crate) use shape::{Found, Shape};
 #[cfg(feature = "derive")]

@@ -5,12 +5,11 @@
 
 use std::ops::Range;
 
-use hashbrown::HashMap;
 use qwp_protocol::limits::MAX_TABLES;
-use qwp_protocol::names;
 
 use crate::frame::{Bundle, Frame};
 use crate::link::Backlog;
+use crate::schema::ByTable;
 use crate::status::{Origin, Receipt};
 use crate::sync::Caller;
 
@@ -20,8 +19,7 @@ const MAX_RANGES: usize = 1 << 16;
 const MAX_TOLD: usize = 1024;
 
 pub(in crate::engine) struct Written {
-    /// By folded name.
-    tables: HashMap<String, Table>,
+    tables: ByTable<Table>,
     has_forgotten_tables: bool,
     ranges: usize,
     /// The frames before this position are an earlier sender's, and so are the ids of their groups.
@@ -45,7 +43,7 @@ struct Table {
 impl Written {
     pub fn new(own_from: u64) -> Self {
         Self {
-            tables: HashMap::new(),
+            tables: ByTable::default(),
             has_forgotten_tables: false,
             ranges: 0,
             own_from,
@@ -96,21 +94,21 @@ impl Written {
     fn advance(&mut self, next: u64) {
         self.next = next;
         if self.tables.len() > 2 * MAX_TABLES {
-            self.tables = HashMap::new();
+            self.tables = ByTable::default();
             self.ranges = 0;
             self.has_forgotten_tables = true;
         }
     }
 
     fn note_table(&mut self, name: &str, frames: Range<u64>) -> &mut Table {
-        let table = self.tables.entry_ref(&*names::fold(name)).or_default();
+        let table = self.tables.entry(name, Table::default);
         let is_seen = table.frames.end <= self.seen_until && !self.has_forgotten_tables;
         table.frames = if is_seen { frames.start } else { table.frames.start }..frames.end;
         table
     }
 
     pub fn has_table(&self, name: &str) -> bool {
-        self.has_forgotten_tables || self.tables.contains_key(&*names::fold(name))
+        self.has_forgotten_tables || self.tables.get(name).is_some()
     }
 
     /// Whether `receipt` may have rows in the table `name` that have not been seen. A flush's
@@ -125,14 +123,14 @@ impl Written {
                 .iter()
                 .any(|groups| groups.start < receipt.end && receipt.start < groups.end),
         };
-        self.has_forgotten_tables || self.tables.get(&*names::fold(name)).is_some_and(has_rows)
+        self.has_forgotten_tables || self.tables.get(name).is_some_and(has_rows)
     }
 
     /// Whether the caller who flushed `receipt` has heard, for an earlier one, of all its rows in
     /// a suspended table. They must not fail all its later waits.
     pub fn was_told(&self, receipt: Receipt, name: &str) -> bool {
         let Origin::Flush { caller, frames_end, .. } = receipt.origin else { return false };
-        self.tables.get(&*names::fold(name)).is_some_and(|table| {
+        self.tables.get(name).is_some_and(|table| {
             let covers_all = |end| (table.frames.end..frames_end).contains(end);
             table.told.iter().any(|(told, end)| *told == caller && covers_all(end))
         })
@@ -140,7 +138,7 @@ impl Written {
 
     pub fn note_told(&mut self, receipt: Receipt, name: &str) {
         let Origin::Flush { caller, frames_end, .. } = receipt.origin else { return };
-        let Some(table) = self.tables.get_mut(&*names::fold(name)) else { return };
+        let Some(table) = self.tables.get_mut(name) else { return };
         table.told.retain(|&(_, end)| end >= table.frames.end);
         if table.told.len() < MAX_TOLD && !table.told.contains(&(caller, frames_end)) {
             table.told.push((caller, frames_end));

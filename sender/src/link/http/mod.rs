@@ -110,6 +110,7 @@ impl Client {
             first_write: None,
             statements: None,
             retires_at: None,
+            took: None,
             guess_expires: None,
         }
     }
@@ -146,6 +147,8 @@ pub(crate) struct HttpLink {
     statements: Option<u64>,
     /// See [`CONNECTION_LIFE`]. Unset behind a proxy, which chooses its own connections.
     retires_at: Option<Instant>,
+    /// How long its last request took.
+    took: Option<Duration>,
     /// When to make a new connection, so as to ask for the version again.
     guess_expires: Option<Instant>,
 }
@@ -270,7 +273,12 @@ impl HttpLink {
                 return Ok(is_ready.then_some(now));
             }
             Err(error) if would_block(&error) && now < *started + timeout => {
-                if exchange.is_sent && request.len() >= OVERLAP_LEN {
+                // A new connection starts with no lines, so they would be written twice.
+                let ends_in_time = |took| self.retires_at.is_none_or(|at| *started + took < at);
+                if exchange.is_sent
+                    && request.len() >= OVERLAP_LEN
+                    && self.took.is_some_and(ends_in_time)
+                {
                     self.next.gather(session, self.version, &mut lock(&self.pace), false, now)?;
                 }
                 return Ok(Some(*started + timeout));
@@ -334,6 +342,7 @@ impl HttpLink {
         now: Instant,
     ) -> Result<(), Failure> {
         let (request, pace) = (&self.request, &mut lock(&self.pace));
+        self.took = self.attempt.as_ref().map(|attempt| now - attempt.started);
         let is_first = self.attempt.take().is_some_and(|attempt| attempt.is_first);
         self.stream.take_if(|_| !reply.keeps_alive);
         self.retires_at =

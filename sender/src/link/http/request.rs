@@ -30,8 +30,8 @@ pub(super) struct Request {
     ends: Vec<u64>,
     /// Whether it holds the start of a transaction, and not yet the end.
     pub is_open: bool,
-    /// Whether `body` can take no more of that transaction.
-    is_chunk_full: bool,
+    /// Whether `body` can take no more lines.
+    is_full: bool,
     /// Whether a shorter request could be made of its first rows.
     pub can_shrink: bool,
 }
@@ -65,7 +65,7 @@ impl Request {
     pub fn clear_chunk(&mut self) {
         self.earlier_len += self.body.len();
         self.body.clear();
-        self.is_chunk_full = false;
+        self.is_full = false;
     }
 
     /// Takes in the frames that wait, and says whether `body` is now ready to send. Until the
@@ -89,12 +89,17 @@ impl Request {
             let max_len =
                 if leads && !is_divisible { MAX_BODY_LEN } else { pace.max_body_len(now) };
             let start = self.body.len();
+            // To cut a frame costs nearly as much as its lines, so one that is unlikely to fit waits.
+            if !leads && start as u64 * frame.rows() > max_len.saturating_sub(start) as u64 * self.rows {
+                break;
+            }
             let (rows, stop) = write_lines(&frame, version, max_len, &mut self.body);
 
             match stop {
                 None => self.take(session, &frame, rows),
                 Some(_) if is_divisible && frame.runs().is_empty() && rows > 0 => {
                     self.take(session, &frame, rows);
+                    self.is_full = true;
                     break;
                 }
                 // Lines come table by table, so those that fit may hold a part of every group.
@@ -108,7 +113,7 @@ impl Request {
                     if rows > 0 {
                         self.take(session, &frame, rows);
                     }
-                    self.is_chunk_full = true;
+                    self.is_full = true;
                 }
                 Some(Stop::Uncarried(error)) if leads && is_due => {
                     session.send_peeked(frame.rows());
@@ -124,11 +129,12 @@ impl Request {
                 // The rows before go first, and this frame then leads the next request.
                 Some(_) => {
                     self.body.truncate(start);
+                    self.is_full = !leads;
                     break;
                 }
             }
         }
-        Ok(!self.ends.is_empty() && (!self.is_open || self.is_chunk_full))
+        Ok(!self.ends.is_empty() && (!self.is_open || self.is_full))
     }
 
     /// Blames the row that made `line`, counted from 0, or else the first unit.
@@ -148,10 +154,8 @@ impl Request {
     }
 
     fn has_room(&self, pace: &Pace) -> bool {
-        match self.is_open {
-            true => !self.is_chunk_full,
-            false => self.earlier_len == 0 && self.rows < pace.max_rows && self.units() < MAX_UNITS,
-        }
+        let may_join = self.earlier_len == 0 && self.rows < pace.max_rows;
+        !self.is_full && (self.is_open || (may_join && self.units() < MAX_UNITS))
     }
 
     fn take(&mut self, session: &mut Session, frame: &Frame, rows: u64) {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hashbrown::HashMap;
 use qwp_protocol::{Block, names};
 
 use super::Tables;
@@ -12,7 +11,7 @@ use super::proof::{Proof, as_refusal};
 use crate::config::SchemaMode;
 use crate::error::Error;
 use crate::frame::Frame;
-use crate::schema::{Catalog, Shape};
+use crate::schema::{ByTable, Catalog, Shape};
 
 /// Rows are set aside, or add a column, only on a reading as recent as this, if one can be had.
 /// A program that alters a table and then writes to it must not meet the old shape.
@@ -55,7 +54,7 @@ impl Tables {
     ) -> Verdict {
         if self.asking.mode == SchemaMode::Off && self.proved_until.is_none_or(|until| until <= now)
         {
-            self.known = HashMap::new();
+            self.known = ByTable::default();
             return Verdict::Fits;
         }
         self.sweep(now);
@@ -78,7 +77,7 @@ impl Tables {
             return verdict;
         }
         let is_new = |(_, block): &Doubtful<'_>| {
-            let table = self.known.get(&*names::fold(block.table));
+            let table = self.known.get(block.table);
             table.is_some_and(|table| table.lacks_a_column_of(block))
         };
         if !may_add_columns && blocks.iter().any(is_new) {
@@ -112,7 +111,7 @@ impl Tables {
     }
 
     fn shape_of(&self, table: &str) -> Option<Arc<Shape>> {
-        let read = self.known.get(&*names::fold(table)).and_then(|table| table.shape());
+        let read = self.known.get(table).and_then(|table| table.shape());
         read.or(self.presumed.as_ref()).cloned()
     }
 
@@ -123,7 +122,7 @@ impl Tables {
         now: Instant,
     ) -> Option<Verdict> {
         blocks.iter().find_map(|(_, first)| {
-            let proofs = &mut self.known.get_mut(&*names::fold(first.table))?.proofs;
+            let proofs = &mut self.known.get_mut(first.table)?.proofs;
             proofs.retain(|proof| proof.until.is_none_or(|until| now < until));
             let proof = proofs.iter().find(|proof| !proof.rows_in(first).is_empty())?;
             let rows = rows_of_table(frame, blocks, first.table, |block| proof.rows_in(block));
@@ -157,7 +156,7 @@ impl Tables {
                     is_awaited = true;
                 } else if conformed.is_err() && age >= Some(Catalog::FRESH_FOR) {
                     // The table may have changed long since, so the server is to judge.
-                    self.known.get_mut(&*names::fold(block.table))?.forget(&self.catalog);
+                    self.known.get_mut(block.table)?.forget(&self.catalog);
                     return None;
                 }
             }
@@ -175,7 +174,7 @@ impl Tables {
             Some(Verdict::Misfits { cause, rows: rows_of_table(frame, blocks, table, rows_in) })
         } else if has_new_columns {
             for (_, block) in blocks {
-                if let Some(table) = self.known.get_mut(&*names::fold(block.table)) {
+                if let Some(table) = self.known.get_mut(block.table) {
                     table.create_columns(block, self.is_http, &self.catalog, now);
                 }
             }

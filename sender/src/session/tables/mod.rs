@@ -15,16 +15,14 @@ use std::time::{Duration, Instant};
 
 use asking::{Asking, Standing};
 pub(crate) use asking::{LookUp, LookUpEnd, SqlFailure};
-use hashbrown::HashMap;
 pub(super) use judge::Verdict;
 use proof::Proof;
 use qwp_protocol::limits::MAX_TABLES;
-use qwp_protocol::names;
 use table::Table;
 
 use crate::config::{InitialConnect, SchemaMode, Settings, Transport};
 use crate::error::{Error, ErrorKind};
-use crate::schema::{Catalog, Shape};
+use crate::schema::{ByTable, Catalog, Shape};
 
 /// A table in use is read again at this age, so that the answer comes while the catalog is fresh.
 const REFRESH_AGE: Duration = Duration::from_millis(750);
@@ -42,8 +40,7 @@ const RELEASE_PERIOD: Duration = Duration::from_millis(50);
 #[derive(Debug)]
 pub(super) struct Tables {
     catalog: Arc<Catalog>,
-    /// By folded name.
-    known: HashMap<String, Table>,
+    known: ByTable<Table>,
     /// What a table is taken for that cannot be looked up.
     presumed: Option<Arc<Shape>>,
     asking: Asking,
@@ -93,7 +90,7 @@ impl Tables {
             is_verdict_awaited: settings.link.initial_connect != InitialConnect::Background,
             recheck_at: None,
             statements: 0,
-            known: HashMap::default(),
+            known: ByTable::default(),
             presumed: settings.buffers.check_types.then(|| Shape::of_new_table().into()),
             asking: Asking::new(settings),
             is_http: settings.transport == Transport::Http,
@@ -121,7 +118,7 @@ impl Tables {
     pub fn awaits(&self, table: &str) -> bool {
         let waits =
             |table: &Table| table.is_awaited && (table.is_strict || self.asking.may_hold_rows());
-        self.is_awaiting() && self.known.get(&*names::fold(table)).is_some_and(waits)
+        self.is_awaiting() && self.known.get(table).is_some_and(waits)
     }
 
     pub fn is_awaiting(&self) -> bool {
@@ -172,7 +169,7 @@ impl Tables {
     }
 
     pub fn handle_look_up(&mut self, name: &str, end: LookUpEnd, now: Instant) {
-        let Some(table) = self.known.get_mut(&*names::fold(name)) else { return };
+        let Some(table) = self.known.get_mut(name) else { return };
         let was_refused = table.refused_at.take().is_some();
         let standing = Standing { is_strict: table.is_strict, was_refused };
         let mut has_ended = !self.asking.handle_end(name, &end, standing, now);
@@ -239,7 +236,7 @@ impl Tables {
         self.round += u64::from(!self.declared.is_empty());
         for name in &self.declared {
             let new = || Table::new(name, &self.catalog, self.asking.mode, now);
-            let table = self.known.entry_ref(&*names::fold(name)).or_insert_with(new);
+            let table = self.known.entry(name, new);
             table.forget(&self.catalog);
             ask(table, &mut self.asking, Some(&mut self.awaited), now);
         }
@@ -252,9 +249,9 @@ impl Tables {
 
     /// Notes that `name` has rows, which were `due` to leave then, and looks it up if it is time.
     fn visit(&mut self, name: &str, due: Instant, now: Instant) -> &mut Table {
-        let (folded, tables) = (names::fold(name), self.known.len() as u32);
+        let tables = self.known.len() as u32;
         let new = || Table::new(name, &self.catalog, self.asking.mode, now);
-        let table = self.known.entry_ref(&*folded).or_insert_with(new);
+        let table = self.known.entry(name, new);
         let (used_at, age) = (std::mem::replace(&mut table.used_at, now), table.age(due));
         if table.is_declared && now >= used_at + PAUSE && age.is_none_or(|age| age >= PAUSE) {
             ask(table, &mut self.asking, Some(&mut self.awaited), now);
@@ -278,14 +275,14 @@ impl Tables {
 
     /// Has rows wait for a new look-up of `name`, and says whether they can.
     fn confirm(&mut self, name: &str, now: Instant) -> bool {
-        if let Some(table) = self.known.get_mut(&*names::fold(name)) {
+        if let Some(table) = self.known.get_mut(name) {
             ask(table, &mut self.asking, Some(&mut self.awaited), now);
         }
         self.awaits(name)
     }
 
     fn end_look_up(&mut self, name: &str, now: Instant) {
-        let Some(table) = self.known.get_mut(&*names::fold(name)) else { return };
+        let Some(table) = self.known.get_mut(name) else { return };
         table.is_asked = false;
         if std::mem::take(&mut table.is_awaited) {
             self.awaited.all -= 1;
@@ -312,19 +309,19 @@ impl Tables {
         }
         self.release_at = Some(now);
         let is_strict =
-            |name: &str| self.known.get(&*names::fold(name)).is_some_and(|table| table.is_strict);
+            |name: &str| self.known.get(name).is_some_and(|table| table.is_strict);
         for name in self.asking.take_hopeless(is_strict) {
             self.end_look_up(&name, now);
         }
     }
 
     fn is_strict(&self, name: &str) -> bool {
-        self.known.get(&*names::fold(name)).is_some_and(|table| table.is_strict)
+        self.known.get(name).is_some_and(|table| table.is_strict)
     }
 
     /// All that is wrong with the declared tables, in one error.
     fn find_verdict(&self) -> Option<Result<(), Error>> {
-        let standing = |name: &String| self.known.get(&*names::fold(name))?.standing.clone();
+        let standing = |name: &String| self.known.get(name)?.standing.clone();
         let standings = self.declared.iter().map(standing).collect::<Option<Vec<_>>>()?;
         let join = |first: Error, next: Error| {
             let kind = first.kind();
@@ -354,7 +351,7 @@ impl Tables {
             return;
         }
         self.swept_at = Some(now);
-        self.known.retain(|_, table| {
+        self.known.retain(|table| {
             let is_kept = table.is_asked
                 || table.is_declared
                 || (!is_crowded && now < table.used_at + MINUTE);
@@ -363,7 +360,6 @@ impl Tables {
             }
             is_kept
         });
-        self.known.shrink_to_fit();
     }
 }
 

@@ -13,7 +13,6 @@ use crate::config::Durability;
 use crate::error::{Error, ErrorKind};
 use crate::frame::Pack;
 use crate::store::{Stored, Unsettled};
-use crate::sync::lock;
 
 /// What the I/O thread works with.
 pub(super) struct Delivery {
