@@ -115,7 +115,7 @@ impl BlockHead {
     /// Starts a block of `rows` rows.
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>, rows: usize) {
-        if varint::len(rows) == 1 {
+        if rows < 0x80 {
             let rows_at = out.len() + self.rows_at;
             out.extend_from_slice(&self.bytes);
             out[rows_at] = rows as u8;

@@ -3,6 +3,7 @@
 //! It has no column names, checks, limits, counts, rollback, queue or socket.
 
 use std::hint::black_box;
+use std::io::{Seek, Write};
 
 use foldhash::HashMap;
 use qwp_benches::workload::{Cell, Cpu, CsvRow, Routed, Trade};
@@ -60,6 +61,26 @@ impl Table {
 }
 
 pub fn run<R: Bare>(batches: Batches<R>) -> Timing {
+    run_with(batches, |message| _ = black_box(message))
+}
+
+/// Also writes each message over a cached file, with one system call. That is the least that a spool
+/// must do if it maps no file: it has no checksum, no symbols' text, and nobody reads it.
+pub fn run_to_file<R: Bare>(batches: Batches<R>) -> Timing {
+    const SEGMENT: usize = 4 << 20;
+    let (mut file, mut written) = (tempfile::tempfile().expect("a temporary file"), SEGMENT);
+    file.write_all(&vec![1; SEGMENT]).expect("room on the disk");
+    run_with(batches, |message| {
+        if written >= SEGMENT {
+            file.rewind().expect("a file can seek");
+            written = 0;
+        }
+        file.write_all(message).expect("room on the disk");
+        written += message.len();
+    })
+}
+
+fn run_with<R: Bare>(batches: Batches<R>, mut flush: impl FnMut(&[u8])) -> Timing {
     let (mut ids, mut message) = (Ids::default(), Vec::new());
     let (mut only, mut tables) = (Table::default(), HashMap::<&str, Table>::default());
     let watch = Stopwatch::start();
@@ -70,7 +91,7 @@ pub fn run<R: Bare>(batches: Batches<R>) -> Timing {
         }
         message.clear();
         tables.values_mut().chain([&mut only]).for_each(|table| table.move_to(&mut message));
-        black_box(&message);
+        flush(&message);
     }
     watch.stop()
 }

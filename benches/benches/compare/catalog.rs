@@ -73,7 +73,7 @@ fn typical() -> Vec<Entry> {
         case("columns/cpu", || columns(cpu(), Columns::of_cpu, 1500, ours::columns)).caption("Host metrics, in columns"),
         case("columns/cpu-new-dictionaries", || columns(cpu(), Columns::of_cpu, 500, ours::new_dictionaries)),
         case("spool/trades", || fluent(trades(POOL), 2000).over(Link::Spool)).caption("Trades, disk spool"),
-        case("spool/10-rows", || small_flushes(10).over(Link::Spool)).caption("Trades, disk spool, 10 a flush"),
+        case("spool/10-rows", spooled_small_flushes).caption("Trades, disk spool, 10 a flush"),
         case("wss/trades", || fluent(trades(POOL), 2000).over(Link::Wss)).caption("Trades, TLS"),
         case("udp/trades", || fluent(trades(POOL), 300).over(Link::Udp)).caption("Trades, UDP"),
         case("udp/multi", move || fluent(multi(), 100).over(Link::Udp)).caption("Trades over 50 tables, UDP"),
@@ -126,6 +126,9 @@ fn shapes() -> Vec<Entry> {
     shape("50000-symbols", None, |flushes| fluent(many_symbols(), flushes));
     shape("long-symbols", None, |flushes| fluent(long_symbols(), flushes));
     shape("rollbacks", None, |flushes| fluent(half_cancelled(), flushes));
+    // Long enough that the look-ups, one for each table, no longer show.
+    let long = || beside_bare(batches(routed(POOL, 1000), 5000));
+    all.push(case("shape/1000-tables/100x", long).base("shape/1000-tables/10x"));
     all
 }
 
@@ -210,6 +213,12 @@ fn appended<R: Record + Official>(pool: &'static [R], flushes: usize) -> Case {
 
 fn small_flushes(size: usize) -> Case {
     beside_bare(Batches { pool: trades(POOL), size, count: 500_000 / size })
+}
+
+fn spooled_small_flushes() -> Case {
+    let batches = Batches { pool: trades(POOL), size: 10, count: 50_000 };
+    let bare = Box::new(move || bare::run_to_file(batches));
+    Case { bare: Some(bare), ..by_rows(batches) }.over(Link::Spool)
 }
 
 /// The same rows in all, however many writers share them. More threads than cores would only slow

@@ -3,7 +3,7 @@
 mod resident;
 mod soak;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Parser, Subcommand};
@@ -14,8 +14,12 @@ use qwp_sender::{ErrorKind, Sender};
 
 use crate::resident::memory_mib;
 
-const STEADY_ROWS: usize = 50_000_000;
-const STEADY_BOUND_MIB: f64 = 16.0;
+/// Rows a second, which is more than a server takes, and for how many seconds.
+const STEADY_RATE: usize = 5_000_000;
+const STEADY_SECONDS: usize = 10;
+const STEADY_BOUND_MIB: f64 = 10.0;
+const FULL_SPEED_ROWS: usize = 50_000_000;
+const FULL_SPEED_BOUND_MIB: f64 = 16.0;
 /// The default of `sf_max_total_bytes`.
 const QUEUE_CAP_MIB: f64 = 128.0;
 /// A full dictionary of short symbols, and the tables that find them.
@@ -74,8 +78,17 @@ fn peaks(has_new_symbols: bool) -> Result<()> {
     let mut sender =
         Sender::connect(format!("ws::addr={};sf_append_deadline_millis=500;", sink.addr))?;
 
+    let (start, flush_period) = (Instant::now(), Duration::from_secs(1000) / STEADY_RATE as u32);
+    for flush in 0..STEADY_RATE * STEADY_SECONDS / 1000 {
+        let due = start + flush_period * flush as u32;
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        (0..1000).try_for_each(|_| write(&mut sender))?;
+    }
+    deliver(&mut sender)?;
+    let steady = memory_mib("VmHWM")?;
+
     let (mut longest_queue, mut samples) = (0, Vec::new());
-    for flush in 0..STEADY_ROWS / 1000 {
+    for flush in 0..FULL_SPEED_ROWS / 1000 {
         if flush % 500 == 499 {
             samples.push(memory_mib("VmRSS")?);
         }
@@ -83,10 +96,10 @@ fn peaks(has_new_symbols: bool) -> Result<()> {
         longest_queue = longest_queue.max(sender.stats().bytes_queued);
     }
     deliver(&mut sender)?;
-    let steady = memory_mib("VmHWM")?;
+    let fastest = memory_mib("VmHWM")?;
 
     sink.set_frozen(true)?;
-    let filled = (0..STEADY_ROWS).try_for_each(|_| write(&mut sender));
+    let filled = (0..FULL_SPEED_ROWS).try_for_each(|_| write(&mut sender));
     let (outage, queued) = (memory_mib("VmHWM"), sender.stats().rows_queued);
     sink.set_frozen(false)?;
     match filled {
@@ -101,16 +114,22 @@ fn peaks(has_new_symbols: bool) -> Result<()> {
     let idle = memory_mib("VmRSS")?;
 
     let dictionary = if has_new_symbols { DICTIONARY_MIB } else { 0.0 };
-    let (bound, outage_bound) = (STEADY_BOUND_MIB + dictionary, QUEUE_CAP_MIB * 1.1 + dictionary);
+    let [steady_bound, bound, outage_bound] =
+        [STEADY_BOUND_MIB, FULL_SPEED_BOUND_MIB, QUEUE_CAP_MIB * 1.1].map(|mib| mib + dictionary);
     println!("| The whole process | Resident MiB | Bound |\n|---|--:|--:|");
     println!("| before it connects | {before:.1} | |");
+    println!("| {STEADY_RATE} rows a second, at most | {steady:.1} | {steady_bound:.1} |");
     samples.sort_by(f64::total_cmp);
-    println!("| {STEADY_ROWS} rows at full speed, median | {:.1} | |", samples[samples.len() / 2]);
-    println!("| at most | {steady:.1} | {bound:.1} |");
+    println!(
+        "| {FULL_SPEED_ROWS} rows at full speed, median | {:.1} | |",
+        samples[samples.len() / 2]
+    );
+    println!("| at most | {fastest:.1} | {bound:.1} |");
     println!("| of that, in the queue | {:.1} | |", longest_queue as f64 / f64::from(1 << 20));
     println!("| an outage, {queued} rows queued | {outage:.1} | {outage_bound:.1} |");
     println!("| once that has drained | {drained:.1} | |");
     println!("| idle, 2 s later | {idle:.1} | {bound:.1} |");
-    ensure!(steady.max(idle) < bound && outage < outage_bound, "a bound was passed");
+    let holds = steady < steady_bound && fastest.max(idle) < bound && outage < outage_bound;
+    ensure!(holds, "a bound was passed");
     Ok(())
 }

@@ -120,9 +120,11 @@ mod tests {
         let near = |base: i64| [0, 1, 7, 99_999_999, -1].map(|step| base.saturating_add(step));
         let bases = [0, 100_000_000, -100_000_000, 1_700_000_000_000_000, i64::MIN, i64::MAX];
         let times = bases.map(near);
-        for (&earlier, &later) in times.as_flattened().iter().flat_map(|earlier| {
-            times.as_flattened().iter().map(move |later| (earlier, later))
-        }) {
+        for (&earlier, &later) in times
+            .as_flattened()
+            .iter()
+            .flat_map(|earlier| times.as_flattened().iter().map(move |later| (earlier, later)))
+        {
             let (mut phrase, mut out) = (TimePhrase::default(), Vec::new());
             phrase.write(&mut out, earlier);
             phrase.write(&mut out, later);

@@ -155,10 +155,16 @@ impl Frame {
         Self { role, ..Self::default() }
     }
 
+    /// The bytes of its body.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.part.bytes.end - self.part.bytes.start
+    }
+
     /// Whether what it costs to send is mostly that of a message, and not that of its bytes.
     #[inline]
     pub fn is_small(&self) -> bool {
-        self.part.bytes.len() < Self::LARGE
+        self.len() < Self::LARGE
     }
 
     /// Gorilla costs each block a byte, and needs three rows to save any. A frame of a few rows is
@@ -197,16 +203,16 @@ impl Frame {
     /// Whether it makes one message of at most `limit` bytes.
     #[inline]
     pub fn fits(&self, limit: usize) -> bool {
-        self.part.bytes.len() + Self::OVERHEAD <= limit && self.part.blocks.len() <= MAX_TABLES
+        self.len() + Self::OVERHEAD <= limit && self.part.blocks.len() <= MAX_TABLES
     }
 
     /// The memory that it holds, apart from its epoch.
     #[inline]
     pub fn footprint(&self) -> u64 {
-        let content = if self.part.bytes.len() == self.content.body.len() {
+        let content = if self.len() == self.content.body.len() {
             Self::footprint_of(&self.content)
         } else {
-            (size_of::<Self>() + self.part.bytes.len() + size_of_val(self.spans())) as u64
+            (size_of::<Self>() + self.len() + size_of_val(self.spans())) as u64
         };
         content + size_of_val(self.runs()) as u64
     }

@@ -55,7 +55,7 @@ impl Packer {
     #[inline]
     pub fn takes(&self, frame: &Frame) -> bool {
         self.epoch.as_ref().is_none_or(|epoch| epoch.is(frame.epoch()))
-            && self.bytes.len() + frame.part.bytes.len() <= MOST_BYTES
+            && self.bytes.len() + frame.len() <= MOST_BYTES
             && self.members.len() < MOST_FRAMES
     }
 

@@ -3,10 +3,10 @@
 //! Left to the allocator, a large body goes back to the system and the next pays for a page fault
 //! every 4 KiB. A small one is copied into a pack, so one buffer serves them all.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::{Content, Epoch, Frame, Span, Spans};
-use crate::sync::BriefLock;
+use crate::sync::lock;
 
 /// That is some milliseconds of frames at full speed, and more than one ack mostly settles.
 const MOST_BYTES: usize = 2 << 20;
@@ -24,7 +24,7 @@ pub(super) struct Recycler {
 }
 
 /// The bodies of large frames that nobody holds any more.
-pub(super) type Pool = BriefLock<Bodies>;
+pub(super) type Pool = Mutex<Bodies>;
 
 #[derive(Debug, Default)]
 pub(super) struct Bodies {
@@ -50,7 +50,7 @@ impl Bodies {
 impl Drop for Content {
     fn drop(&mut self) {
         if let Some(pool) = self.pool.upgrade() {
-            pool.lock().offer(&mut self.body);
+            lock(&pool).offer(&mut self.body);
         }
     }
 }
@@ -68,7 +68,8 @@ impl Recycler {
         if scratch.len() >= Frame::LARGE {
             return self.make_large(scratch, spans, epoch);
         }
-        let mut content = self.spare.take().unwrap_or_else(|| Content::new(Vec::new(), &[], epoch.clone()));
+        let mut content =
+            self.spare.take().unwrap_or_else(|| Content::new(Vec::new(), &[], epoch.clone()));
         let own = Arc::make_mut(&mut content);
         own.spans.set(spans);
         empty_for(&mut own.body, scratch.len());
@@ -86,7 +87,7 @@ impl Recycler {
 
     #[inline(never)]
     fn make_large(&self, scratch: &mut Vec<u8>, spans: &[Span], epoch: &Epoch) -> Arc<Content> {
-        let mut body = self.pool.as_ref().and_then(|pool| pool.lock().take()).unwrap_or_default();
+        let mut body = self.pool.as_ref().and_then(|pool| lock(pool).take()).unwrap_or_default();
         self.move_body(scratch, &mut body);
         let pool = self.pool.as_ref().map_or_else(Weak::new, Arc::downgrade);
         Arc::new(Content { body, spans: Spans::of(spans), epoch: epoch.clone(), pool })
@@ -150,6 +151,6 @@ mod tests {
         assert_eq!(scratch.as_ptr(), address, "however many newer frames are queued");
 
         drop(backlog);
-        assert_eq!(recycler.pool.unwrap().lock().bytes, MOST_BYTES);
+        assert_eq!(lock(&recycler.pool.unwrap()).bytes, MOST_BYTES);
     }
 }

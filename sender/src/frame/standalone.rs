@@ -48,7 +48,7 @@ impl StandaloneEncoder {
         let (epoch, count) = (frame.epoch(), frame.symbol_count());
         // Forgotten at the first chance, since an epoch can grow large.
         let earlier = self.defined.take();
-        if dictionary.text_len() + count as usize > frame.body().len() / 2 {
+        if dictionary.text_len() + count as usize > frame.len() / 2 {
             return Ok(false);
         }
         if count > dictionary.len() {
@@ -73,7 +73,7 @@ impl StandaloneEncoder {
         let Self { ids, blocks, .. } = self;
         ids.restart();
         blocks.clear();
-        blocks.shrink_to(8 * frame.body().len());
+        blocks.shrink_to(8 * frame.len());
         let symbols = frame.symbol_count().min(dictionary.len());
         for span in frame.spans() {
             let rows = ids.copy_block(frame.bytes_of(span), frame.gorilla, symbols, blocks);

@@ -3,8 +3,8 @@
 //! All threads and tasks write to the same buffers, so a table's rows are in the program's order.
 //! Nothing waits, logs or touches a disk under the lock.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::core::Core;
 use super::flush::Access;
@@ -15,14 +15,14 @@ use crate::error::Error;
 use crate::frame::GroupId;
 use crate::queue::{Acceptance, Intent, Queue};
 use crate::status::Pending;
-use crate::sync::{BriefGuard, BriefLock, Caller, Padded};
+use crate::sync::{Caller, Padded, lock_contended, lock_soon, try_lock};
 
 /// Rows of this many bytes take about a millisecond to copy, so more are encoded without the lock.
 const LARGE: usize = 1 << 20;
 
 pub(super) struct Locked {
     pub queue: Arc<Queue>,
-    producer: Padded<BriefLock<Producer>>,
+    producer: Padded<Mutex<Producer>>,
 }
 
 impl Locked {
@@ -32,7 +32,7 @@ impl Locked {
         producer.flusher.pushes_in_background |= never_blocks && queue.is_on_disk;
         producer.flusher.allow_for_delivery();
         queue.is_shared.store(true, Ordering::Relaxed);
-        let locked = Arc::new(Self { queue, producer: BriefLock::new(producer).into() });
+        let locked = Arc::new(Self { queue, producer: Mutex::new(producer).into() });
         let weak = Arc::downgrade(&locked);
         core.engine
             .timer
@@ -53,7 +53,7 @@ impl Locked {
     /// The timer's flush, on the I/O thread. That thread must not wait for a record's own code, so
     /// this says whether it got the lock.
     pub fn flush_if_free(&self) -> bool {
-        let held = self.producer.try_lock().or_else(|| self.producer.lock_soon());
+        let held = try_lock(&self.producer).or_else(|| lock_soon(&self.producer));
         let Some(mut held) = held else { return false };
         let Producer { buffers, flusher } = &mut *held;
         if !flusher.is_late(buffers) {
@@ -71,9 +71,9 @@ impl Locked {
 
     #[cold]
     #[inline(never)]
-    fn contend(&self) -> Result<BriefGuard<'_, Producer>, Error> {
+    fn contend(&self) -> Result<MutexGuard<'_, Producer>, Error> {
         self.queue.check_caller()?;
-        Ok(self.producer.lock_in_turn())
+        Ok(lock_contended(&self.producer))
     }
 }
 
@@ -83,7 +83,7 @@ impl Access for &Locked {
         &mut self,
         work: impl FnOnce(&mut BufferSet, &mut Flusher) -> T,
     ) -> Result<T, Error> {
-        let mut held = match self.producer.try_lock() {
+        let mut held = match try_lock(&self.producer) {
             Some(held) => held,
             None => self.contend()?,
         };

@@ -11,6 +11,7 @@ use super::waiters::Topic;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::Frame;
 use crate::store::{Extent, load_unsettled};
+use crate::sync::lock;
 
 impl Queue {
     /// Says whether this caller is the first, and so the one to do the closing.
@@ -41,7 +42,7 @@ impl Queue {
 
     /// A value that changes whenever rows move, and how long they may stand still just now.
     pub fn movement(&self) -> ((u64, u64, u64), Duration) {
-        let state = self.state.lock();
+        let state = lock(&self.state);
         let Progress { first_sent_bytes, tables_read, grace, .. } = state.progress;
         // A long run of dead letters is recorded before the session reports any progress.
         let set_aside = state.set_aside.as_ref().map_or(0, |(rows, _)| *rows);
@@ -50,7 +51,7 @@ impl Queue {
 
     /// Where the open transaction starts or else the tail, and how many of its rows are queued.
     pub fn uncommitted(&self) -> (u64, u64) {
-        let state = self.state.lock();
+        let state = lock(&self.state);
         (state.transaction.start().unwrap_or(state.tail), state.transaction.rows())
     }
 
@@ -83,7 +84,7 @@ impl Queue {
         unflushed: Vec<Frame>,
         flush_error: Option<Error>,
     ) -> Result<(), Error> {
-        let letters = self.state.lock().letters.take(0..u64::MAX, Taker::Owner);
+        let letters = lock(&self.state).letters.take(0..u64::MAX, Taker::Owner);
         self.account(wanted, unflushed, flush_error).map_err(|error| error.with_letters(letters))
     }
 
@@ -95,10 +96,10 @@ impl Queue {
     ) -> Result<(), Error> {
         let missing = self.store.rows_missing();
         let rows_in = |frames: &[Frame]| frames.iter().map(Frame::rows).sum::<u64>();
-        let is_drained = self.state.lock().progress.mark >= wanted;
+        let is_drained = lock(&self.state).progress.mark >= wanted;
         let mut unsent =
             if is_drained || self.is_on_disk { Vec::new() } else { self.take_unsent() };
-        let state = self.state.lock();
+        let state = lock(&self.state);
         let mut queued = state.rows_queued();
         if is_drained || !self.is_on_disk {
             queued = queued.min(rows_in(&unsent));
@@ -136,12 +137,12 @@ impl Queue {
 
     /// The I/O thread's last word on which rows are not settled.
     pub fn record_unsettled(&self, rows: Vec<Extent>) {
-        self.state.lock().unsettled = Some(rows);
+        lock(&self.state).unsettled = Some(rows);
     }
 
     /// If a callback holds up the I/O thread, these are all the rows behind the mark.
     fn take_unsent(&self) -> Vec<Frame> {
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         let (queued, unsettled) = (state.progress.mark..state.tail, state.unsettled.take());
         drop(state);
         let rows = unsettled.unwrap_or_else(|| vec![Extent::Frames(queued.clone())]);

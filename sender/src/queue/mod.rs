@@ -36,7 +36,7 @@ use crate::error::{Error, ErrorKind};
 use crate::frame::Frame;
 use crate::status::{DeadLetter, Pending, State, Stats};
 use crate::store::{Backlog, Store};
-use crate::sync::{BriefLock, Padded, this_thread, thread_number};
+use crate::sync::{Padded, lock, this_thread, thread_number};
 
 pub(crate) struct Queue {
     /// Unique in the process, and never 0.
@@ -50,7 +50,7 @@ pub(crate) struct Queue {
     pub needs_pusher: bool,
     /// Held for the whole of a push, which may write to a disk. `state` never is.
     pushing: Padded<Mutex<Parcel>>,
-    state: Padded<BriefLock<QueueState>>,
+    state: Padded<Mutex<QueueState>>,
     pub shared: Padded<SharedBuffers>,
     io_waker: Waker,
     /// The I/O thread, once it has slept away from its sockets.
@@ -125,7 +125,7 @@ impl Queue {
             is_on_disk: settings.spool.is_some(),
             needs_pusher: settings.spool.is_some(),
             pushing: Padded::default(),
-            state: BriefLock::new(QueueState::new(backlog, settings.queue.transaction)).into(),
+            state: Mutex::new(QueueState::new(backlog, settings.queue.transaction)).into(),
             shared: Padded::default(),
             io_waker,
             dozer: OnceLock::new(),
@@ -140,7 +140,7 @@ impl Queue {
         if backlog.open_transaction {
             let outside = [Frame::default()];
             match queue.store.append(&outside, 0) {
-                Ok(()) => _ = queue.state.lock().handle_appended(&outside, 0),
+                Ok(()) => _ = lock(&queue.state).handle_appended(&outside, 0),
                 Err(error) => {
                     tracing::warn!(%error, "a transaction that a crash cut short stays queued for now");
                 }
@@ -181,7 +181,7 @@ impl Queue {
             return Ok(());
         }
         self.check_process()?;
-        self.halt_to_report(&self.state.lock()).map_or(Ok(()), Err)
+        self.halt_to_report(&lock(&self.state)).map_or(Ok(()), Err)
     }
 
     /// Fails during such a halt, or else hands over the letters that a flush is to report.
@@ -203,7 +203,7 @@ impl Queue {
     }
 
     pub fn are_letters_full(&self) -> bool {
-        !self.is_forked() && self.state.lock().letters.is_full()
+        !self.is_forked() && lock(&self.state).letters.is_full()
     }
 
     /// Hands over all the letters if they have reached their cap. The caller's write is to fail.
@@ -224,7 +224,7 @@ impl Queue {
 
     /// The rows of a shared sender's buffers, and those on their way to the store.
     pub fn pending(&self) -> Pending {
-        if self.is_forked() { Pending::default() } else { self.pending_in(&self.state.lock()) }
+        if self.is_forked() { Pending::default() } else { self.pending_in(&lock(&self.state)) }
     }
 
     fn pending_in(&self, state: &QueueState) -> Pending {
@@ -240,7 +240,7 @@ impl Queue {
         if self.is_forked() {
             return Stats { state: State::Closed, ..Stats::default() };
         }
-        let state = self.state.lock();
+        let state = lock(&self.state);
         pending += self.pending_in(&state);
         let host = state.progress.host.filter(|_| state.lifecycle.phase < Phase::Stopped);
         let (session, rows_queued) = (&state.progress.stats, state.rows_queued());
@@ -266,7 +266,7 @@ impl Queue {
         if self.is_forked() {
             return;
         }
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         if state.delivery() == State::Halted {
             state.lifecycle.give_command(command);
         }
@@ -285,7 +285,7 @@ impl Queue {
 
     /// Changes the state, and then wakes the waiters that are due.
     fn update<T>(&self, change: impl FnOnce(&mut QueueState) -> T) -> T {
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         let output = change(&mut state);
         if state.waiters.has(Topic::Room(0)..=Topic::Room(u64::MAX)) {
             // If it holds only the open transaction no room will come, which they must hear.
@@ -366,21 +366,21 @@ impl Queue {
 /// The I/O thread's side.
 impl Queue {
     pub fn tail(&self) -> u64 {
-        self.state.lock().tail
+        lock(&self.state).tail
     }
 
     /// Whether a message is in flight, as of the last [`Self::publish`].
     pub fn awaits_ack(&self) -> bool {
-        self.state.lock().progress.awaits_ack
+        lock(&self.state).progress.awaits_ack
     }
 
     /// Whether `close` has returned, which it does without an I/O thread that a callback holds up.
     pub fn has_stopped(&self) -> bool {
-        self.state.lock().lifecycle.phase == Phase::Stopped
+        lock(&self.state).lifecycle.phase == Phase::Stopped
     }
 
     pub fn begin_turn(&self, now: Instant) -> Turn {
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         state.coalescer.begin_turn(now);
         state.ages.renew();
         let phase = state.lifecycle.phase;
@@ -392,13 +392,13 @@ impl Queue {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.state.lock().lifecycle.phase >= Phase::Stopping
+        lock(&self.state).lifecycle.phase >= Phase::Stopping
     }
 
     /// Has `obey` carry out the standing command, and publishes the progress that it returns. The
     /// command stands until then, so no waiter sees the halt that it ends.
     pub fn take_command(&self, obey: impl FnOnce(Command) -> Progress) {
-        let Some(command) = self.state.lock().lifecycle.command() else { return };
+        let Some(command) = lock(&self.state).lifecycle.command() else { return };
         let progress = obey(command);
         self.store.release(progress.mark);
         self.announce(|state| {
@@ -420,14 +420,14 @@ impl Queue {
 
     /// Whether to look at the socket again rather than sleep, with the tail still at `seen`.
     pub fn should_spin(&self, seen: u64, now: Instant) -> bool {
-        let state = self.state.lock();
+        let state = lock(&self.state);
         state.tail == seen && state.coalescer.spin_ends > Some(now)
     }
 
     /// Asks to be woken for new frames, and says how to sleep. A nap may end `now` if the tail has
     /// moved on from `seen`.
     pub fn fall_asleep(&self, seen: u64, now: Instant) -> Sleep {
-        let QueueState { ages, coalescer, tail, progress, waiters, .. } = &mut *self.state.lock();
+        let QueueState { ages, coalescer, tail, progress, waiters, .. } = &mut *lock(&self.state);
         ages.renew();
         coalescer.fall_asleep(*tail != seen, progress.awaits_ack, !waiters.is_empty(), now)
     }

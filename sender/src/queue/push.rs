@@ -4,6 +4,7 @@
 //! a spool it stores them in the same step. To a disk one *pusher* at a time takes them afterwards,
 //! without that lock.
 
+use std::ops::Range;
 use std::sync::MutexGuard;
 use std::time::{Duration, Instant};
 
@@ -41,6 +42,11 @@ impl Flush<'_> {
     pub fn without_rows(intent: Intent, caller: Option<Caller>) -> Self {
         let (frames, writers, pending, symbol_bytes, ticket) = Default::default();
         Self { frames, writers, pending, symbol_bytes, ticket, intent, caller }
+    }
+
+    #[inline(always)]
+    fn keeps_frames(&self) -> bool {
+        self.intent != Intent::Abort && !self.frames.is_empty()
     }
 }
 
@@ -123,7 +129,7 @@ impl Queue {
         for frame in &*flush.frames {
             bytes += frame.footprint();
         }
-        let state = &mut *self.state.lock();
+        let state = &mut *lock(&self.state);
         if state.lifecycle.phase >= Phase::Stopping {
             return Err(Error::closed());
         } else if let (Some((failure, _)), None) = (&state.transit.failure, &pusher) {
@@ -143,10 +149,13 @@ impl Queue {
             self.shared.publish(Pending::default());
         }
         if !self.needs_pusher {
-            let closing = self.append(&mut flush, state.transaction)?;
-            return Ok(Acceptance::Stored(state.handle_stored(self.id, &flush, closing)));
+            self.append(&mut flush, state.transaction)?;
+            return Ok(Acceptance::Stored(state.handle_stored(self.id, &flush)));
         }
-        let wakes_io = pusher.is_none() && state.must_wake_for(flush.frames);
+        let mut wakes_io = false;
+        for frame in flush.frames.iter().filter(|_| pusher.is_none()) {
+            wakes_io |= state.must_wake_for(frame);
+        }
         if !flush.frames.is_empty() {
             state.transit.add(flush, bytes);
         }
@@ -169,27 +178,20 @@ impl Queue {
     }
 
     /// Has the store take the frames of `flush`, with their roles in `transaction`. If it brings
-    /// none to end that with, or abandons it, the store gets the frame that this returns.
+    /// none to end that with, or abandons it, the store gets an empty one.
     #[inline(always)]
-    fn append(
-        &self,
-        flush: &mut Flush<'_>,
-        transaction: Transaction,
-    ) -> Result<Option<Frame>, Error> {
-        if flush.intent != Intent::Abort && !flush.frames.is_empty() {
+    fn append(&self, flush: &mut Flush<'_>, transaction: Transaction) -> Result<(), Error> {
+        if flush.keeps_frames() {
             transaction.assign_roles(flush.frames, flush.intent);
-            return self.store.append(flush.frames, flush.symbol_bytes).map(|()| None);
+            return self.store.append(flush.frames, flush.symbol_bytes);
         }
         let closing = transaction.closing_frame(flush.intent);
-        if closing.is_some() {
-            self.store.append(closing.as_slice(), 0)?;
-        }
-        Ok(closing)
+        closing.map_or(Ok(()), |frame| self.store.append(&[frame], 0))
     }
 
     /// The I/O thread's push of the flushes that wait. Says when to call again at the latest.
     pub fn push_waiting(&self, now: Instant) -> Option<Instant> {
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         if state.transit.waiting.frames.is_empty() || state.lifecycle.phase >= Phase::Stopping {
             return None;
         } else if let Some(&(_, retry)) = state.transit.failure.as_ref().filter(|(_, at)| *at > now)
@@ -202,7 +204,7 @@ impl Queue {
         drop(state);
 
         let error = pusher.push(Intent::Auto, None).err()?;
-        let transit = &mut self.state.lock().transit;
+        let transit = &mut lock(&self.state).transit;
         pusher.parcel.append(&mut transit.waiting);
         std::mem::swap(&mut *pusher.parcel, &mut transit.waiting);
         transit.failure = Some((error, now + FAILURE_RETRY));
@@ -212,7 +214,7 @@ impl Queue {
     /// Commits frames that come from no buffers, such as dead letters. The queue must be empty.
     pub fn push_frames(&self, mut frames: Vec<Frame>) -> Result<Receipt, Error> {
         let (mut pusher, intent) = (self.pusher(), Intent::Commit);
-        let ticket = self.state.lock().tickets.tail;
+        let ticket = lock(&self.state).tickets.tail;
         let flush = Flush { frames: &mut frames, ticket, ..Flush::without_rows(intent, None) };
         let receipt = match self.accept(flush, Some(&mut pusher))? {
             Acceptance::Stored(announcement) => self.announce_stored(announcement),
@@ -278,10 +280,10 @@ impl Pusher<'_> {
         let (queue, parcel) = (self.queue, &mut *self.parcel);
         let Parcel { ref mut frames, ref writers, pending, symbol_bytes, ticket, bytes } = *parcel;
         let mut flush = Flush { frames, writers, pending, symbol_bytes, ticket, intent, caller };
-        let closing = queue.append(&mut flush, self.transaction)?;
-        let mut state = queue.state.lock();
+        queue.append(&mut flush, self.transaction)?;
+        let mut state = lock(&queue.state);
         state.transit.remove(pending, bytes);
-        let announcement = state.handle_stored(queue.id, &flush, closing);
+        let announcement = state.handle_stored(queue.id, &flush);
         drop(state);
         parcel.clear();
         Ok(queue.announce_stored(announcement))
@@ -291,7 +293,7 @@ impl Pusher<'_> {
     /// hold those, so that no later rows are accepted meanwhile.
     pub fn withdraw(&mut self) -> Parcel {
         let mut parcel = std::mem::take(&mut *self.parcel);
-        let mut state = self.queue.state.lock();
+        let mut state = lock(&self.queue.state);
         parcel.append(&mut state.transit.waiting);
         state.transit = Transit { accepted: state.tickets.tail - 1, ..Transit::default() };
         parcel
@@ -301,12 +303,7 @@ impl Pusher<'_> {
 impl QueueState {
     /// Follows what [`Queue::append`] has done with `flush`.
     #[inline(always)]
-    fn handle_stored(
-        &mut self,
-        queue: u64,
-        flush: &Flush<'_>,
-        closing: Option<Frame>,
-    ) -> Announcement {
+    fn handle_stored(&mut self, queue: u64, flush: &Flush<'_>) -> Announcement {
         let Flush { intent, caller, ticket, .. } = *flush;
         // A flush without rows uses up no ticket.
         let end = if flush.frames.is_empty() { self.tickets.tail } else { ticket + 1 };
@@ -314,15 +311,12 @@ impl QueueState {
         if !flush.writers.is_empty() {
             self.callers.handle_written(flush.writers, &tickets);
         }
-        let mut frames = closing.as_slice();
-        if intent == Intent::Abort {
-            self.rows_rolled_back += flush.pending.rows as u64;
-            self.handle_abort(tickets.end, caller);
-        } else if !flush.frames.is_empty() {
-            frames = flush.frames;
-            self.tickets.handle_appended(self.tail, frames, ticket);
-        }
-        let wakes_io = self.handle_appended(frames, tickets.start);
+        let wakes_io = if flush.keeps_frames() {
+            self.tickets.handle_appended(self.tail, flush.frames, ticket);
+            self.handle_appended(flush.frames, tickets.start)
+        } else {
+            self.handle_closing(flush, tickets)
+        };
         self.waiters.notify(Topic::Room(0)..=Topic::Room(u64::MAX));
         if self.callers.is_full() {
             self.callers.prune(&self.losses, self.tickets.settled());
@@ -333,6 +327,17 @@ impl QueueState {
             // A rollback can end a halt.
             concerns_others: self.waiters.has_due() || intent == Intent::Abort,
         }
+    }
+
+    /// For a flush that has stored no rows. Says whether to wake the I/O thread.
+    #[inline(never)]
+    fn handle_closing(&mut self, flush: &Flush<'_>, tickets: Range<u64>) -> bool {
+        let closing = self.transaction.closing_frame(flush.intent);
+        if flush.intent == Intent::Abort {
+            self.rows_rolled_back += flush.pending.rows as u64;
+            self.handle_abort(tickets.end, flush.caller);
+        }
+        self.handle_appended(closing.as_slice(), tickets.start)
     }
 }
 

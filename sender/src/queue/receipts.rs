@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Rows};
 use crate::frame::{Frame, GroupId};
 use crate::status::{DeadLetter, Origin, Outcome, Receipt, State};
 use crate::store::Extent;
-use crate::sync::{Caller, deadline_in, poll_once, spin_then_block};
+use crate::sync::{Caller, deadline_in, lock, poll_once, spin_then_block};
 
 /// With a server this near, to wake the I/O thread twice and the waiter once takes longer than the
 /// round trip. So both spin for an ack, for this long at most.
@@ -27,7 +27,7 @@ const USE_STORE: &str =
 impl Queue {
     /// The receipt of a flush without rows, on a sender that is not shared.
     pub fn receipt(&self) -> Receipt {
-        self.state.lock().flush_receipt(self.id, None)
+        lock(&self.state).flush_receipt(self.id, None)
     }
 
     pub fn outcome(&self, receipt: Receipt) -> Outcome {
@@ -36,7 +36,7 @@ impl Queue {
         } else if self.is_forked() {
             return Outcome::Unconfirmed;
         }
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         match state.answer(receipt).map(|answer| answer.map_err(|error| error.kind())) {
             None if state.lifecycle.phase == Phase::Stopped => Outcome::Unconfirmed,
             None => Outcome::Pending,
@@ -82,7 +82,7 @@ impl Queue {
         let mut spin_ends = start;
         if self.was_ack_quick.load(Ordering::Relaxed) {
             spin_ends = deadline.min(start + SPIN);
-            self.state.lock().coalescer.spin_ends = Some(spin_ends);
+            lock(&self.state).coalescer.spin_ends = Some(spin_ends);
         }
         let answer = spin_then_block(spin_ends, deadline, confirmation);
         self.was_ack_quick.store(answer.is_some() && start.elapsed() < SPIN, Ordering::Relaxed);
@@ -90,7 +90,7 @@ impl Queue {
     }
 
     pub fn confirmation_timed_out(&self, receipt: Receipt) -> Error {
-        self.state.lock().unconfirmed(receipt)
+        lock(&self.state).unconfirmed(receipt)
     }
 
     /// Fails if a wait for `receipt` cannot end before a flush, for the one caller who could make it.
@@ -99,7 +99,7 @@ impl Queue {
         if receipt.queue != self.id || receipt.origin != Origin::Group {
             return Ok(());
         }
-        match self.state.lock().missing_step(receipt) {
+        match lock(&self.state).missing_step(receipt) {
             Some(step) => Err(Error::misuse(format_args!("{step}; call `flush`"))),
             None => Ok(()),
         }
@@ -172,7 +172,7 @@ impl Queue {
 
     /// The receipts of the groups in `frame`, which comes from `position`.
     pub fn receipts_in(&self, position: u64, frame: &Frame) -> Vec<Receipt> {
-        let own = self.state.lock().tickets.groups_at(position);
+        let own = lock(&self.state).tickets.groups_at(position);
         let groups = frame.groups().filter(|group| own.contains(&group.0));
         groups.map(|group| Receipt::of_group(self.id, Some(group))).collect()
     }

@@ -165,24 +165,20 @@ impl QueueState {
             self.transaction.handle_appended(self.tail, ticket, frames);
         }
         self.tail += frames.len() as u64;
-        self.rows_flushed += frames.iter().map(Frame::rows).sum::<u64>();
-        let must_wake = self.must_wake_for(frames);
+        let mut must_wake = false;
+        for frame in frames {
+            self.rows_flushed += frame.rows();
+            must_wake |= self.must_wake_for(frame);
+        }
         let is_awaited = self.waiters.has(Topic::Tickets(ticket + 1)..=Topic::Tickets(u64::MAX));
         must_wake | (is_awaited && self.coalescer.must_wake_for_waiter())
     }
 
-    /// Notes that the I/O thread has `frames` to see to, and says whether to wake it.
+    /// Notes that the I/O thread has `frame` to see to, and says whether to wake it.
     #[inline(always)]
-    pub fn must_wake_for(&mut self, frames: &[Frame]) -> bool {
-        let mut must_wake = false;
-        for frame in frames {
-            must_wake |= self.coalescer.must_wake_for_frame(
-                frame.body().len(),
-                frame.is_small(),
-                self.progress.awaits_ack,
-            );
-        }
-        must_wake
+    pub fn must_wake_for(&mut self, frame: &Frame) -> bool {
+        let awaits_ack = self.progress.awaits_ack;
+        self.coalescer.must_wake_for_frame(frame.len(), frame.is_small(), awaits_ack)
     }
 
     /// Gives the open transaction its outcome, ahead of the I/O thread. Its tickets reach to `end`.

@@ -40,19 +40,20 @@ impl Waiters {
         self.wakers.remove(&(topic, number));
     }
 
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.wakers.is_empty()
     }
 
-    #[inline]
+    /// Each flush asks this and [`Self::notify`], and mostly nobody waits.
+    #[inline(always)]
     pub fn has(&self, topics: RangeInclusive<Topic>) -> bool {
-        // Each flush asks, and mostly nobody waits.
-        !self.wakers.is_empty() && self.wakers.range(keys(topics)).next().is_some()
+        !self.is_empty() && self.wakers.range(keys(topics)).next().is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn notify(&mut self, topics: RangeInclusive<Topic>) {
-        if !self.wakers.is_empty() {
+        if !self.is_empty() {
             self.due
                 .extend(self.wakers.extract_if(keys(topics), |_, _| true).map(|(_, waker)| waker));
         }

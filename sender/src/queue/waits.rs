@@ -10,6 +10,7 @@ use super::waiters::Topic;
 use crate::config::InitialConnect;
 use crate::error::{Error, ErrorKind, Rows};
 use crate::status::State;
+use crate::sync::lock;
 
 impl Queue {
     /// Ends once the first connection is up and has the declared tables, or that cannot be.
@@ -47,11 +48,11 @@ impl Queue {
 
     /// The host that is connected, or last was.
     pub fn last_host(&self) -> usize {
-        self.state.lock().progress.last_host
+        lock(&self.state).progress.last_host
     }
 
     pub fn first_connection_timed_out(&self) -> Error {
-        let cause = self.state.lock().cause().unwrap_or_else(no_answer);
+        let cause = lock(&self.state).cause().unwrap_or_else(no_answer);
         cause.restated(ErrorKind::Connection, |cause| {
             format!("gave up after reconnect_max_duration_millis: {cause}")
         })
@@ -73,7 +74,7 @@ impl Queue {
     }
 
     pub fn room_timed_out(&self) -> Error {
-        self.full(&self.state.lock())
+        self.full(&lock(&self.state))
     }
 
     pub(super) fn full(&self, state: &QueueState) -> Error {
@@ -107,7 +108,7 @@ impl Queue {
         self.check_process()?;
         let (mut waiter, mut alarms) = (Waiter { queue: self, topic, number: None }, None);
         std::future::poll_fn(|context| {
-            let mut state = self.state.lock();
+            let mut state = lock(&self.state);
             let Alarm { count, end } = state.progress.alarm;
             let is_new = *alarms.get_or_insert(count) != count;
             let is_alarmed = match state.delivery() {
@@ -148,7 +149,7 @@ struct Waiter<'a> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         if let Some(number) = self.number {
-            self.queue.state.lock().waiters.remove(self.topic, number);
+            lock(&self.queue.state).waiters.remove(self.topic, number);
         }
     }
 }

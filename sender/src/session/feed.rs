@@ -452,7 +452,7 @@ impl Feed {
             symbol_size = largest_symbol(frame);
         }
         let rows = frame.rows();
-        let size = symbol_size.max(frame.body().len() + Frame::OVERHEAD);
+        let size = symbol_size.max(frame.len() + Frame::OVERHEAD);
         if rows == 0 || (size <= cap && (rows <= max_rows.max(1) || !frame.is_divisible())) {
             return Some(Next::Send(frame.clone()));
         }
@@ -515,7 +515,7 @@ impl Feed {
             return self.reload_rejected(index, position, now);
         }
         let (frame, positions) = unit.next_letter()?;
-        let (rows, bytes) = (frame.rows(), frame.body().len() as u64);
+        let (rows, bytes) = (frame.rows(), frame.len() as u64);
         if rows > 0 {
             let letter = DeadLetter::caused_by(&cause, frame.clone(), tried);
             self.outbox.release(self.window.mark());

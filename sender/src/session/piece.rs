@@ -19,7 +19,7 @@ pub(super) struct Piece {
 
 impl Piece {
     pub fn new(frame: Frame) -> Self {
-        Self { size: frame.body().len() as u64, frame, judged_in: 0, due: None }
+        Self { size: frame.len() as u64, frame, judged_in: 0, due: None }
     }
 
     /// About the first `rows` rows in delivery order, and the others, to be delivered apart. No

@@ -363,7 +363,7 @@ fn a_halt_at_the_dead_letters_waits_for_the_acks_that_are_owed() {
 fn first_sent_bytes_follow_the_socket_and_leave_out_replays() {
     let mut rig = Rig::new(TRANSACTIONS);
     rig.push(&[(First, 100), (Last, 100)]);
-    let len = rig.queue.borrow().frames[0].as_ref().unwrap().body().len() as u64;
+    let len = rig.queue.borrow().frames[0].as_ref().unwrap().len() as u64;
     // Each connection takes so many quarters of the transaction, and then breaks.
     for (quarters, expected) in
         [(0, 0), (1, len / 2), (1, len / 2), (2, len), (4, 2 * len), (4, 2 * len)]

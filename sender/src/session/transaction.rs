@@ -89,7 +89,7 @@ impl Transaction {
     /// Adds its next frame. With a `weight`, the frame is wanted soon and is kept if there is room.
     pub fn push(&mut self, frame: Frame, weight: Option<u64>) {
         self.rows += frame.rows();
-        self.bytes += frame.body().len() as u64;
+        self.bytes += frame.len() as u64;
         self.is_open = frame.role.defers();
         for (table, _) in frame.tables() {
             if self.tables.len() < MAX_TABLES && !self.tables.contains(table) {

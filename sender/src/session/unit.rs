@@ -204,7 +204,7 @@ impl Unit {
 
     pub fn bytes(&self) -> u64 {
         match &self.content {
-            Content::Frame(piece) => piece.frame.body().len() as u64,
+            Content::Frame(piece) => piece.frame.len() as u64,
             Content::Transaction(transaction) => transaction.bytes(),
             Content::Bundle(bundle) => bundle.members.body_len() as u64,
         }
@@ -384,7 +384,7 @@ impl Unit {
 
     /// Notes that the link has taken its next frame.
     pub fn send(&mut self) -> Option<Sent> {
-        let measure = |it: &Piece| (it.frame.rows(), it.frame.body().len() as u64, it.size);
+        let measure = |it: &Piece| (it.frame.rows(), it.frame.len() as u64, it.size);
         let (rows, bytes, size) = match &mut self.content {
             Content::Frame(piece) => measure(self.parts.pop().as_ref().unwrap_or(piece)),
             Content::Transaction(transaction) => measure(&transaction.advance()?),

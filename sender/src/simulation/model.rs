@@ -308,7 +308,7 @@ impl Model {
     /// Checks what the session says of itself, after each step.
     pub fn audit(&mut self, Progress { mark, stats, first_sent_bytes, .. }: &Progress) {
         let frames = self.queue.iter().flat_map(|(frame, _)| frame);
-        let queued: u64 = frames.map(|frame| frame.body().len() as u64).sum();
+        let queued: u64 = frames.map(|frame| frame.len() as u64).sum();
         assert!(*first_sent_bytes <= queued, "a replay counts as new");
         let is_all_acked = self.acked == self.rows.len() as u64;
         assert!(!is_all_acked || *first_sent_bytes == queued, "new rows count as a replay");

@@ -94,7 +94,7 @@ impl<'a> Retry<'a> {
         for Letter { id, contents, .. } in letters {
             let frame = contents.frame.all_in_groups(&mut self.last_group);
             let its_blocks = usize::from(frame.block_count());
-            let its_bytes = frame.body().len() + frame.epoch().read().text_len();
+            let its_bytes = frame.len() + frame.epoch().read().text_len();
             if blocks + its_blocks > BATCH_BLOCKS || bytes + its_bytes > BATCH_BYTES {
                 self.settle(&std::mem::take(&mut batch), report)?;
                 (blocks, bytes) = (0, 0);

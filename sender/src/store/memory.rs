@@ -9,7 +9,7 @@ use super::frames::Frames;
 use super::{Store, Stored, heap};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, Pack};
-use crate::sync::{BriefLock, Padded, lock};
+use crate::sync::{Padded, lock};
 
 /// The memory of a backlog of this size is given back, once the queue has stayed short for a while.
 const BACKLOG: u64 = 8 << 20;
@@ -18,7 +18,7 @@ const SHORT_FOR: Duration = Duration::from_secs(1);
 /// The I/O thread has frames of its own, so that it seldom meets a producer at a lock.
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
-    appended: Padded<BriefLock<Frames>>,
+    appended: Padded<Mutex<Frames>>,
     taken: Padded<Mutex<Taken>>,
     /// All the bytes that have ever been charged, and released. Each has one thread to write it.
     charged: Padded<AtomicU64>,
@@ -38,7 +38,7 @@ impl Memory {
     fn taken_until(&self, end: u64) -> MutexGuard<'_, Taken> {
         let mut taken = lock(&self.taken);
         while taken.frames.positions().end < end {
-            let Some(pack) = self.appended.lock().pop_before(u64::MAX) else { break };
+            let Some(pack) = lock(&self.appended).pop_before(u64::MAX) else { break };
             taken.frames.push_pack(pack);
         }
         taken
@@ -47,7 +47,7 @@ impl Memory {
 
 impl Store for Memory {
     fn append(&self, frames: &[Frame], mut symbol_bytes: u64) -> Result<(), Error> {
-        let mut appended = self.appended.lock();
+        let mut appended = lock(&self.appended);
         for frame in frames {
             let charge = frame.footprint() + std::mem::take(&mut symbol_bytes);
             self.charged.store(self.charged.load(Ordering::Relaxed) + charge, Ordering::Relaxed);
@@ -89,7 +89,7 @@ impl Store for Memory {
             return taken.trim_at;
         }
         taken.frames.shrink_to_fit();
-        self.appended.lock().shrink_to_fit();
+        lock(&self.appended).shrink_to_fit();
         taken.peak = self.bytes();
         drop(taken);
         heap::trim();

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bumpalo::Bump;
-use qwp_protocol::limits::{MAX_COLUMNS, MAX_NAME_LEN};
 use qwp_protocol::encode::{self, BlockHead};
+use qwp_protocol::limits::{MAX_COLUMNS, MAX_NAME_LEN};
 use qwp_protocol::{Creation, Kind, names};
 
 use super::column::Column;

@@ -90,7 +90,9 @@ impl Request {
                 if leads && !is_divisible { MAX_BODY_LEN } else { pace.max_body_len(now) };
             let start = self.body.len();
             // To cut a frame costs nearly as much as its lines, so one that is unlikely to fit waits.
-            if !leads && start as u64 * frame.rows() > max_len.saturating_sub(start) as u64 * self.rows {
+            if !leads
+                && start as u64 * frame.rows() > max_len.saturating_sub(start) as u64 * self.rows
+            {
                 break;
             }
             let (rows, stop) = write_lines(&frame, version, max_len, &mut self.body);

@@ -39,7 +39,7 @@ impl Datagrams {
         self.bytes.clear();
         self.ranges.clear();
         // One large frame does not set the size for ever.
-        if self.bytes.capacity() > BYTES_TO_KEEP.max(16 * frame.body().len()) {
+        if self.bytes.capacity() > BYTES_TO_KEEP.max(16 * frame.len()) {
             (self.bytes, self.ranges) = Default::default();
         }
         self.sent = 0;

@@ -75,7 +75,7 @@ impl Joiner {
         let (mut taken, mut len, mut rows, mut blocks) = (Vec::<Frame>::new(), 0, 0, 0);
         let mut most_frames = MAX_JOINED_FRAMES;
         while let Some(frame) = session.peek_frame(now, u64::MAX) {
-            len += frame.body().len();
+            len += frame.len();
             rows += frame.rows();
             blocks += usize::from(frame.block_count());
             most_frames = most_frames.min(session.most_joined_with_peeked());

@@ -152,7 +152,7 @@ impl Quarantine {
                 if bytes >= MAX_PROBE_BYTES {
                     return singles;
                 }
-                bytes += single.frame.body().len();
+                bytes += single.frame.len();
                 singles.push(single);
             }
             index += 1;

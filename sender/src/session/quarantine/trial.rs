@@ -140,9 +140,8 @@ impl Quarantine {
                 continue;
             };
             let frame = self.tables.converted(frame);
-            let len = accused
-                .len
-                .min(1 + MAX_PROBE_BYTES * frame.rows() as usize / frame.body().len().max(1));
+            let len =
+                accused.len.min(1 + MAX_PROBE_BYTES * frame.rows() as usize / frame.len().max(1));
             let rows =
                 rows_of(&frame, accused.passed..frame.rows().min(accused.passed + len as u64));
             let Some(first) = rows.first() else {

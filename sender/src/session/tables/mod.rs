@@ -308,8 +308,7 @@ impl Tables {
             );
         }
         self.release_at = Some(now);
-        let is_strict =
-            |name: &str| self.known.get(name).is_some_and(|table| table.is_strict);
+        let is_strict = |name: &str| self.known.get(name).is_some_and(|table| table.is_strict);
         for name in self.asking.take_hopeless(is_strict) {
             self.end_look_up(&name, now);
         }

@@ -62,7 +62,7 @@ impl Spool {
         let mut appending = lock(&self.appending);
         let appending = appending.as_mut().ok_or_else(closed)?;
         self.report_loss(appending)?;
-        let len = |it: &Frame| (Header::LEN + size_of_val(it.runs()) + it.body().len()) as u64;
+        let len = |it: &Frame| (Header::LEN + size_of_val(it.runs()) + it.len()) as u64;
         let size = frames.iter().map(len).sum::<u64>().saturating_add(symbol_bytes);
         if let Err(error) = self.write(appending, allowance, frames, size) {
             self.delivering(|delivery| Ok(self.check_slot(appending, delivery)))?;
@@ -80,7 +80,7 @@ impl Spool {
         let cached = frames.iter().zip(&writer.ends).map(|(frame, end)| {
             (frame, *end, frame.footprint() + std::mem::take(&mut symbol_bytes))
         });
-        let mut index = self.index.lock();
+        let mut index = lock(&self.index);
         index.extend(&writer.segments, cached);
         appending.tail = index.tail;
         self.publish_bytes(&index);
@@ -201,7 +201,7 @@ impl Spool {
 
     pub(super) fn end_segment(&self, appending: &mut Appending) {
         drop(appending.writer.take_file());
-        self.index.lock().is_active = false;
+        lock(&self.index).is_active = false;
     }
 }
 

@@ -13,6 +13,7 @@ use crate::config::Durability;
 use crate::error::{Error, ErrorKind};
 use crate::frame::Pack;
 use crate::store::{Stored, Unsettled};
+use crate::sync::lock;
 
 /// What the I/O thread works with.
 pub(super) struct Delivery {
@@ -33,7 +34,7 @@ pub(super) struct Delivery {
 impl Spool {
     /// Saves the mark, and deletes the segments before it.
     pub(super) fn checkpoint(&self, delivery: &mut Delivery, now: Instant) -> Result<(), Error> {
-        let index = self.index.lock();
+        let index = lock(&self.index);
         let (extent, released) = (index.extent(), index.released().to_vec());
         drop(index);
         if !released.is_empty() {
@@ -48,7 +49,7 @@ impl Spool {
                 error.clone(),
             );
         }
-        self.index.lock().segments.drain(..released.len() - left.len());
+        lock(&self.index).segments.drain(..released.len() - left.len());
         outcome.map(|()| delivery.remainders.trim(&self.dir))
     }
 
@@ -57,7 +58,7 @@ impl Spool {
     pub(super) fn save_remainders(&self, delivery: &mut Delivery) -> Result<(), Error> {
         let Some(unsettled) = delivery.unsettled.take() else { return Ok(()) };
         delivery.maintenance.letters.sync()?;
-        let index = self.index.lock();
+        let index = lock(&self.index);
         let (mark, segments) = (index.mark, index.segments.clone());
         drop(index);
         let loaded = Vec::from_iter([&mark].into_iter().chain(&delivery.loaded).map(|it| it.mark));
@@ -66,7 +67,7 @@ impl Spool {
     }
 
     pub(super) fn sync(&self, delivery: &mut Delivery) -> Result<(), Error> {
-        let segments = self.index.lock().segments.clone();
+        let segments = lock(&self.index).segments.clone();
         delivery.maintenance.sync(&segments)
     }
 
@@ -77,7 +78,7 @@ impl Spool {
         position: u64,
     ) -> Result<(Stored, Place), Error> {
         let Delivery { reader, loaded, remainders, .. } = delivery;
-        let mut index = self.index.lock();
+        let mut index = lock(&self.index);
         let next = loaded.partition_point(|end| end.mark.position <= position);
         let from = next.checked_sub(1).map_or(index.mark, |before| loaded[before]);
         if from.mark.position != position || position >= index.tail.mark.position {
@@ -94,7 +95,7 @@ impl Spool {
         };
         drop(index);
 
-        let segments = |address| segment_at(&self.index.lock().segments, address);
+        let segments = |address| segment_at(&lock(&self.index).segments, address);
         // A descriptor that has failed once may go on failing.
         let (found, end) =
             reader.read(&self.dir, from, limit, segments).inspect_err(|_| reader.close())?;
@@ -108,7 +109,7 @@ impl Spool {
     /// Whether the slot is to be checked in full now. A quick look comes before each checkpoint,
     /// and at intervals while rows are queued.
     pub(super) fn needs_check(&self, delivery: &mut Delivery, now: Instant) -> bool {
-        let extent = self.index.lock().extent();
+        let extent = lock(&self.index).extent();
         let is_time = !extent.is_empty() && delivery.next_check <= now;
         if is_time {
             delivery.next_check = now + CHECK_INTERVAL;
@@ -125,7 +126,7 @@ impl Spool {
     pub(super) fn checkpoint_if_due(&self, now: Instant) -> Result<(), Error> {
         let mut has_freed_space = false;
         let outcome = self.delivering(|delivery| {
-            let extent = self.index.lock().extent();
+            let extent = lock(&self.index).extent();
             if !delivery.has_slot || !is_due(delivery.maintenance.checkpoint_due(extent, now), now)
             {
                 return Ok(());
@@ -149,7 +150,7 @@ impl Spool {
     }
 
     pub(super) fn sync_if_due(&self, delivery: &mut Delivery, now: Instant) {
-        let extent = self.index.lock().extent();
+        let extent = lock(&self.index).extent();
         if delivery.has_slot
             && is_due(delivery.maintenance.sync_due(extent, now), now)
             && let Err(error) = self.sync(delivery)
@@ -160,7 +161,7 @@ impl Spool {
 
     /// When the next check of the slot, checkpoint or sync is due.
     pub(super) fn next_due(&self, delivery: &mut Delivery, now: Instant) -> Option<Instant> {
-        let extent = self.index.lock().extent();
+        let extent = lock(&self.index).extent();
         let maintenance = &mut delivery.maintenance;
         let writes = [maintenance.checkpoint_due(extent, now), maintenance.sync_due(extent, now)];
         let check = (!extent.is_empty()).then_some(delivery.next_check);

@@ -64,7 +64,7 @@ use crate::config::{Durability, QueueSettings, SpoolSettings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, Pack};
 use crate::status::DeadLetter;
-use crate::sync::{BriefLock, lock};
+use crate::sync::lock;
 use append::Appending;
 use delivery::Delivery;
 use dir::Dir;
@@ -99,7 +99,7 @@ struct Spool {
     appending: Mutex<Option<Appending>>,
     delivery: Mutex<Option<Delivery>>,
     /// Never held across a disk access.
-    index: BriefLock<SegmentIndex>,
+    index: Mutex<SegmentIndex>,
     /// Until they are taken to be reported.
     faults: Mutex<Vec<Error>>,
     /// A copy of the index's count, to be read without a lock.
@@ -159,7 +159,7 @@ impl Spool {
         let store = Self {
             appending: Some(appending).into(),
             delivery: Some(delivery).into(),
-            index: BriefLock::new(SegmentIndex::new(survey.segments, mark, tail)),
+            index: SegmentIndex::new(survey.segments, mark, tail).into(),
             faults: Mutex::default(),
             bytes: bytes.into(),
             dir,
@@ -230,7 +230,7 @@ impl Spool {
         let rolled_back = appending.writer.roll_back();
         let now = Instant::now();
         let saved = self.with_room(appending, delivery, |it| self.checkpoint(it, now));
-        let extent = self.index.lock().extent();
+        let extent = lock(&self.index).extent();
         // The next sender deletes the delivered files that another program holds open now.
         let saved = if delivery.maintenance.has_saved(extent) { Ok(()) } else { saved };
         if delivery.maintenance.sync_due(extent, now).is_some() {
@@ -277,7 +277,7 @@ impl Store for Spool {
 
     fn load_loose(&self, positions: Range<u64>) -> Option<Pack> {
         let mut delivery = lock(&self.delivery);
-        let (loaded, mut index) = (&mut delivery.as_mut()?.loaded, self.index.lock());
+        let (loaded, mut index) = (&mut delivery.as_mut()?.loaded, lock(&self.index));
         let next = loaded.back().unwrap_or(&index.mark).mark.position;
         let pack = (positions.start == next).then(|| index.cached_loose(positions))??;
         loaded.extend((next..).take(pack.len()).filter_map(|position| index.cached_end(position)));
@@ -290,7 +290,7 @@ impl Store for Spool {
         let count = loaded.partition_point(|end| end.mark.position <= position);
         if let Some(mark) = loaded.drain(..count).next_back() {
             remainders.release(mark.mark);
-            let mut index = self.index.lock();
+            let mut index = lock(&self.index);
             index.release(mark, evicted);
             self.publish_bytes(&index);
         }
@@ -324,7 +324,7 @@ impl Store for Spool {
     }
 
     fn rows_missing(&self) -> u64 {
-        self.index.lock().rows_missing()
+        lock(&self.index).rows_missing()
     }
 
     fn note_unsettled(&self, rows: Unsettled) {
@@ -341,7 +341,7 @@ impl Store for Spool {
         };
         appending.is_closing = true;
         self.check_slot(&mut appending, &mut delivery);
-        self.index.lock().clear_cache();
+        lock(&self.index).clear_cache();
         match appending.obstacle.take() {
             None => self.finish(&mut appending, &mut delivery),
             // `rows_missing` tells of the queued rows, but nothing else would tell of dead letters.

@@ -20,7 +20,7 @@ pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 impl Spool {
     /// Whether the lock file or the newest segment has left the slot. It takes two system calls.
     pub(super) fn seems_lost(&self) -> Result<bool, Error> {
-        let newest = self.index.lock().unreleased().last().copied().filter(|it| !it.is_missing);
+        let newest = lock(&self.index).unreleased().last().copied().filter(|it| !it.is_missing);
         let has_newest = newest.map_or(Ok(true), |it| self.dir.contains(&it.name()))?;
         Ok(!has_newest || !self.dir.is_held()?)
     }
@@ -36,7 +36,7 @@ impl Spool {
         };
 
         let written = appending.writer.take_file();
-        let mut index = self.index.lock();
+        let mut index = lock(&self.index);
         index.is_active = false;
         delivery.reader.hold_open(written, index.unreleased());
         let is_empty = index.extent().is_empty() && delivery.maintenance.letters.is_synced();
@@ -45,7 +45,7 @@ impl Spool {
         // A sender that closes with nothing to keep leaves a deleted slot deleted.
         let restored =
             (!(appending.is_closing && is_empty)).then(|| self.restore(appending, delivery));
-        let sequel = match (&restored, self.index.lock().rows_missing()) {
+        let sequel = match (&restored, lock(&self.index).rows_missing()) {
             (None, _) => String::new(),
             (Some(Ok(())), 0) => "; it is restored, with all queued rows".into(),
             (Some(Ok(())), rows) => {
@@ -79,7 +79,7 @@ impl Spool {
         let found = Segment::among(entries).into_iter();
         let lens: BTreeMap<_, _> = found.map(|it| (it.id(), it.len)).collect();
         let mut is_news = false;
-        for segment in self.index.lock().unreleased() {
+        for segment in lock(&self.index).unreleased() {
             let is_missing = lens.get(&segment.id()).is_none_or(|len| *len < segment.len);
             is_news |= is_missing && !segment.is_missing;
             segment.is_missing = is_missing;
@@ -114,7 +114,7 @@ impl Spool {
         // Positions of two senders cannot be mixed. The slot stays unlocked, for one to drain it.
         let refuse_others_rows = |appending: &Appending| {
             let found = Segment::among(&unchecked.list_if_present()?);
-            let index = self.index.lock();
+            let index = lock(&self.index);
             let own = index.segments.iter().chain(appending.writer.unfinished());
             let own: BTreeSet<_> = own.map(Segment::id).collect();
             match found.iter().all(|it| own.contains(&it.id())) {
@@ -135,14 +135,14 @@ impl Spool {
         appending: &mut Appending,
         delivery: &mut Delivery,
     ) -> Result<(), Error> {
-        let cached = self.index.lock().cached_and_missing();
+        let cached = lock(&self.index).cached_and_missing();
         let Some(first) = cached.first() else { return Ok(()) };
         let frames: Vec<_> = cached.iter().map(|it| it.frame.clone()).collect();
         let writer = &mut appending.writer;
         writer.append(first.start, &frames, |_| Ok(()))?;
 
         // A frame may now take more or fewer bytes than before, so the places behind it have moved.
-        let mut index = self.index.lock();
+        let mut index = lock(&self.index);
         let superseded = index.truncate(first.start);
         let rewritten = cached.iter().zip(&writer.ends);
         index.extend(&writer.segments, rewritten.map(|(it, end)| (&it.frame, *end, it.bytes)));
@@ -157,7 +157,7 @@ impl Spool {
 
     fn write_back_open_files(&self, delivery: &mut Delivery) -> Result<(), Error> {
         let missing =
-            self.index.lock().unreleased().to_vec().into_iter().filter(|it| it.is_missing);
+            lock(&self.index).unreleased().to_vec().into_iter().filter(|it| it.is_missing);
         for segment in missing {
             if let Some(source) = delivery.reader.held_file(&segment) {
                 self.copy(source, &segment)?;

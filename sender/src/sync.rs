@@ -1,7 +1,5 @@
 //! Locking and waiting. The model check takes the place of the system here, and nowhere else.
 
-mod brief;
-
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 use std::num::NonZeroU64;
@@ -11,8 +9,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-
-pub(crate) use brief::{BriefGuard, BriefLock};
 
 /// Locks whether or not a holder panicked. Users' code runs under a lock only while a row is
 /// open, and the next holder rolls that row back.
@@ -28,7 +24,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[inline(always)]
 pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     #[cfg(test)]
-    model::let_others_run();
+    if model::is_running() {
+        shuttle::thread::sleep(Duration::ZERO);
+    }
     match mutex.try_lock() {
         Ok(guard) => Some(guard),
         Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
@@ -36,12 +34,38 @@ pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     }
 }
 
-fn sleep(time: Duration) {
-    #[cfg(test)]
-    if model::is_running() {
-        return shuttle::thread::yield_now();
+/// Like [`try_lock`], but it gives way to other threads a few times before it gives up.
+pub(crate) fn lock_soon<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    const TRIES: usize = 4;
+    for _ in 0..TRIES {
+        thread::yield_now();
+        if let Some(guard) = try_lock(mutex) {
+            return Some(guard);
+        }
     }
-    thread::sleep(time);
+    None
+}
+
+/// Like [`lock`], for a writer that has just found it held.
+///
+/// Writers that take turns pass the lock, and the buffers behind it, from core to core for each
+/// row. So one that keeps meeting others stands back, and lets the holder write a run of rows.
+pub(crate) fn lock_contended<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    /// Only writers without a pause meet again this soon.
+    const AGAIN: Duration = Duration::from_micros(4);
+    /// A change of core costs about 3 µs, which is little beside a run this long.
+    const RUN: Duration = Duration::from_micros(50);
+    thread_local!(static LAST_MET: Cell<Option<Instant>> = const { Cell::new(None) });
+
+    let now = Instant::now();
+    if LAST_MET.get().is_some_and(|last| now < last + AGAIN) {
+        while now.elapsed() < RUN {
+            thread::yield_now();
+        }
+    }
+    let guard = lock_soon(mutex).unwrap_or_else(|| lock(mutex));
+    LAST_MET.set(Some(Instant::now()));
+    guard
 }
 
 /// The time `timeout` from now. One too long for the clock becomes some decades.
@@ -275,12 +299,6 @@ pub(crate) mod model {
 
     pub(super) fn is_running() -> bool {
         IS_RUNNING.get() && !thread::panicking()
-    }
-
-    pub(super) fn let_others_run() {
-        if is_running() {
-            shuttle::thread::sleep(Duration::ZERO);
-        }
     }
 
     pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
