@@ -69,7 +69,8 @@ pub fn run<R: Bare>(batches: Batches<R>) -> Timing {
 pub fn run_to_file<R: Bare>(batches: Batches<R>) -> Timing {
     const SEGMENT: usize = 4 << 20;
     let (mut file, mut written) = (tempfile::tempfile().expect("a temporary file"), SEGMENT);
-    file.write_all(&vec![1; SEGMENT]).expect("room on the disk");
+    // One large write would be cached in large pages, which are slower to write a little of.
+    (0..SEGMENT / 256).try_for_each(|_| file.write_all(&[1; 256])).expect("room on the disk");
     run_with(batches, |message| {
         if written >= SEGMENT {
             file.rewind().expect("a file can seek");

@@ -5,13 +5,14 @@ mod chain;
 mod epoch;
 mod join;
 mod pack;
+mod pool;
 mod recycler;
 mod runs;
 mod split;
 mod standalone;
 
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use qwp_protocol::limits::{HEADER_LEN, MAX_TABLES};
 use qwp_protocol::{Block, DecodeError, Flags, Row, varint};
@@ -21,7 +22,7 @@ pub(crate) use chain::Chain;
 pub(crate) use epoch::Epoch;
 pub(crate) use join::Bundle;
 pub(crate) use pack::{Pack, Packer};
-use recycler::Pool;
+use pool::Home;
 pub(crate) use runs::{GroupId, Run};
 pub(crate) use standalone::StandaloneEncoder;
 
@@ -46,8 +47,7 @@ struct Content {
     body: Vec<u8>,
     spans: Spans,
     epoch: Epoch,
-    /// Where the body goes when it is dropped.
-    pool: Weak<Pool>,
+    home: Home,
 }
 
 /// What a frame has of its content: all, unless it comes from a [`Pack`].
@@ -59,7 +59,7 @@ struct Part {
 
 impl Content {
     fn new(body: Vec<u8>, spans: &[Span], epoch: Epoch) -> Arc<Self> {
-        Arc::new(Self { body, spans: Spans::of(spans), epoch, pool: Weak::new() })
+        Arc::new(Self { body, spans: Spans::of(spans), epoch, home: Home::default() })
     }
 
     #[inline]
@@ -169,6 +169,7 @@ impl Frame {
 
     /// Gorilla costs each block a byte, and needs three rows to save any. A frame of a few rows is
     /// either alone, when its size does not matter, or would be unpacked again to be joined.
+    #[inline]
     pub fn is_worth_packing(rows: usize, blocks: usize) -> bool {
         const FEW: usize = 32;
         rows >= FEW.max(3 * blocks)
@@ -209,23 +210,13 @@ impl Frame {
     /// The memory that it holds, apart from its epoch.
     #[inline]
     pub fn footprint(&self) -> u64 {
-        let content = if self.len() == self.content.body.len() {
-            Self::footprint_of(&self.content)
-        } else {
-            (size_of::<Self>() + self.len() + size_of_val(self.spans())) as u64
-        };
-        content + size_of_val(self.runs()) as u64
-    }
-
-    #[inline]
-    fn footprint_of(content: &Content) -> u64 {
-        const ALLOCATION_OVERHEAD: usize = 32;
-        let spans = size_of_val(content.spans());
-        (size_of::<Self>()
-            + size_of::<Content>()
-            + content.body.capacity()
-            + spans
-            + 3 * ALLOCATION_OVERHEAD) as u64
+        /// For the content, its body and its spans.
+        const ALLOCATIONS: usize = size_of::<Content>() + 3 * 32;
+        let body = &self.content.body;
+        let body =
+            if self.len() == body.len() { ALLOCATIONS + body.capacity() } else { self.len() };
+        let spans = self.part.blocks.len() * size_of::<Span>();
+        (size_of::<Self>() + body + spans + size_of_val(self.runs())) as u64
     }
 
     /// The table and the row count of each block.

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::pool::Pool;
 use super::{Content, Epoch, Frame, Part, Role, Run, Span};
 
 /// A pack of this size fits a core's first cache, and is far below what the allocator maps afresh.
@@ -20,6 +21,7 @@ pub(crate) struct Packer {
     bytes: Vec<u8>,
     spans: Vec<Span>,
     members: Vec<Member>,
+    pool: Pool,
 }
 
 /// Consecutive frames that share their memory. Each has the bytes that a store charges for it.
@@ -70,13 +72,20 @@ impl Packer {
             self.spans.push(Span { start, end, rows: span.rows });
         }
         let blocks = first as u32..self.spans.len() as u32;
+        // Unlike `push`, this builds it in its place. To copy it at once would stall.
         self.members.extend(std::iter::once_with(|| Member::of(frame, blocks, charge)));
     }
 
     /// Hands out its frames, if it has any, in no more memory than they need.
     pub fn finish(&mut self) -> Option<Pack> {
         let (epoch, range) = (self.epoch.take()?, 0..self.members.len());
-        let content = Content::new(self.bytes.clone(), &self.spans, epoch);
+        let content = if self.bytes.len() < Frame::LARGE {
+            Content::new(self.bytes.clone(), &self.spans, epoch)
+        } else {
+            let mut body = self.pool.take(self.bytes.len());
+            body.extend_from_slice(&self.bytes);
+            self.pool.lend(body, &self.spans, epoch)
+        };
         self.bytes.clear();
         self.spans.clear();
         Some(Pack { content, members: self.members.drain(..).collect(), range })

@@ -249,17 +249,23 @@ impl<'a> Column<'a> {
     /// Appends its nulls and values, if it has any values, to a block of `rows` rows, and restarts.
     #[inline(always)]
     pub fn move_to(&mut self, out: &mut Vec<u8>, rows: usize, gorilla: bool) {
-        if self.count() == rows && protocol::encode::is_verbatim(self.kind.ty, gorilla) {
+        let is_full = self.filled == rows && self.null_count == 0;
+        if is_full && protocol::encode::is_verbatim(self.kind.ty, gorilla) {
             protocol::encode::verbatim_data(out, self.values.block(), self.values.len());
-        } else if self.count() > 0 {
-            self.encode(out, rows, gorilla);
+            self.sealed_values += rows;
+            self.filled = 0;
+            self.values.truncate(0);
+        } else if self.filled > 0 {
+            self.move_with_care(out, rows, gorilla);
         }
-        self.restart();
     }
 
     #[inline(never)]
-    fn encode(&self, out: &mut Vec<u8>, rows: usize, gorilla: bool) {
-        protocol::encode::column_data(out, self.source(), rows, gorilla);
+    fn move_with_care(&mut self, out: &mut Vec<u8>, rows: usize, gorilla: bool) {
+        if self.count() > 0 {
+            protocol::encode::column_data(out, self.source(), rows, gorilla);
+        }
+        self.restart();
     }
 
     #[inline(always)]
