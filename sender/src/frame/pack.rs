@@ -80,6 +80,7 @@ impl Packer {
     pub fn finish(&mut self) -> Option<Pack> {
         let (epoch, range) = (self.epoch.take()?, 0..self.members.len());
         let content = if self.bytes.len() < Frame::LARGE {
+            self.pool.shed();
             Content::new(self.bytes.clone(), &self.spans, epoch)
         } else {
             let mut body = self.pool.take(self.bytes.len());

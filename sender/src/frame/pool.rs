@@ -12,7 +12,11 @@ const MOST_BYTES: usize = 2 << 20;
 
 /// A body comes back when its content is dropped, however many newer ones are queued.
 #[derive(Debug, Default)]
-pub(super) struct Pool(Arc<Mutex<Free>>);
+pub(super) struct Pool {
+    free: Arc<Mutex<Free>>,
+    /// Whether it may have any bodies, free or lent.
+    has_bodies: bool,
+}
 
 /// Where a content's body goes back to. The default is nowhere.
 #[derive(Debug, Clone, Default)]
@@ -28,17 +32,29 @@ struct Free {
 impl Pool {
     /// An empty body for about `len` bytes.
     pub fn take(&self, len: usize) -> Vec<u8> {
-        let mut free = lock(&self.0);
-        let mut body = free.bodies.pop().unwrap_or_default();
-        free.bytes -= body.capacity();
-        drop(free);
+        let mut body = self.pop().unwrap_or_default();
         empty_for(&mut body, len);
         body
     }
 
+    /// Gives up one body. Its owner calls this for each small one, since large ones may not come again.
+    #[inline(always)]
+    pub fn shed(&mut self) {
+        if self.has_bodies {
+            let is_lending = Arc::weak_count(&self.free) > 0;
+            self.has_bodies = self.pop().is_some() || is_lending;
+        }
+    }
+
+    fn pop(&self) -> Option<Vec<u8>> {
+        let mut free = lock(&self.free);
+        free.bodies.pop().inspect(|body| free.bytes -= body.capacity())
+    }
+
     /// A content whose `body` will come back here.
-    pub fn lend(&self, body: Vec<u8>, spans: &[Span], epoch: Epoch) -> Arc<Content> {
-        let home = Home(Arc::downgrade(&self.0));
+    pub fn lend(&mut self, body: Vec<u8>, spans: &[Span], epoch: Epoch) -> Arc<Content> {
+        self.has_bodies = true;
+        let home = Home(Arc::downgrade(&self.free));
         Arc::new(Content { body, spans: Spans::of(spans), epoch, home })
     }
 }
@@ -70,17 +86,22 @@ mod tests {
     #[test]
     fn a_body_comes_back_once_nobody_holds_it_and_few_are_kept() {
         const LEN: usize = 10_000;
-        let pool = Pool::default();
-        let make = || pool.lend(pool.take(LEN), &[], Epoch::default());
-        let (first, backlog) = (make(), Vec::from_iter((0..1000).map(|_| make())));
-        let (address, holder) = (first.body.as_ptr(), first.clone());
+        let make = |pool: &mut Pool| pool.lend(pool.take(LEN), &[], Epoch::default());
+        let free_bytes = |pool: &Pool| lock(&pool.free).bytes;
+        let pool = &mut Pool::default();
+        let (first, backlog) = (make(pool), Vec::from_iter((0..1000).map(|_| make(pool))));
+        let holder = first.clone();
         drop(first);
-        assert_eq!(lock(&pool.0).bytes, 0);
+        assert_eq!(free_bytes(pool), 0);
+        let (address, capacity) = (holder.body.as_ptr(), holder.body.capacity());
         drop(holder);
-        assert_eq!(lock(&pool.0).bodies.last().map(Vec::as_ptr), Some(address));
-        assert_eq!(make().body.as_ptr(), address);
+        assert_eq!(free_bytes(pool), capacity);
+        assert_eq!(make(pool).body.as_ptr(), address);
 
+        (0..2).for_each(|_| pool.shed());
         drop(backlog);
-        assert!((MOST_BYTES - 2 * LEN..=MOST_BYTES).contains(&lock(&pool.0).bytes));
+        assert!((MOST_BYTES - capacity..=MOST_BYTES).contains(&free_bytes(pool)));
+        (0..MOST_BYTES / LEN).for_each(|_| pool.shed());
+        assert_eq!(free_bytes(pool), 0);
     }
 }

@@ -31,6 +31,7 @@ impl Recycler {
         if scratch.len() >= Frame::LARGE {
             return self.make_large(scratch, spans, epoch);
         }
+        self.pool.shed();
         let mut content =
             self.spare.take().unwrap_or_else(|| Content::new(Vec::new(), &[], epoch.clone()));
         let own = Arc::make_mut(&mut content);
@@ -49,7 +50,7 @@ impl Recycler {
     }
 
     #[inline(never)]
-    fn make_large(&self, scratch: &mut Vec<u8>, spans: &[Span], epoch: &Epoch) -> Arc<Content> {
+    fn make_large(&mut self, scratch: &mut Vec<u8>, spans: &[Span], epoch: &Epoch) -> Arc<Content> {
         let len = scratch.len();
         let mut body = self.pool.take(len);
         if scratch.capacity() > 2 * len && scratch.capacity() <= self.initial_bytes {

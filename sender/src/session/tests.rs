@@ -3,14 +3,15 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use qwp_protocol::{Block, Column, ColumnType, Kind, Status};
 
-use super::{Answer, Cause, Connection, Failure, Outbox, ProbeEnd, Refusal, Session};
-use crate::config::{Builder, Settings};
+use super::{Answer, Cause, Connection, Failure, LookUpEnd, Outbox, ProbeEnd, Refusal, Session};
+use crate::config::{Builder, SchemaMode, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Bundle, Epoch, Frame, FrameBuilder, GroupId, Packer, Role, Run};
+use crate::schema::Shape;
 use crate::status::{DeadLetter, Event, State};
 use crate::store::Extent;
 use crate::store::Stored;
@@ -77,9 +78,13 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub fn new(conf: &str) -> Self {
+        Self::with_mode(conf, SchemaMode::Off)
+    }
+
+    fn with_mode(conf: &str, mode: SchemaMode) -> Self {
         let mut settings =
             Builder::from_conf(conf).unwrap().on_dead_letter(drop).settings().unwrap();
-        settings.schema.mode = crate::config::SchemaMode::Off;
+        settings.schema.mode = mode;
         let (queue, now) = (Rc::<RefCell<Queue>>::default(), Instant::now());
         let session =
             Session::new(&settings, Default::default(), Box::new(queue.clone()), 0, 1, now);
@@ -388,4 +393,20 @@ fn a_refusal_behind_a_bundle_is_held_against_its_own_frame() {
     assert_eq!(rig.queue.borrow().letters, [1]);
     assert_eq!(rig.send(), [2, 3, 4]);
     assert_eq!(rig.session.progress().stats.rows_replayed, 9);
+}
+
+#[test]
+fn flushes_behind_the_first_look_up_are_not_parked_one_by_one() {
+    let mut rig = Rig::with_mode("ws::addr=h;", SchemaMode::Auto);
+    rig.push(&[(Loose, 1), (Loose, 2), (Loose, 3), (Loose, 4)]);
+    rig.queue.borrow_mut().bundle = Some(1..4);
+    rig.connect();
+    assert_eq!(rig.send(), [0; 0]);
+    let look_up = rig.session.poll_look_up(rig.now).unwrap();
+    rig.now += Duration::from_millis(10);
+    assert_eq!(rig.send(), [0; 0]);
+    rig.session.handle_look_up(look_up, LookUpEnd::Found(Shape::of_new_table()), rig.now);
+    assert!(rig.session.poll_look_up(rig.now).is_none());
+    let sent = [rig.send(), rig.send()].concat();
+    assert_eq!(sent, [1, 9]);
 }
