@@ -57,7 +57,7 @@ impl Chain {
 
     /// Its bytes.
     pub fn len(&self) -> usize {
-        let bodies: usize = self.frames.iter().map(|frame| frame.len()).sum();
+        let bodies: usize = self.frames.iter().map(Frame::len).sum();
         let replaced: usize = self.patches.iter().map(|patch| patch.plain.len()).sum();
         bodies - replaced + self.times.len()
     }

@@ -76,7 +76,7 @@ impl Packer {
         self.members.extend(std::iter::once_with(|| Member::of(frame, blocks, charge)));
     }
 
-    /// Hands out its frames, if it has any, in no more memory than they need.
+    /// Hands out its frames, if it has any, in about as much memory as they need.
     pub fn finish(&mut self) -> Option<Pack> {
         let (epoch, range) = (self.epoch.take()?, 0..self.members.len());
         let content = if self.bytes.len() < Frame::LARGE {

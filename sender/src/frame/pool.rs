@@ -5,12 +5,14 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use super::{Content, Epoch, Span, Spans};
-use crate::sync::lock;
+use crate::sync::try_lock;
 
 /// That is some milliseconds of frames at full speed, and more than one ack mostly settles.
 const MOST_BYTES: usize = 2 << 20;
 
 /// A body comes back when its content is dropped, however many newer ones are queued.
+///
+/// Nobody waits for its lock, which after a `fork` may be held for ever. The allocator serves instead.
 #[derive(Debug, Default)]
 pub(super) struct Pool {
     free: Arc<Mutex<Free>>,
@@ -47,7 +49,7 @@ impl Pool {
     }
 
     fn pop(&self) -> Option<Vec<u8>> {
-        let mut free = lock(&self.free);
+        let mut free = try_lock(&self.free)?;
         free.bodies.pop().inspect(|body| free.bytes -= body.capacity())
     }
 
@@ -62,7 +64,7 @@ impl Pool {
 impl Drop for Content {
     fn drop(&mut self) {
         let Some(free) = self.home.0.upgrade() else { return };
-        let mut free = lock(&free);
+        let Some(mut free) = try_lock(&free) else { return };
         if free.bytes + self.body.capacity() <= MOST_BYTES {
             free.bytes += self.body.capacity();
             free.bodies.push(std::mem::take(&mut self.body));
@@ -87,7 +89,7 @@ mod tests {
     fn a_body_comes_back_once_nobody_holds_it_and_few_are_kept() {
         const LEN: usize = 10_000;
         let make = |pool: &mut Pool| pool.lend(pool.take(LEN), &[], Epoch::default());
-        let free_bytes = |pool: &Pool| lock(&pool.free).bytes;
+        let free_bytes = |pool: &Pool| pool.free.lock().unwrap().bytes;
         let pool = &mut Pool::default();
         let (first, backlog) = (make(pool), Vec::from_iter((0..1000).map(|_| make(pool))));
         let holder = first.clone();

@@ -89,14 +89,3 @@ fn json_messages_become_rows_and_a_bad_one_costs_only_itself() {
     );
     assert!(SHARED.exec("select ghost from mapped")["error"].is_string());
 }
-
-#[test]
-#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
-fn a_backlog_that_outlasts_several_connections_is_sent_once() {
-    const ROWS: i64 = 1_000_000;
-    let mut sender = SHARED.builder().connect().unwrap();
-    write(&mut sender, "backlog", 0..ROWS);
-    deliver(&mut sender).unwrap();
-    assert_eq!(sender.stats().rows_replayed, 0);
-    assert_eq!(SHARED.select("count(), sum(n)", "backlog"), json!([[ROWS, ROWS * (ROWS - 1) / 2]]));
-}

@@ -4,6 +4,8 @@ mod negotiate;
 mod pace;
 mod probe;
 mod request;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use std::io::{self, Read};
@@ -110,7 +112,7 @@ impl Client {
             first_write: None,
             statements: None,
             retires_at: None,
-            took: None,
+            seconds_a_byte: None,
             guess_expires: None,
         }
     }
@@ -147,8 +149,8 @@ pub(crate) struct HttpLink {
     statements: Option<u64>,
     /// See [`CONNECTION_LIFE`]. Unset behind a proxy, which chooses its own connections.
     retires_at: Option<Instant>,
-    /// How long its last request took.
-    took: Option<Duration>,
+    /// How long its last request took for its size.
+    seconds_a_byte: Option<f64>,
     /// When to make a new connection, so as to ask for the version again.
     guess_expires: Option<Instant>,
 }
@@ -274,10 +276,15 @@ impl HttpLink {
             }
             Err(error) if would_block(&error) && now < *started + timeout => {
                 // A new connection starts with no lines, so they would be written twice.
-                let ends_in_time = |took| self.retires_at.is_none_or(|at| *started + took < at);
+                let life = self.retires_at.map(|at| at.saturating_duration_since(*started));
+                let ends_in_time = |seconds_a_byte: f64| {
+                    life.is_none_or(|life| {
+                        seconds_a_byte * (request.len() as f64) < life.as_secs_f64()
+                    })
+                };
                 if exchange.is_sent
                     && request.len() >= OVERLAP_LEN
-                    && self.took.is_some_and(ends_in_time)
+                    && self.seconds_a_byte.is_some_and(ends_in_time)
                 {
                     self.next.gather(session, self.version, &mut lock(&self.pace), false, now)?;
                 }
@@ -342,7 +349,8 @@ impl HttpLink {
         now: Instant,
     ) -> Result<(), Failure> {
         let (request, pace) = (&self.request, &mut lock(&self.pace));
-        self.took = self.attempt.as_ref().map(|attempt| now - attempt.started);
+        let took = self.attempt.as_ref().map(|attempt| now - attempt.started);
+        self.seconds_a_byte = took.map(|took| took.as_secs_f64() / request.len() as f64);
         let is_first = self.attempt.take().is_some_and(|attempt| attempt.is_first);
         self.stream.take_if(|_| !reply.keeps_alive);
         self.retires_at =

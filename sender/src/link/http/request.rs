@@ -89,10 +89,9 @@ impl Request {
             let max_len =
                 if leads && !is_divisible { MAX_BODY_LEN } else { pace.max_body_len(now) };
             let start = self.body.len();
-            // To cut a frame costs nearly as much as its lines, so one that is unlikely to fit waits.
-            if !leads
-                && start as u64 * frame.rows() > max_len.saturating_sub(start) as u64 * self.rows
-            {
+            // To cut a frame means to encode it again, so one that is unlikely to fit waits.
+            let likely_len = (start as u64).checked_div(self.rows).unwrap_or(0) * frame.rows();
+            if !leads && start as u64 + likely_len > max_len as u64 {
                 break;
             }
             let (rows, stop) = write_lines(&frame, version, max_len, &mut self.body);
