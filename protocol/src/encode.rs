@@ -91,16 +91,17 @@ pub struct BlockHead {
 }
 
 impl BlockHead {
-    /// There must be at least one column.
-    pub fn new<'a>(table: &str, columns: impl Iterator<Item = Source<'a>> + Clone) -> Self {
-        let mut bytes = Vec::new();
-        begin_block(&mut bytes, table, 0);
-        let rows_at = bytes.len() - 1;
-        schema(&mut bytes, columns);
-        Self { bytes, rows_at }
+    /// Makes it the head of blocks with these `columns`, or else empty if there are none.
+    pub fn set<'a>(&mut self, table: &str, columns: impl Iterator<Item = Source<'a>> + Clone) {
+        self.bytes.clear();
+        if columns.clone().next().is_some() {
+            begin_block(&mut self.bytes, table, 0);
+            self.rows_at = self.bytes.len() - 1;
+            schema(&mut self.bytes, columns);
+        }
     }
 
-    /// Whether it is the default, which is the head of no block.
+    /// Whether it is the head of no block, as the default is.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()

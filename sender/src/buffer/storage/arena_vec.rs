@@ -89,13 +89,11 @@ impl<'a> ArenaVec<'a> {
     }
 
     /// Returns the spare bytes. Capacities avoid powers of two, at which the columns of a wide row
-    /// would all fall into the same cache sets. The first are small, so that the columns of a
-    /// table with few rows share their cache lines.
+    /// would all fall into the same cache sets.
     #[cold]
     #[inline(never)]
     fn grow(&mut self, arena: &'a Bump, room: usize) -> &mut [u8] {
-        let offset = self.capacity().clamp(8, 64);
-        *self = self.copy_into(arena, (2 * self.capacity()).max(self.len + room) + offset);
+        *self = self.copy_into(arena, (2 * self.capacity()).max(self.len + room) + 64);
         &mut self.block[self.len..]
     }
 }

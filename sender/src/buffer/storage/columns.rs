@@ -366,9 +366,9 @@ impl<'a> Columns<'a> {
     /// Says whether any column has a value, and so whether there is one.
     #[cold]
     fn make_head(&mut self, table: &Label) -> bool {
-        if self.listed().next().is_some() {
-            self.head = BlockHead::new(table.as_str(), self.listed().map(Column::source));
-        }
+        let mut head = std::mem::take(&mut self.head);
+        head.set(table.as_str(), self.listed().map(Column::source));
+        self.head = head;
         !self.head.is_empty()
     }
 
