@@ -91,7 +91,7 @@ impl Access for &Locked {
         let _holder = shared.hold();
         let Producer { buffers, flusher } = &mut *held;
         let output = work(buffers, flusher);
-        shared.publish(buffers.pending());
+        shared.publish(buffers.pending_with_group());
         Ok(output)
     }
 }

@@ -10,7 +10,6 @@ use crate::buffer::rules::check::TIME_LEN;
 use crate::buffer::storage::column::Column;
 use crate::buffer::storage::columns::{CachedPosition, Columns, Name, TIME};
 use crate::buffer::storage::draft::Draft;
-use crate::buffer::storage::key::Label;
 use crate::buffer::storage::table::Table;
 use crate::buffer::symbols::cache::ShortEntry;
 use crate::buffer::symbols::interner::Interner;
@@ -20,7 +19,7 @@ use crate::error::Error;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Cursor {
     /// The column to try first: the one behind the last.
-    next: usize,
+    pub(in crate::buffer) next: usize,
     /// The row's share of [`Pending::bytes`](crate::Pending::bytes) so far.
     pub(in crate::buffer) bytes: usize,
 }
@@ -107,34 +106,6 @@ impl CellWriter<'_> {
         *cursor = symbol_by_name(table, draft, symbols, *cursor, name.text, name.cache, text);
     }
 
-    /// Like [`Self::symbol`], for a cell of a staged row.
-    #[inline(always)]
-    pub(in crate::buffer) fn staged_symbol(mut self, name: &Label<String>, entry: &ShortEntry) {
-        if let Some((id, len)) = self.symbols.find_cached(entry).map(Short::padded)
-            && self.try_staged(name, SYMBOL, &id, len, 1 + entry.len())
-        {
-            return;
-        }
-        let (Self { table, draft, symbols, cursor }, room) = (self, &mut Default::default());
-        *cursor =
-            symbol_by_name(table, draft, symbols, *cursor, name.as_str(), None, entry.spell(room));
-    }
-
-    /// Like [`Self::value`], for a cell of a staged row: the first `len` bytes of `word`.
-    #[inline(always)]
-    pub(in crate::buffer) fn staged_word(
-        mut self,
-        name: &Label<String>,
-        kind: Kind,
-        word: &[u8; 8],
-        len: usize,
-    ) {
-        if !self.try_staged(name, kind, word, len, len) {
-            let Self { table, draft, cursor, .. } = self;
-            *cursor = value_by_name(table, draft, *cursor, name.as_str(), None, kind, &word[..len]);
-        }
-    }
-
     #[inline(always)]
     pub fn null(self, name: Name<'_>) {
         let Self { table, draft, cursor, .. } = self;
@@ -179,55 +150,13 @@ impl CellWriter<'_> {
         len: usize,
         counted: usize,
     ) -> bool {
-        self.try_next(
-            counted,
-            #[inline(always)]
-            |arena, columns, next| match columns.predicted(next, name, Some(kind)) {
-                Some(column) => column.try_push(arena, kind, bytes, len),
-                None => false,
-            },
-        )
-    }
-
-    /// Like [`Self::try_predicted`], for a name and a kind that are not known at compile time.
-    /// Values of `kind` must need no offsets.
-    #[inline(always)]
-    fn try_staged(
-        &mut self,
-        name: &Label<String>,
-        kind: Kind,
-        bytes: &[u8],
-        len: usize,
-        counted: usize,
-    ) -> bool {
-        self.try_next(
-            counted,
-            #[inline(always)]
-            |_, Columns { list, rows, .. }, next| {
-                let Some(column) = list.get_mut(next) else { return false };
-                let is_written = column.label.is_spelt_as(name)
-                    && column.kind == kind
-                    && column.filled == *rows
-                    && column.values.try_push(bytes, len);
-                if is_written {
-                    column.filled = *rows + 1;
-                }
-                is_written
-            },
-        )
-    }
-
-    /// Lets `push` try the column at the cursor, and moves on by `counted` bytes if it has written.
-    #[inline(always)]
-    fn try_next(
-        &mut self,
-        counted: usize,
-        push: impl for<'a> FnOnce(&'a Bump, &mut Columns<'a>, usize) -> bool,
-    ) -> bool {
         let next = self.cursor.next;
         let is_written = self.table.edit(
             #[inline(always)]
-            |arena, columns| push(arena, columns, next),
+            |arena, columns| match columns.predicted(next, name, Some(kind)) {
+                Some(column) => column.try_push(arena, kind, bytes, len),
+                None => false,
+            },
         );
         if is_written {
             *self.cursor = Cursor { next: next + 1, bytes: self.cursor.bytes + counted };
@@ -236,7 +165,7 @@ impl CellWriter<'_> {
     }
 }
 
-const SYMBOL: Kind = Kind::of(ColumnType::Symbol);
+pub(in crate::buffer) const SYMBOL: Kind = Kind::of(ColumnType::Symbol);
 
 #[inline(always)]
 fn counted(kind: Kind, len: usize) -> usize {

@@ -5,11 +5,12 @@ use std::cell::Cell as LocalCell;
 use std::ops::Range;
 
 use qwp_protocol::limits::{MAX_COLUMNS, MAX_MESSAGE_LEN, MAX_NAME_LEN};
+use qwp_protocol::varint::Short;
 use qwp_protocol::{Kind, Timestamp};
 
 use super::{Cell, ColumnName, ColumnValue, Fields, Record, RowTime, RowWriter, SymbolValue};
 use crate::buffer::set::BufferSet;
-use crate::buffer::set::writer::CellWriter;
+use crate::buffer::set::writer::{CellWriter, SYMBOL};
 use crate::buffer::storage::columns::Name;
 use crate::buffer::storage::key::Label;
 use crate::buffer::symbols::cache::ShortEntry;
@@ -28,6 +29,7 @@ impl<'a, S> StagedRow<'a, S> {
     pub(crate) fn begin(sender: &'a S, table: &str) -> Self {
         let mut stage = SPARE.try_with(LocalCell::take).ok().flatten().unwrap_or_else(Stage::boxed);
         stage.set_table(table);
+        stage.len = 0;
         Self { sender, stage }
     }
 
@@ -71,16 +73,18 @@ pub(crate) struct Stage {
     table: Label<String>,
     /// The row has the first `len`. The others, like the table, stay for their names: the next row
     /// mostly has the same, and then copies none.
-    cells: Vec<(Label<String>, Content)>,
+    cells: Vec<StagedCell>,
     len: usize,
     time: Option<Timestamp>,
     text: String,
     bytes: Vec<u8>,
     /// The first one.
     fault: Option<Error>,
-    /// Whether its names or its values have taken more memory than is worth keeping.
-    is_large: bool,
+    /// Whether it holds a fault, or more memory than is worth keeping.
+    is_spent: bool,
 }
+
+type StagedCell = (Label<String>, Content);
 
 /// Ranges point into the stage's `text`, or for a value into its `bytes`.
 #[derive(Debug, Default)]
@@ -116,22 +120,24 @@ impl Stage {
 
     #[inline(always)]
     pub(super) fn null(&mut self, name: &str) {
-        *self.next_cell(name) = Content::Null;
+        self.push(name, Content::Null);
     }
 
     #[inline(always)]
     pub(super) fn symbol(&mut self, name: &str, text: &str) {
-        match ShortEntry::of(text.as_bytes()) {
-            Some(entry) => *self.next_cell(name) = Content::ShortSymbol(entry),
-            None => self.long_symbol(name, text),
-        }
+        let Some(entry) = ShortEntry::of(text.as_bytes()) else {
+            let start = self.keep_text(text);
+            return self.push(name, Content::Symbol(start..start + text.len()));
+        };
+        self.push(name, Content::ShortSymbol(entry));
     }
 
-    fn long_symbol(&mut self, name: &str, text: &str) {
+    /// Says where it starts.
+    fn keep_text(&mut self, text: &str) -> usize {
         let start = self.text.len();
         self.text.push_str(text);
-        self.is_large |= self.text.len() > MOST_TO_KEEP;
-        *self.next_cell(name) = Content::Symbol(start..start + text.len());
+        self.is_spent |= self.text.len() > MOST_TO_KEEP;
+        start
     }
 
     /// Adds a value that is in wire form.
@@ -140,7 +146,7 @@ impl Stage {
         if bytes.len() <= 8 && kind.width().is_some() {
             let mut word = [0; 8];
             word[..bytes.len()].copy_from_slice(bytes);
-            *self.next_cell(name) = Content::Word(kind, bytes.len() as u8, word);
+            self.push(name, Content::Word(kind, bytes.len() as u8, word));
         } else if self.admit(name, kind, bytes.len()) {
             self.bytes.extend_from_slice(bytes);
         }
@@ -169,8 +175,8 @@ impl Stage {
             self.too_large(name, len);
             return false;
         }
-        self.is_large |= start + len > MOST_TO_KEEP;
-        *self.next_cell(name) = Content::Value(kind, start..start + len);
+        self.is_spent |= start + len > MOST_TO_KEEP;
+        self.push(name, Content::Value(kind, start..start + len));
         true
     }
 
@@ -187,14 +193,14 @@ impl Stage {
     #[cold]
     pub(super) fn fail(&mut self, error: Error) {
         self.fault.get_or_insert(error);
-        *self.next_cell("") = Content::Fault;
+        self.is_spent = true;
+        self.push("", Content::Fault);
     }
 
-    /// Leaves the allocations for this thread's next row, unless they are large.
+    /// Leaves the allocations for this thread's next row, unless it is spent.
     #[inline(always)]
     pub fn recycle(mut self: Box<Self>) {
-        if !self.is_large {
-            (self.len, self.fault) = (0, None);
+        if !self.is_spent {
             self.text.clear();
             self.bytes.clear();
             // A thread that is shutting down has no use for them.
@@ -205,52 +211,94 @@ impl Stage {
     #[inline(always)]
     fn set_table(&mut self, name: &str) {
         if !self.table.is(name) {
-            self.is_large |= name.len() > MAX_NAME_LEN;
+            self.is_spent |= name.len() > MAX_NAME_LEN;
             self.table.set(name);
         }
     }
 
     #[inline(always)]
-    fn next_cell(&mut self, name: &str) -> &mut Content {
+    fn push(&mut self, name: &str, content: Content) {
         let index = self.len;
-        self.len += 1;
-        if !self.cells.get(index).is_some_and(|(label, _)| label.is(name)) {
-            self.name_cell(index, name);
-        }
-        &mut self.cells[index].1
+        let is_named = self.cells.get(index).is_some_and(|(label, _)| label.is(name));
+        *if is_named { &mut self.cells[index].1 } else { self.name_cell(index, name) } = content;
+        // Since this comes last, the compiler knows the index of the next cell.
+        self.len = index + 1;
     }
 
     #[cold]
-    fn name_cell(&mut self, index: usize, name: &str) {
-        self.is_large |= name.len() > MAX_NAME_LEN || index > MAX_COLUMNS;
+    fn name_cell(&mut self, index: usize, name: &str) -> &mut Content {
+        self.is_spent |= name.len() > MAX_NAME_LEN || index > MAX_COLUMNS;
         self.cells.resize_with(self.cells.len().max(index + 1), Default::default);
-        self.cells[index].0.set(name);
+        let (label, content) = &mut self.cells[index];
+        label.set(name);
+        content
     }
 }
 
 impl Fields for Stage {
     #[inline(always)]
     fn write_fields(&self, row: &mut RowWriter<'_>) {
-        for (label, content) in &self.cells[..self.len] {
+        let mut cells = &self.cells[..self.len];
+        while let [(label, content), rest @ ..] = write_predicted(&mut row.writer, cells) {
             let writer = row.writer.reborrow();
-            if let Content::Word(kind, len, word) = content {
-                writer.staged_word(label, *kind, word, usize::from(*len));
-            } else if let Content::ShortSymbol(entry) = content {
-                writer.staged_symbol(label, entry);
-            } else {
-                writer.apart(|writer| self.write_other(writer, label.as_str(), content));
-            }
+            writer.apart(|writer| self.write_by_name(writer, label.as_str(), content));
+            cells = rest;
         }
         row.at(self.time);
     }
 }
 
+/// Writes the first of `cells` for as long as each is a word or a cached symbol, and its column is
+/// the predicted one and has room. Returns the others.
+#[inline(always)]
+fn write_predicted<'c>(writer: &mut CellWriter<'_>, cells: &'c [StagedCell]) -> &'c [StagedCell] {
+    let CellWriter { table, symbols, cursor, .. } = writer;
+    let (mut cells, mut cursor_now) = (cells, **cursor);
+    table.edit(
+        #[inline(always)]
+        |_, columns| {
+            let (rows, predicted) = (columns.rows, columns.list.get_mut(cursor_now.next..));
+            for column in predicted.unwrap_or_default() {
+                let [(label, content), rest @ ..] = cells else { return };
+                if !column.label.is_spelt_as(label) || column.filled != rows {
+                    return;
+                }
+                cursor_now.bytes += if let Content::Word(kind, len, word) = content
+                    && column.kind == *kind
+                    && column.values.try_push(word, usize::from(*len))
+                {
+                    usize::from(*len)
+                } else if let Content::ShortSymbol(entry) = content
+                    && column.kind == SYMBOL
+                    && let Some((id, len)) = symbols.find_cached(entry).map(Short::padded)
+                    && column.values.try_push(&id, len)
+                {
+                    1 + entry.len()
+                } else {
+                    return;
+                };
+                column.filled = rows + 1;
+                cursor_now.next += 1;
+                cells = rest;
+            }
+        },
+    );
+    **cursor = cursor_now;
+    cells
+}
+
 impl Stage {
     #[inline(never)]
-    fn write_other(&self, writer: CellWriter<'_>, name: &str, content: &Content) {
+    fn write_by_name(&self, writer: CellWriter<'_>, name: &str, content: &Content) {
         let name = Name { text: name, cache: None };
         match (content, &self.fault) {
+            (Content::ShortSymbol(entry), _) => {
+                writer.symbol(name, entry.spell(&mut Default::default()))
+            }
             (Content::Symbol(text), _) => writer.symbol(name, &self.text[text.clone()]),
+            (Content::Word(kind, len, word), _) => {
+                writer.value(name, *kind, &word[..usize::from(*len)])
+            }
             (Content::Value(kind, at), _) => writer.value(name, *kind, &self.bytes[at.clone()]),
             (Content::Fault, Some(error)) => writer.fail(error.clone()),
             _ => writer.null(name),
