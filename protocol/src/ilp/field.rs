@@ -33,16 +33,27 @@ pub(super) fn write_bare(out: &mut Vec<u8>, text: &str) {
     });
 }
 
-/// The number that ends a line, and the letter for its unit.
-#[inline(always)]
-pub(super) fn time(kind: Kind, bytes: &[u8], version: u8) -> (i64, Option<u8>) {
-    let ticks = i64::from_le_bytes(padded(bytes));
+/// Writes a symbol behind its `label`.
+pub(super) fn write_symbol(out: &mut Vec<u8>, label: &[u8], text: &str) {
+    out.extend_from_slice(label);
+    write_bare(out, text);
+}
+
+/// What a time's ticks are multiplied by at the end of a line, and the letter for their unit.
+pub(super) fn time_unit(kind: Kind, version: u8) -> (i64, Option<u8>) {
     match (kind.ty, version) {
-        (ColumnType::TimestampNanos, 1) => (ticks, None),
-        (ColumnType::TimestampNanos, _) => (ticks, Some(b'n')),
-        (_, 1) => (ticks.saturating_mul(1000), None),
-        _ => (ticks, Some(b't')),
+        (ColumnType::TimestampNanos, 1) => (1, None),
+        (ColumnType::TimestampNanos, _) => (1, Some(b'n')),
+        (_, 1) => (1000, None),
+        _ => (1, Some(b't')),
     }
+}
+
+/// Writes the time that ends a line.
+pub(super) fn write_time(out: &mut Vec<u8>, kind: Kind, bytes: &[u8], version: u8) {
+    let (factor, unit) = time_unit(kind, version);
+    out.push(b' ');
+    write_integer(out, i64::from_le_bytes(padded(bytes)).saturating_mul(factor), unit.as_slice());
 }
 
 /// Writes what follows `name=`, for any column but a symbol.
@@ -110,7 +121,7 @@ fn write_double(out: &mut Vec<u8>, value: f64, version: u8) {
 }
 
 #[inline]
-pub(super) fn write_integer(out: &mut Vec<u8>, value: i64, suffix: &[u8]) {
+fn write_integer(out: &mut Vec<u8>, value: i64, suffix: &[u8]) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
     out.extend_from_slice(suffix);
 }

@@ -13,6 +13,7 @@
 
 mod cursor;
 mod field;
+mod line;
 mod phrase;
 mod rules;
 
@@ -22,32 +23,46 @@ pub use rules::{Fault, LineError, MAX_VERSION, check, may_refuse};
 /// and none of them stored. It shows in the server's log, so it says what it is for.
 pub const END_OF_PROBE: &[u8] = b"qwp-sender-checks-rows-and-stores-none\n";
 
-use cursor::{Cursor, Line};
-use phrase::Phrase;
+use cursor::{Cursor, write_left_out};
+use line::Line;
 
 use crate::{Block, ColumnType, Symbols};
+
+/// Lines are spelt so many at a time, column by column, so that each type has a short loop of its own.
+const BATCH: usize = 32;
 
 /// Writes the rows of one block as lines, in order.
 #[derive(Debug)]
 pub struct Lines<'a, S: ?Sized> {
-    table: Phrase,
-    /// A line has symbols, then other fields, and then its time.
+    dictionary: &'a S,
+    version: u8,
+    /// A line has its table, symbols, other fields, and then its time.
+    table_len: usize,
     symbols: Vec<Cursor<'a>>,
     fields: Vec<Cursor<'a>>,
     time: Option<Cursor<'a>>,
-    line: Line<'a, S>,
+    /// The lines of the latest rows, and how many of them are written.
+    batch: Vec<Line<'a>>,
+    written: usize,
+    /// The rows behind those.
     rows_left: usize,
 }
 
 impl<'a, S: Symbols + ?Sized> Lines<'a, S> {
-    /// Starts at the first row. `symbols` is the connection's dictionary.
-    pub fn new(block: &'a Block<'a>, symbols: &'a S, version: u8) -> Self {
+    /// Starts at the first row. `dictionary` is the connection's.
+    pub fn new(block: &'a Block<'a>, dictionary: &'a S, version: u8) -> Self {
+        let mut table = Vec::new();
+        field::write_bare(&mut table, block.table);
+        let batch = vec![Line::new(&table); block.rows.min(BATCH)];
         let mut lines = Self {
-            table: Phrase::of_name(b"", block.table, b""),
+            dictionary,
+            version,
+            table_len: table.len(),
             symbols: Vec::new(),
             fields: Vec::new(),
             time: None,
-            line: Line { symbols, version, error: None, left_out: None },
+            written: batch.len(),
+            batch,
             rows_left: block.rows,
         };
         for column in &block.columns {
@@ -64,38 +79,44 @@ impl<'a, S: Symbols + ?Sized> Lines<'a, S> {
     /// Appends the next row's line, and says whether there was a row.
     ///
     /// A row that ILP cannot carry is stepped over, and leaves `out` as it was.
-    #[inline]
+    #[inline(always)]
     pub fn write_next(&mut self, out: &mut Vec<u8>) -> Result<bool, LineError> {
-        let Some(rows_left) = self.rows_left.checked_sub(1) else { return Ok(false) };
-        self.rows_left = rows_left;
-
-        let (start, line) = (out.len(), &mut self.line);
-        line.left_out = None;
-        self.table.write(out);
-        let symbols_start = out.len();
-        for cursor in &mut self.symbols {
-            cursor.write_next(out, line);
+        if self.written == self.batch.len() {
+            self.spell_batch();
         }
-        let fields_start = out.len();
-        for cursor in &mut self.fields {
-            cursor.write_next(out, line);
+        let Some(line) = self.batch.get_mut(self.written) else { return Ok(false) };
+        self.written += 1;
+        if let Some(error) = line.error.take() {
+            return Err(*error);
         }
-        // A line must have a value.
-        if out.len() == symbols_start {
-            line.write_left_out(out);
-        }
-        let has_value = out.len() > symbols_start;
-        if let Some(comma) = out.get_mut(fields_start) {
-            *comma = b' ';
-        }
-        if let Some(cursor) = &mut self.time {
-            cursor.write_next(out, line);
-        }
-        if line.error.is_some() || !has_value {
-            out.truncate(start);
-            return Err(line.error.take().unwrap_or(LineError::NO_VALUE));
-        }
+        out.extend_from_slice(line.bytes());
         out.push(b'\n');
         Ok(true)
+    }
+
+    #[inline(never)]
+    fn spell_batch(&mut self) {
+        self.batch.truncate(self.rows_left);
+        self.rows_left -= self.batch.len();
+        self.written = 0;
+
+        let (lines, table_len) = (&mut self.batch[..], self.table_len);
+        lines.iter_mut().for_each(|line| line.restart(table_len));
+        for cursor in &mut self.symbols {
+            cursor.write(lines, self.dictionary);
+        }
+        lines.iter_mut().for_each(Line::end_symbols);
+        for cursor in &mut self.fields {
+            cursor.write(lines, self.dictionary);
+        }
+        for line in &mut *lines {
+            if line.len() == table_len {
+                write_left_out(line, self.version);
+            }
+            line.end_fields();
+        }
+        if let Some(cursor) = &mut self.time {
+            cursor.write(lines, self.dictionary);
+        }
     }
 }

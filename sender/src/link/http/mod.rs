@@ -4,8 +4,6 @@ mod negotiate;
 mod pace;
 mod probe;
 mod request;
-#[cfg(test)]
-mod tests;
 mod verdict;
 
 use std::io::{self, Read};
@@ -41,15 +39,12 @@ const DOUBT_PERIOD: Duration = Duration::from_secs(1);
 
 const GUESS_LIFE: Duration = Duration::from_secs(60);
 
-/// The server takes long enough over a request of this size to write the next one's lines.
-const OVERLAP_LEN: usize = 1 << 20;
-
 /// What outlives a connection. Behind some proxies, each request has a new one.
 #[derive(Default)]
 pub(crate) struct Client {
     pace: Arc<Mutex<Pace>>,
     /// The memory of the last connection's requests. Each new page would cost a fault.
-    spares: Arc<Mutex<[Request; 2]>>,
+    spare: Arc<Mutex<Request>>,
 }
 
 impl Client {
@@ -95,7 +90,6 @@ impl Client {
         version: IlpVersion,
         settings: &Settings,
     ) -> HttpLink {
-        let [request, next] = std::mem::take(&mut *lock(&self.spares));
         HttpLink {
             stream: Some(stream),
             endpoint,
@@ -103,16 +97,14 @@ impl Client {
             settings: settings.http,
             has_rotating_token: matches!(settings.credentials, Some(Credentials::Rotating(_))),
             pace: self.pace.clone(),
-            spares: self.spares.clone(),
-            request,
-            next,
+            spare: self.spare.clone(),
+            request: std::mem::take(&mut lock(&self.spare)),
             attempt: None,
             is_fresh: true,
             has_only_asked: false,
             first_write: None,
             statements: None,
             retires_at: None,
-            seconds_a_byte: None,
             guess_expires: None,
         }
     }
@@ -133,10 +125,8 @@ pub(crate) struct HttpLink {
     settings: HttpSettings,
     has_rotating_token: bool,
     pace: Arc<Mutex<Pace>>,
-    spares: Arc<Mutex<[Request; 2]>>,
+    spare: Arc<Mutex<Request>>,
     request: Request,
-    /// Gathered while `request` is under way. To the session, its frames are in flight too.
-    next: Request,
     attempt: Option<Attempt>,
     /// Whether the connection has neither served a write nor sat idle. Once it has, the server may
     /// close it at any moment, and a token may have expired, so a failure gets a quiet second try.
@@ -149,8 +139,6 @@ pub(crate) struct HttpLink {
     statements: Option<u64>,
     /// See [`CONNECTION_LIFE`]. Unset behind a proxy, which chooses its own connections.
     retires_at: Option<Instant>,
-    /// How long its last request took for its size.
-    seconds_a_byte: Option<f64>,
     /// When to make a new connection, so as to ask for the version again.
     guess_expires: Option<Instant>,
 }
@@ -179,7 +167,6 @@ impl HttpLink {
                 (self.stream, self.is_fresh) = (None, false);
             }
             self.request.clear();
-            self.next.clear();
         })
     }
 
@@ -200,7 +187,7 @@ impl HttpLink {
         self.stream.take_if(|stream| !stream.read(&mut [0]).is_err_and(|it| would_block(&it)));
         let has_work = match (&self.stream, self.request.units()) {
             (None, 0) => session.peek_frame(now, pace.max_rows).is_some(),
-            _ => self.request.gather(session, self.version, pace, true, now)?,
+            _ => self.request.gather(session, self.version, pace, now)?,
         };
         // A statement may have ended since, and before some of these rows were written.
         self.stream.take_if(|_| has_work && is_outdated(session));
@@ -256,17 +243,10 @@ impl HttpLink {
             polled
         };
         match polled {
-            Ok(reply) => {
-                self.handle_reply(&reply, session, now)?;
-                if reply.is_acceptance() {
-                    std::mem::swap(&mut self.request, &mut self.next);
-                    self.next.clear();
-                    return Ok(Some(now));
-                }
-            }
+            Ok(reply) => self.handle_reply(&reply, session, now)?,
             Err(error) if would_block(&error) && exchange.is_sent && exchange.is_unfinished => {
                 let is_ready =
-                    request.gather(session, self.version, &mut lock(&self.pace), true, now)?;
+                    request.gather(session, self.version, &mut lock(&self.pace), now)?;
                 *writing_since = Some(now);
                 if is_ready {
                     session.count_sent(request.body.len());
@@ -275,19 +255,6 @@ impl HttpLink {
                 return Ok(is_ready.then_some(now));
             }
             Err(error) if would_block(&error) && now < *started + timeout => {
-                // A new connection starts with no lines, so they would be written twice.
-                let life = self.retires_at.map(|at| at.saturating_duration_since(*started));
-                let ends_in_time = |seconds_a_byte: f64| {
-                    life.is_none_or(|life| {
-                        seconds_a_byte * (request.len() as f64) < life.as_secs_f64()
-                    })
-                };
-                if exchange.is_sent
-                    && request.len() >= OVERLAP_LEN
-                    && self.seconds_a_byte.is_some_and(ends_in_time)
-                {
-                    self.next.gather(session, self.version, &mut lock(&self.pace), false, now)?;
-                }
                 return Ok(Some(*started + timeout));
             }
             Err(error) if would_block(&error) => {
@@ -303,7 +270,6 @@ impl HttpLink {
             Err(error) => return Err(broken(error)),
         }
         self.request.clear();
-        self.next.clear();
         Ok(Some(now))
     }
 
@@ -349,8 +315,6 @@ impl HttpLink {
         now: Instant,
     ) -> Result<(), Failure> {
         let (request, pace) = (&self.request, &mut lock(&self.pace));
-        let took = self.attempt.as_ref().map(|attempt| now - attempt.started);
-        self.seconds_a_byte = took.map(|took| took.as_secs_f64() / request.len() as f64);
         let is_first = self.attempt.take().is_some_and(|attempt| attempt.is_first);
         self.stream.take_if(|_| !reply.keeps_alive);
         self.retires_at =
@@ -432,10 +396,9 @@ impl Link for HttpLink {
         self.advance(session, now)
     }
 
-    fn close(self: Box<Self>, _: CloseReason, _: &mut Reactor) {
-        let mut spares = [self.request, self.next];
-        spares.iter_mut().for_each(Request::clear);
-        *lock(&self.spares) = spares;
+    fn close(mut self: Box<Self>, _: CloseReason, _: &mut Reactor) {
+        self.request.clear();
+        *lock(&self.spare) = self.request;
     }
 }
 

@@ -68,14 +68,12 @@ impl Request {
         self.is_full = false;
     }
 
-    /// Takes in the frames that wait, and says whether `body` is now ready to send. Until the
-    /// request `is_due`, an earlier one is unanswered, and a row that has no line is left waiting.
+    /// Takes in the frames that wait, and says whether `body` is now ready to send.
     pub fn gather(
         &mut self,
         session: &mut Session,
         version: IlpVersion,
         pace: &mut Pace,
-        is_due: bool,
         now: Instant,
     ) -> Result<bool, Failure> {
         while self.has_room(pace) {
@@ -116,7 +114,7 @@ impl Request {
                     }
                     self.is_full = true;
                 }
-                Some(Stop::Uncarried(error)) if leads && is_due => {
+                Some(Stop::Uncarried(error)) if leads => {
                     session.send_peeked(frame.rows());
                     pace.note_bad_row(rows);
                     let cause = Cause::NotCarriedByIlp;

@@ -29,7 +29,7 @@ pub(super) enum Verdict {
 }
 
 impl Reply {
-    pub fn is_acceptance(&self) -> bool {
+    fn is_acceptance(&self) -> bool {
         self.status() == 204
     }
 
