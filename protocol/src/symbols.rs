@@ -79,9 +79,9 @@ impl Dictionary {
             let (rest, len) = (self.text.as_bytes().get(start..)?, end - start);
             match rest.first_chunk::<SHORT>() {
                 Some(chunk) if len <= SHORT => {
-                    let (end, mut entry) = (out.len() + 1 + len, [len as u8; 1 + SHORT]);
-                    entry[1..].copy_from_slice(chunk);
-                    out.extend_from_slice(&entry);
+                    out.push(len as u8);
+                    let end = out.len() + len;
+                    out.extend_from_slice(chunk);
                     out.truncate(end);
                 }
                 _ => varint::write_str(out, self.text(id)?),

@@ -35,8 +35,9 @@ impl<'a> Cursor<'a> {
             _ if may_refuse(ty, version) => None,
             _ if column.name.is_empty() => Some(Way::Times(words, TimePhrase::default())),
             ColumnType::Symbol => Some(Way::Symbols(&column.values, SymbolPhrases::new(rows))),
-            ColumnType::Double if version >= 2 => Phrase::of(&[&label, field::DOUBLE])
-                .map(|label| Way::BinaryDoubles(words, label)),
+            ColumnType::Double if version >= 2 => {
+                Phrase::of(&[&label, field::DOUBLE]).map(|label| Way::BinaryDoubles(words, label))
+            }
             ColumnType::Long if words.iter().all(is_spellable) => {
                 Phrase::of(&[&label]).map(|label| Way::Longs(words, label))
             }

@@ -57,6 +57,13 @@ struct Part {
     blocks: Range<u32>,
 }
 
+impl Part {
+    #[inline(always)]
+    fn block_count(&self) -> usize {
+        (self.blocks.end - self.blocks.start) as usize
+    }
+}
+
 impl Content {
     fn new(body: Vec<u8>, spans: &[Span], epoch: Epoch) -> Arc<Self> {
         Arc::new(Self { body, spans: Spans::of(spans), epoch, home: Home::default() })
@@ -185,7 +192,7 @@ impl Frame {
     }
 
     pub fn block_count(&self) -> u16 {
-        self.part.blocks.len() as u16
+        self.part.block_count() as u16
     }
 
     pub fn epoch(&self) -> &Epoch {
@@ -204,7 +211,7 @@ impl Frame {
     /// Whether it makes one message of at most `limit` bytes.
     #[inline]
     pub fn fits(&self, limit: usize) -> bool {
-        self.len() + Self::OVERHEAD <= limit && self.part.blocks.len() <= MAX_TABLES
+        self.len() + Self::OVERHEAD <= limit && self.part.block_count() <= MAX_TABLES
     }
 
     /// The memory that it holds, apart from its epoch.
@@ -215,7 +222,7 @@ impl Frame {
         let body = &self.content.body;
         let body =
             if self.len() == body.len() { ALLOCATIONS + body.capacity() } else { self.len() };
-        let spans = self.part.blocks.len() * size_of::<Span>();
+        let spans = self.part.block_count() * size_of::<Span>();
         (size_of::<Self>() + body + spans + size_of_val(self.runs())) as u64
     }
 

@@ -153,8 +153,8 @@ impl Flusher {
         pusher: Option<&mut Pusher<'_>>,
     ) -> Result<Acceptance, Error> {
         buffers.roll_back_if_open();
-        let (pending, ticket) = (buffers.pending(), buffers.next_ticket());
-        buffers.set_packs_times(self.queue.is_room_precious());
+        let (pending, ticket) = (buffers.pending_with_group(), buffers.next_ticket());
+        buffers.set_packs_times(|| self.queue.is_room_precious());
         let (frames, symbol_bytes) = buffers.seal();
         let writers = &self.writers;
         let flush = Flush { frames, writers, pending, symbol_bytes, ticket, intent, caller };

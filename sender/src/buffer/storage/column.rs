@@ -136,6 +136,7 @@ impl<'a> Column<'a> {
         }
     }
 
+    #[inline(never)]
     fn fill_gap(&mut self, arena: &'a Bump, rows: usize) {
         self.nulls.pad_to(arena, rows.div_ceil(8));
         let (first, last) = (self.filled, rows - 1);

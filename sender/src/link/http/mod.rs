@@ -245,8 +245,7 @@ impl HttpLink {
         match polled {
             Ok(reply) => self.handle_reply(&reply, session, now)?,
             Err(error) if would_block(&error) && exchange.is_sent && exchange.is_unfinished => {
-                let is_ready =
-                    request.gather(session, self.version, &mut lock(&self.pace), now)?;
+                let is_ready = request.gather(session, self.version, &mut lock(&self.pace), now)?;
                 *writing_since = Some(now);
                 if is_ready {
                     session.count_sent(request.body.len());

@@ -22,10 +22,13 @@ impl BufferSet {
         (&mut self.sealer.frames, self.symbols.new_bytes)
     }
 
-    /// Whether the next frames are to be as small as can be, rather than sealed as fast.
+    /// Says whether the next frames are to be as small as can be, rather than sealed as fast. A few
+    /// rows are the same either way, so `is_room_precious` is not asked for those.
     #[inline]
-    pub fn set_packs_times(&mut self, packs_times: bool) {
-        self.sealer.packs_times = packs_times;
+    pub fn set_packs_times(&mut self, is_room_precious: impl FnOnce() -> bool) {
+        if Frame::is_worth_packing(self.ledger.pending.rows, 1) {
+            self.sealer.packs_times = is_room_precious();
+        }
     }
 
     /// The ticket of the next group or flush. Both draw from one count, in the program's order.

@@ -5,7 +5,7 @@
 mod system;
 
 use std::fs;
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl FileSystem for OsFileSystem {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
         let mut options = system::private_file();
         options.read(true).write(access != Access::Read).create(access == Access::Create);
-        Ok(Box::new(OsFile { file: options.open(path)?.into(), offset: Some(0), lock: None }))
+        Ok(Box::new(OsFile { file: options.open(path)?.into(), lock: None }))
     }
 
     fn id_of(&self, path: &Path) -> io::Result<FileId> {
@@ -63,41 +63,25 @@ impl FileSystem for OsFileSystem {
 
 struct OsFile {
     file: Arc<fs::File>,
-    /// The file's cursor, if known, so that going on from there takes one system call.
-    offset: Option<u64>,
     lock: Option<system::Lock>,
-}
-
-impl OsFile {
-    fn seek(&mut self, offset: u64) -> io::Result<()> {
-        if self.offset.take() != Some(offset) {
-            self.file.seek(SeekFrom::Start(offset))?;
-        }
-        Ok(())
-    }
 }
 
 impl File for OsFile {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        self.seek(offset)?;
         let mut filled = 0;
         while filled < buffer.len() {
-            match self.file.read(&mut buffer[filled..]) {
+            match system::read_at(&self.file, offset + filled as u64, &mut buffer[filled..]) {
                 Ok(0) => break,
                 Ok(len) => filled += len,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
         }
-        self.offset = Some(offset + filled as u64);
         Ok(filled)
     }
 
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.seek(offset)?;
-        self.file.write_all(bytes)?;
-        self.offset = Some(offset + bytes.len() as u64);
-        Ok(())
+        system::write_all_at(&self.file, offset, bytes)
     }
 
     fn allocate(&mut self, end: u64, len: u64) -> io::Result<()> {

@@ -3,7 +3,8 @@
 //! Rust opens files so that they may be renamed and deleted meanwhile. Other programs may not.
 
 use std::fs::{DirBuilder, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
+use std::os::windows::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,6 +19,15 @@ pub fn private_dir() -> DirBuilder {
 
 pub fn private_file() -> OpenOptions {
     File::options()
+}
+
+pub fn read_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    file.seek_read(buffer, offset)
+}
+
+pub fn write_all_at(mut file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    let written = file.seek_write(bytes, offset)?;
+    file.write_all(&bytes[written..])
 }
 
 pub fn id(file: &File) -> io::Result<FileId> {
