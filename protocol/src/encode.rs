@@ -220,6 +220,7 @@ pub fn is_verbatim(ty: ColumnType, gorilla: bool) -> bool {
 /// Like [`column_data`], for a column that [`is_verbatim`]. Its values are the first `len` of `bytes`.
 #[inline(always)]
 pub fn verbatim_data(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
+    // As in `extend`, but the flag for nulls shares the move, which saves a one-row block 35 instructions.
     match bytes.first_chunk() {
         Some(&[a, b, c, d, e, f, g, h]) if len <= 8 => {
             let end = out.len() + 1 + len;

@@ -4,6 +4,7 @@ mod examples;
 mod go_client;
 mod gorilla;
 mod hostile;
+mod lines;
 mod merge;
 mod model;
 mod names;

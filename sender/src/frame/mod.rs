@@ -65,8 +65,8 @@ impl Part {
 }
 
 impl Content {
-    fn new(body: Vec<u8>, spans: &[Span], epoch: Epoch) -> Arc<Self> {
-        Arc::new(Self { body, spans: Spans::of(spans), epoch, home: Home::default() })
+    fn new(body: Vec<u8>, spans: &[Span], epoch: Epoch, home: Home) -> Arc<Self> {
+        Arc::new(Self { body, spans: Spans::of(spans), epoch, home })
     }
 
     #[inline]

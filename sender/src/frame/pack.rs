@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::pool::Pool;
+use super::pool::{Home, Pool};
 use super::{Content, Epoch, Frame, Part, Role, Run, Span};
 
 /// A pack of this size fits a core's first cache, and is far below what the allocator maps afresh.
@@ -81,7 +81,7 @@ impl Packer {
         let (epoch, range) = (self.epoch.take()?, 0..self.members.len());
         let content = if self.bytes.len() < Frame::LARGE {
             self.pool.shed();
-            Content::new(self.bytes.clone(), &self.spans, epoch)
+            Content::new(self.bytes.clone(), &self.spans, epoch, Home::default())
         } else {
             let mut body = self.pool.take(self.bytes.len());
             body.extend_from_slice(&self.bytes);

@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use super::{Content, Epoch, Span, Spans};
+use super::{Content, Epoch, Span};
 use crate::sync::try_lock;
 
 /// That is some milliseconds of frames at full speed, and more than one ack mostly settles.
@@ -56,8 +56,7 @@ impl Pool {
     /// A content whose `body` will come back here.
     pub fn lend(&mut self, body: Vec<u8>, spans: &[Span], epoch: Epoch) -> Arc<Content> {
         self.has_bodies = true;
-        let home = Home(Arc::downgrade(&self.free));
-        Arc::new(Content { body, spans: Spans::of(spans), epoch, home })
+        Content::new(body, spans, epoch, Home(Arc::downgrade(&self.free)))
     }
 }
 

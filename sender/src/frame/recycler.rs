@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::pool::{Pool, empty_for};
+use super::pool::{Home, Pool, empty_for};
 use super::{Content, Epoch, Frame, Span};
 
 /// What the builder's buffer may keep after a small frame.
@@ -32,8 +32,10 @@ impl Recycler {
             return self.make_large(scratch, spans, epoch);
         }
         self.pool.shed();
-        let mut content =
-            self.spare.take().unwrap_or_else(|| Content::new(Vec::new(), &[], epoch.clone()));
+        let mut content = self
+            .spare
+            .take()
+            .unwrap_or_else(|| Content::new(Vec::new(), &[], epoch.clone(), Home::default()));
         let own = Arc::make_mut(&mut content);
         own.spans.set(spans);
         empty_for(&mut own.body, scratch.len());

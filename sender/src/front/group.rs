@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::core::Core;
 use super::flush::check_may_store;
+use super::locked::Staged;
 use super::producer::{Flusher, Producer};
 use super::sender::Sender;
 use super::shared::SharedSender;
@@ -272,7 +273,7 @@ impl StagedGroup<'_, SharedSender> {
     fn keep(mut self, writer: Option<Caller>, timeout: Duration) -> Result<Option<GroupId>, Error> {
         let sender = self.sender;
         self.buffers.commit_group();
-        let group = sender.write_bulk(&mut *self.buffers, writer, timeout)?;
+        let group = sender.write_bulk(Staged(&mut self.buffers), writer, timeout)?;
         self.recycle(sender.core());
         Ok(group)
     }
@@ -312,7 +313,7 @@ impl StagedGroup<'_, AsyncSender> {
     ) -> Result<Option<GroupId>, Error> {
         let sender = self.sender;
         self.buffers.commit_group();
-        let group = sender.write_bulk(&mut *self.buffers, writer, timeout).await?;
+        let group = sender.write_bulk(Staged(&mut self.buffers), writer, timeout).await?;
         self.recycle(sender.core());
         Ok(group)
     }

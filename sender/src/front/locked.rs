@@ -124,6 +124,19 @@ impl Source for &mut BufferSet {
     }
 }
 
+/// The buffers in which one group was put together.
+pub(super) struct Staged<'a>(pub &'a mut BufferSet);
+
+impl Source for Staged<'_> {
+    fn pending(&self) -> Pending {
+        self.0.pending()
+    }
+
+    fn put(&mut self, buffers: &mut BufferSet) -> Result<Option<GroupId>, Error> {
+        buffers.append_group(self.0)
+    }
+}
+
 /// A [`Source`] on its way into a shared sender.
 pub(super) struct Bulk<S> {
     source: S,

@@ -89,3 +89,15 @@ fn json_messages_become_rows_and_a_bad_one_costs_only_itself() {
     );
     assert!(SHARED.exec("select ghost from mapped")["error"].is_string());
 }
+
+#[test]
+#[ignore = "needs a real QuestDB: run scripts/questdb-suite"]
+fn a_backlog_that_outlasts_its_connections_is_sent_once() {
+    const ROWS: i64 = 1_500_000;
+    let mut sender = SHARED.builder().connect().unwrap();
+    write(&mut sender, "backlog", 0..ROWS);
+    deliver(&mut sender).unwrap();
+    assert_eq!(sender.stats().rows_replayed, 0);
+    let sums = SHARED.select("count(), sum(n), sum(timestamp::long)", "backlog");
+    assert_eq!(sums, json!([[ROWS, ROWS * (ROWS - 1) / 2, ROWS * (ROWS - 1) / 2]]));
+}

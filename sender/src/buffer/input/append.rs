@@ -1,21 +1,24 @@
-//! Moves rows between buffer sets, a column at a time.
+//! Moves rows between buffer sets, whole or not at all.
 //!
-//! Each block of the source is read as a batch. All of those are checked before the first is
-//! appended, so the rows are kept whole or not at all.
+//! Each block of the source is read as a batch, and all of those are checked before the first is
+//! appended. A group of a few rows is simply written again.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
 use qwp_protocol::limits::MAX_TABLES;
-use qwp_protocol::{Block, Dictionary, Row, names};
+use qwp_protocol::{
+    Block, ColumnType, Dictionary, Kind, Row, Symbols, Timestamp, Value, names, varint,
+};
 
 use super::batch::Batch;
 use super::bulk::most_symbols;
 use crate::buffer::set::BufferSet;
 use crate::buffer::set::quota::{check_rows, check_tables};
 use crate::buffer::set::rollback::savepoint::MAX_NEW_SYMBOLS;
+use crate::buffer::set::writer::Cursor;
 use crate::buffer::storage::column::Column;
-use crate::buffer::storage::columns::{Columns, TIME};
+use crate::buffer::storage::columns::{Columns, Name, TIME};
 use crate::buffer::storage::table::Table;
 use crate::buffer::symbols::texts::EpochTexts;
 use crate::error::Error;
@@ -74,6 +77,59 @@ impl BufferSet {
         // For a set on the side, which passes the rows on.
         self.is_handed_back = source.is_handed_back;
         Ok((self.last_group != earlier_group).then_some(self.last_group))
+    }
+
+    /// Like [`Self::append`], for a `source` that holds just one group.
+    pub fn append_group(&mut self, source: &mut Self) -> Result<Option<GroupId>, Error> {
+        /// To set up a table's batch takes as long as to write more rows than this.
+        const FEW: usize = 8;
+        let is_few = source.pending().rows <= FEW * source.ledger.waiting_tables().len();
+        let is_unsealed = !source.sealer.is_in_frame() && source.sealer.frames.is_empty();
+        if is_few && is_unsealed {
+            self.roll_back_if_open();
+            self.check_size_of(source)?;
+            source.prepare_to_read();
+            let (texts, max_bytes) = (source.symbols.epoch.read(), self.max_bytes);
+            self.open_group();
+            if source.waiting_tables().all(|table| self.rewrite(table, &texts)) {
+                return Ok(self.commit_group());
+            }
+            // The end of a group would take away the room that a flush has made for these rows.
+            self.roll_back_if_open();
+            self.max_bytes = max_bytes;
+        }
+        self.append(source)
+    }
+
+    /// Writes the rows of another set's `table` into the open group. It gives up at a row that is
+    /// refused or has another type, since an append has its own rules for those.
+    fn rewrite(&mut self, table: &Table, texts: &Dictionary) -> bool {
+        let Columns { list, rows, .. } = table.columns();
+        let mut columns = Vec::with_capacity(list.len());
+        columns.extend(table.columns().listed().map(|column| (column, column.cells())));
+        for _ in 0..*rows {
+            self.begin_in_group(table.label().as_str());
+            let (mut cursor, mut time) = (Cursor::START, None);
+            for (column, cells) in &mut columns {
+                let name = Name { text: column.label.as_str(), cache: None };
+                let (writer, kind) = (self.writer(&mut cursor), column.kind);
+                match cells.next().flatten() {
+                    cell if name.text.is_empty() => {
+                        time = cell.and_then(|cell| time_in(kind, cell))
+                    }
+                    None => writer.null(name),
+                    Some(id) if kind.ty == ColumnType::Symbol => {
+                        let text = varint::read(id).and_then(|(id, _)| texts.text(id));
+                        writer.symbol(name, text.unwrap_or_default());
+                    }
+                    Some(bytes) => writer.value(name, kind, bytes),
+                }
+            }
+            if self.has_conflict() || self.commit(cursor, time).is_err() {
+                return false;
+            }
+        }
+        true
     }
 
     /// Keeps all the pending rows of `side` or none, by moving its frames. So unlike an append, it
@@ -250,6 +306,10 @@ impl<'a> Part<'a> {
     }
 }
 
+fn time_in(kind: Kind, bytes: &[u8]) -> Option<Timestamp> {
+    if let Value::Timestamp(time) = Value::read(kind, bytes) { Some(time) } else { None }
+}
+
 fn block_of(table: &Table) -> (Block<'_>, Cow<'_, [Run]>) {
     let Columns { list, rows, runs, .. } = table.columns();
     let used = table.columns().listed();
@@ -260,4 +320,33 @@ fn block_of(table: &Table) -> (Block<'_>, Cow<'_, [Run]>) {
         columns.push(qwp_protocol::Column { nulls, ..list[TIME].source().into() });
     }
     (Block { table: table.label().as_str(), rows: *rows, columns }, runs.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::buffer::input::row::Fields;
+    use crate::buffer::rules::limits::RowLimits;
+    use crate::config::Builder;
+
+    #[test]
+    fn a_small_group_of_another_type_keeps_the_room_that_it_has_waited_for() {
+        let conf = "ws::addr=h;max_buf_size=1k;init_buf_size=1k;";
+        let settings = Builder::from_conf(conf).unwrap().settings().unwrap();
+        let limits = Arc::new(RowLimits::new(1 << 20, None, Default::default()));
+        let mut set = BufferSet::new(&settings, limits.clone(), Arc::default());
+        while set.put(&BTreeMap::from([("v", 1.5)]).in_table("t")).is_ok() {}
+        let mut staged = BufferSet::staging(&settings, limits);
+        staged.open_group();
+        staged.put_in_group(&BTreeMap::from([("v", "text")]).in_table("t")).unwrap();
+        staged.commit_group();
+
+        assert!(set.append_group(&mut staged).is_err());
+        set.assume_flushed();
+        assert!(set.append_group(&mut staged).unwrap().is_some());
+        assert_eq!(set.pending().rows, 1024 / 8 + 1);
+    }
 }

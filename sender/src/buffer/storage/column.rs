@@ -181,6 +181,26 @@ impl<'a> Column<'a> {
         Some(&values[start..])
     }
 
+    /// Each row's value in wire form, or `None` for a null.
+    #[inline]
+    pub fn cells(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        let (values, width) = (self.values.bytes(), self.kind.width());
+        let (mut ends, mut start) = (self.ends.bytes().as_chunks().0.iter(), 0);
+        (0..self.filled).map(move |row| {
+            if self.is_null(row) {
+                return None;
+            }
+            let end = match (width, self.kind.ty) {
+                (Some(width), _) => start + width,
+                (_, ColumnType::Symbol) => {
+                    start + 1 + values[start..].iter().position(|&byte| byte < 0x80)?
+                }
+                _ => u32::from_le_bytes(*ends.next()?) as usize,
+            };
+            Some(&values[std::mem::replace(&mut start, end)..end])
+        })
+    }
+
     /// Removes its last row. The values say where they start, so this needs no undo log.
     pub fn pop(&mut self) {
         let row = self.filled - 1;

@@ -209,3 +209,26 @@ pub(super) fn write_lines(
     }
     (rows, None)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frame::Role;
+    use crate::session::tests::Rig;
+
+    #[test]
+    fn a_frame_is_cut_only_if_it_leads_its_request() {
+        const LINE: usize = "t n=0i\n".len();
+        let (mut rig, mut pace) = (Rig::new("http::addr=h;"), Pace::default());
+        pace.note_too_large(2 * 15 * LINE, rig.now);
+        rig.push(&[(Role::Loose, 10), (Role::Loose, 4), (Role::Loose, 10), (Role::Loose, 20)]);
+        rig.connect();
+        let rows = [(); 4].map(|()| {
+            let (mut request, version) = (Request::default(), IlpVersion::Known(MAX_VERSION));
+            assert!(request.gather(&mut rig.session, version, &mut pace, rig.now).is_ok());
+            assert_eq!(request.len(), request.rows as usize * LINE);
+            request.rows
+        });
+        assert_eq!(rows, [14, 10, 15, 5]);
+    }
+}
