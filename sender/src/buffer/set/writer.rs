@@ -96,14 +96,17 @@ impl CellWriter<'_> {
 
     #[inline(always)]
     pub fn symbol(mut self, name: Name<'_>, text: &str) {
-        if let Some(entry) = ShortEntry::of(text.as_bytes())
-            && let Some((id, len)) = self.symbols.find_cached(&entry).map(Short::padded)
+        let cached =
+            ShortEntry::of(text.as_bytes()).and_then(|entry| self.symbols.find_cached(&entry));
+        if let Some((id, len)) = cached.map(Short::padded)
             && self.try_predicted(name, SYMBOL, &id, len, 1 + text.len())
         {
             return;
         }
         let Self { table, draft, symbols, cursor } = self;
-        *cursor = symbol_by_name(table, draft, symbols, *cursor, name.text, name.cache, text);
+        // Before the column is looked for, so that the index is fetched while the cache still is.
+        let id = cached.or_else(|| symbols.look_up(text));
+        *cursor = symbol_by_name(table, draft, *cursor, name.text, name.cache, text, id);
     }
 
     #[inline(always)]
@@ -219,11 +222,11 @@ fn fill_by_name(
 fn symbol_by_name(
     table: &mut Table,
     draft: &mut Draft,
-    symbols: &Interner,
     mut cursor: Cursor,
     text: &str,
     cache: Option<&CachedPosition>,
     symbol: &str,
+    id: Option<Short>,
 ) -> Cursor {
     table.edit(|arena, columns| {
         let name = Name { text, cache };
@@ -231,7 +234,6 @@ fn symbol_by_name(
             return;
         };
         cursor.bytes += varint::len(symbol.len()) + symbol.len();
-        let id = symbols.find(symbol);
         if id.is_none() && is_worth_copying(&cursor) {
             draft.defer_symbol(cursor.next - 1, symbol);
         }

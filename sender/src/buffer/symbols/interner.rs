@@ -57,8 +57,9 @@ impl Interner {
     }
 
     /// Like [`Self::find`], without the cache.
-    #[inline]
-    fn look_up(&self, text: &str) -> Option<Short> {
+    #[cold]
+    #[inline(never)]
+    pub fn look_up(&self, text: &str) -> Option<Short> {
         let is_it = |at: u32| symbol_at(&self.known, at as usize).1 == text.as_bytes();
         let at = self.index.find(self.hasher.hash_one(text.as_bytes()), is_it)?;
         Some(symbol_at(&self.known, at as usize).0)
