@@ -74,12 +74,15 @@ fn typical() -> Vec<Entry> {
         case("columns/cpu-new-dictionaries", || columns(cpu(), Columns::of_cpu, 500, ours::new_dictionaries)),
         case("spool/trades", || fluent(trades(POOL), 2000).over(Link::Spool)).caption("Trades, disk spool"),
         case("spool/10-rows", spooled_small_flushes).caption("Trades, disk spool, 10 a flush"),
+        case("spool/10-rows-write-only", writes_for_small_flushes),
         case("wss/trades", || fluent(trades(POOL), 2000).over(Link::Wss)).caption("Trades, TLS"),
         case("udp/trades", || fluent(trades(POOL), 300).over(Link::Udp)).caption("Trades, UDP"),
         case("udp/multi", move || fluent(multi(), 100).over(Link::Udp)).caption("Trades over 50 tables, UDP"),
         case("ack/one-row", || one_row(theirs::rows)).caption("One row, flush to ack"),
         case("ack/one-row-vs-spinning", || one_row(theirs::spinning)).caption("One row, against spinning"),
         case("threads/1-derived", || shared(ours::threads_of_records, 1)).base("derived/trades"),
+        case("threads/64-derived", || shared(ours::threads_of_records, 64)).base("derived/trades"),
+        case("tasks/1-derived", || shared(ours::tasks_of_records, 1)).base("derived/trades"),
         case("threads/1", || shared(ours::threads, 1)).base("fluent/trades"),
         case("threads/2", || shared(ours::threads, 2)).base("fluent/trades"),
         case("threads/8", || shared(ours::threads, 8)).base("fluent/trades").caption("Trades, 8 threads"),
@@ -219,6 +222,11 @@ fn spooled_small_flushes() -> Case {
     let batches = Batches { pool: trades(POOL), size: 10, count: 50_000 };
     let bare = Box::new(move || bare::run_to_file(batches));
     Case { bare: Some(bare), ..by_rows(batches) }.over(Link::Spool)
+}
+
+fn writes_for_small_flushes() -> Case {
+    let batches = Batches { pool: trades(POOL), size: 10, count: 50_000 };
+    Case { ours: ours::rows_beside_writes(batches), ..by_rows(batches) }.over(Link::Spool)
 }
 
 /// The same rows in all, however many writers share them. More threads than cores would only slow

@@ -1,5 +1,6 @@
 //! This client, through its public API and as its guide advises.
 
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,6 +10,7 @@ use qwp_sender::{
     AsyncSender, Batch, Buffer, Dictionary, Error, Fields, Record, RowSink, Sender, SharedSender,
     Values,
 };
+use tempfile::tempfile;
 
 use crate::case::{Batches, Client, Pace, steadily, together};
 
@@ -29,6 +31,27 @@ pub fn rows<R>(
                 Pace::RoundTrip => watch.flush(|| deliver(&mut sender))?,
                 Pace::Auto | Pace::Steady => {}
             }
+        }
+        deliver(&mut sender)?;
+        Ok(watch.stop())
+    })
+}
+
+/// A sender without its spool, and beside each flush one write of about its bytes, to two files in
+/// turn. No spool that maps no file can be faster.
+pub fn rows_beside_writes(batches: Batches<Trade>) -> Client {
+    const SEGMENT: u64 = 4 << 20;
+    const TRADE: usize = 30;
+    Box::new(move |conf, _| {
+        let mut sender = Sender::connect(conf.split("sf_dir").next().unwrap_or(conf))?;
+        let (files, bytes) = ([tempfile()?, tempfile()?], vec![1; batches.size * TRADE]);
+        let mut watch = Stopwatch::start();
+        for (batch, at) in batches.iter().zip((0..).step_by(bytes.len())) {
+            batch.iter().try_for_each(|trade| trade.write(&mut sender))?;
+            watch.sample_flush(|| {
+                sender.flush()?;
+                anyhow::Ok(files[(at / SEGMENT % 2) as usize].write_all_at(&bytes, at % SEGMENT)?)
+            })?;
         }
         deliver(&mut sender)?;
         Ok(watch.stop())
@@ -176,10 +199,18 @@ fn on_threads<R: Sync>(
 
 /// Each of `tasks` tasks sends `batches` through one [`AsyncSender`], with a worker for each core.
 pub fn tasks(batches: Batches<Trade>, tasks: usize) -> Client {
+    of_tasks::<false>(batches, tasks)
+}
+
+pub fn tasks_of_records(batches: Batches<Trade>, tasks: usize) -> Client {
+    of_tasks::<true>(batches, tasks)
+}
+
+fn of_tasks<const RECORDS: bool>(batches: Batches<Trade>, tasks: usize) -> Client {
     let task = move |sender: AsyncSender, pace| async move {
         for batch in batches.iter() {
             for trade in batch {
-                fluent!(sender, trade).await?;
+                if RECORDS { sender.write(trade).await? } else { fluent!(sender, trade).await? }
             }
             if pace != Pace::Auto {
                 sender.flush().await?;

@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use qwp_protocol::ilp::{Lines, MAX_VERSION};
-use qwp_protocol::{Block, Flags, Splitter};
+use qwp_protocol::{Block, ColumnType, Flags, Kind, Splitter, Value};
 
-use crate::model::Table;
+use crate::model::{Table, column};
 
 /// Each row's line, or why it has none.
 fn lines_of(block: &Block<'_>, symbols: &[String], version: u8) -> Vec<Result<Vec<u8>, String>> {
@@ -45,4 +45,13 @@ fn a_line_is_the_same_whichever_rows_are_around_it() {
         }
     }
     assert!(spelt > 5000 && refused > 5000, "{spelt} {refused}");
+}
+
+#[test]
+fn a_value_that_is_left_out_shows_in_no_later_line() {
+    let mut cells = vec![None; 100];
+    cells[0] = Some(Value::I64(i64::MIN));
+    let longs = column("v", Kind::of(ColumnType::Long), &cells, &[]);
+    let lines = lines_of(&Block { table: "t", rows: 100, columns: vec![longs] }, &[], MAX_VERSION);
+    assert_eq!(Vec::from_iter(lines.iter().flatten()), [b"t v=-9223372036854775808i\n"]);
 }
