@@ -26,7 +26,10 @@ impl<'a> Outcome<'a> {
     pub fn run_round(&mut self) -> Result<()> {
         let ours = self.case.run(Side::Ours).context("ours")?;
         self.note_run("ours", &ours);
-        self.note_run("theirs", &self.case.run(Side::Theirs).context("theirs")?);
+        let theirs = self.case.run(Side::Theirs).context("theirs")?;
+        self.note_run("theirs", &theirs);
+        // The machine's speed changes between rounds, so times compare only within one.
+        self.rounds.add("ratio", Some(theirs.0.wall.div_duration_f64(ours.0.wall)));
         if self.case.pace == Pace::Steady {
             return Ok(());
         }
@@ -43,11 +46,10 @@ impl<'a> Outcome<'a> {
         Ok(())
     }
 
-    /// Adds its medians, and the ratios between them, as those of one more run.
+    /// Adds its medians, and its time over that of its base, as those of one more run.
     pub fn add_to(&self, runs: &mut Measures, all: &[Self]) {
         self.rounds.names().for_each(|measure| runs.add(measure, self.rounds.median(measure)));
         let ours = self.rounds.median("ours");
-        runs.add("ratio", self.rounds.median("theirs").zip(ours).map(|(it, ours)| it / ours));
         let base = all.iter().find(|it| Some(&it.entry.name) == self.entry.base.as_ref());
         let base = base.and_then(|base| base.rounds.median("ours"));
         runs.add("growth", base.zip(ours).map(|(base, ours)| ours / base));
