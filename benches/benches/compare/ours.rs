@@ -38,7 +38,7 @@ pub fn rows<R>(
 }
 
 /// A sender without its spool, and beside each flush one write of about its bytes, to two files in
-/// turn. No spool that maps no file can be faster.
+/// turn. A spool that adds a write to today's flush cannot be faster.
 pub fn rows_beside_writes(batches: Batches<Trade>) -> Client {
     const SEGMENT: u64 = 4 << 20;
     const TRADE: usize = 30;
