@@ -171,7 +171,7 @@ impl Queue {
     /// Whether a write has to look more closely before it is admitted.
     #[inline(always)]
     pub fn may_refuse_rows(&self) -> bool {
-        self.fails_writes.load(Ordering::Relaxed) | self.is_forked()
+        self.fails_writes.load(Ordering::Relaxed) || self.is_forked()
     }
 
     /// With `fail_on_halt`, fails during a halt with its cause.

@@ -47,14 +47,10 @@ impl BufferSet {
                 table.edit(|arena, columns| {
                     let (column, kind) =
                         (&mut columns.list[TIME], Kind::of(ColumnType::of_time(time)));
-                    let fits = time.can_be_designated()
+                    time.can_be_designated()
                         && column.kind == kind
-                        && column.filled == columns.rows;
-                    if fits {
-                        column.filled += 1;
-                        column.values.push(arena, &time.ticks().to_le_bytes());
-                    }
-                    fits
+                        && column.filled == columns.rows
+                        && column.try_push(arena, kind, &time.ticks().to_le_bytes(), TIME_LEN)
                 })
             });
         if is_written {

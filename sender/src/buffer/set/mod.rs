@@ -197,8 +197,8 @@ impl BufferSet {
     #[inline(always)]
     pub(in crate::buffer) fn open_row(&mut self, table: &str) {
         self.draft.is_open = true;
-        if !self.tables.current.label().is(table) {
-            self.switch_to(table);
+        if !self.tables.select_predicted(table) {
+            self.find_or_add(table);
         }
     }
 
@@ -257,13 +257,6 @@ impl BufferSet {
         self.tables.remove(id);
         if id < self.tables.len() {
             self.ledger.renumber(self.tables.len(), id);
-        }
-    }
-
-    #[inline(never)]
-    fn switch_to(&mut self, name: &str) {
-        if !self.tables.select_predicted(name) {
-            self.find_or_add(name);
         }
     }
 

@@ -7,32 +7,35 @@ use super::arena_vec::ArenaVec;
 use super::key::Label;
 use crate::schema::Target;
 
+/// All that a fluent row touches, up to its label's key, is in the first cache line. Rows in some
+/// dozens of tables outgrow a core's first cache, and then pay for each line.
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub(crate) struct Column<'a> {
-    pub label: Label,
-    /// The derived field that last found it by name, which then need not compare names again.
-    pub field: usize,
     /// Binding only while the column has values: one without takes the kind of the next.
     pub kind: Kind,
+    /// Its type in its table's last block, if that had it.
+    pub listed_as: Option<ColumnType>,
+    /// Whether any row flushed since the last sweep gave it a value.
+    pub is_recent: bool,
     /// The rows that it has a value or a null for. A row that leaves it out costs nothing: the
     /// nulls are filled in when it is next written or sealed.
     pub filled: usize,
     pub values: ArenaVec<'a>,
+    pub label: Label,
+    /// The derived field that last found it by name, which then need not compare names again.
+    pub field: usize,
+    null_count: usize,
+    /// The values of pending rows that are already sealed, since it last changed its type.
+    pub sealed_values: usize,
     /// Where each text, binary or array value ends. The wire's first offset, 0, is not stored, so
     /// an emptied column holds no bytes.
     ends: ArenaVec<'a>,
     nulls: ArenaVec<'a>,
-    null_count: usize,
-    /// The values of pending rows that are already sealed, since it last changed its type.
-    pub sealed_values: usize,
-    /// Whether any row flushed since the last sweep gave it a value.
-    pub is_recent: bool,
     /// What the table has under its name.
     pub target: Target,
     /// The kind that it last refused as a stray, and how many values it had then.
     pub stray: Option<(Kind, usize)>,
-    /// Its type in its table's last block, if that had it.
-    pub listed_as: Option<ColumnType>,
 }
 
 impl<'a> Column<'a> {

@@ -33,15 +33,17 @@ pub(crate) struct Table {
     arena: Arena,
 }
 
-/// The memory that the columns live in, and all of a table that does not borrow from it.
+/// The memory that the columns live in, and all of a table that does not borrow from it. What each
+/// row reads comes first, as in a [`Column`](super::column::Column).
+#[repr(C, align(64))]
 struct Home {
-    bump: Bump,
-    label: Label,
     /// The committed rows since the last flush or clear, sealed or not.
     pending: Cell<Pending>,
+    successor: Cell<usize>,
+    label: Label,
+    bump: Bump,
     /// The most bytes that one block has held since the last sweep; `None` if there was no block.
     peak: Cell<Option<usize>>,
-    successor: Cell<usize>,
     place_in_group: Cell<u64>,
 }
 

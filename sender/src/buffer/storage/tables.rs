@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 
 use super::index::NameIndex;
-use super::key::Label;
+use super::key::{Key, Label};
 use super::table::Table;
 
 /// The table without a name. It takes the cells of a row whose own table is refused.
@@ -45,11 +45,15 @@ impl Tables {
         self.index.find(name, |id| self[id].label())
     }
 
-    /// Selects the table that followed the current one last time, if that is `name`.
-    #[inline]
+    /// Selects `name` if that is the current table, or the one that followed it last time.
+    #[inline(always)]
     pub fn select_predicted(&mut self, name: &str) -> bool {
+        let key = Key::of(name.as_bytes());
+        if self.current.label().has_key(key, name) {
+            return true;
+        }
         let guess = self.current.successor().get();
-        let is_right = self.slots.get(guess).is_some_and(|table| table.label().is(name));
+        let is_right = self.slots.get(guess).is_some_and(|table| table.label().has_key(key, name));
         if is_right {
             self.select(guess);
         }
