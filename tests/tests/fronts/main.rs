@@ -10,6 +10,7 @@ mod never_waiting;
 mod order;
 mod shared;
 mod sinks;
+mod staging;
 mod tasks;
 mod waiting;
 

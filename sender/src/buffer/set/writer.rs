@@ -11,7 +11,7 @@ use crate::buffer::storage::column::Column;
 use crate::buffer::storage::columns::{CachedPosition, Columns, Name, TIME};
 use crate::buffer::storage::draft::Draft;
 use crate::buffer::storage::table::Table;
-use crate::buffer::symbols::cache::ShortEntry;
+use crate::buffer::symbols::cache::ShortSymbol;
 use crate::buffer::symbols::interner::Interner;
 use crate::error::Error;
 
@@ -97,7 +97,7 @@ impl CellWriter<'_> {
     #[inline(always)]
     pub fn symbol(mut self, name: Name<'_>, text: &str) {
         let cached =
-            ShortEntry::of(text.as_bytes()).and_then(|entry| self.symbols.find_cached(&entry));
+            ShortSymbol::of(text.as_bytes()).and_then(|short| self.symbols.find_cached(&short));
         if let Some((id, len)) = cached.map(Short::padded)
             && self.try_predicted(name, SYMBOL, &id, len, 1 + text.len())
         {

@@ -28,24 +28,30 @@ const COLUMN_OVERHEAD: usize = 8;
 /// No catalog has this version.
 const IN_DOUBT: u64 = u64::MAX;
 
+/// What each row reads comes first, as in a [`Column`].
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub(crate) struct Columns<'a> {
     /// In the order that rows first named them, behind [`TIME`].
     pub list: Vec<Column<'a>>,
     /// The committed rows that are not yet sealed.
     pub rows: usize,
-    /// Those of them that belong to groups, in order.
-    pub runs: Vec<Run>,
     /// At least what a message of one row takes, beside that row's counted bytes.
     pub overhead: usize,
     /// Includes the flags of every column.
     pub flags: ColumnFlags,
-    /// The version of the catalog that its columns' targets are from, and how many columns it had then.
-    learnt: (u64, usize),
-    /// That version, if under it every value of each column's kind fits; else [`IN_DOUBT`].
+    /// The catalog's version, if under it every value of each column's kind fits; else [`IN_DOUBT`].
     pub fits_at: u64,
-    /// Under that version, the positions of the declared keys. One that it lacks is past the end.
+    /// Unique to this list, and renewed when a column leaves it. A cached position that carries
+    /// another generation is stale.
+    generation: u64,
+    /// The positions of the declared keys. One that it lacks is past the end.
     pub keys: Vec<usize>,
+    /// The rows that belong to groups, in order.
+    pub runs: Vec<Run>,
+    /// The version of the catalog that its keys and its columns' targets are from, and how many
+    /// columns it had then.
+    learnt: (u64, usize),
     /// The columns that the open row gave another type, by position. `list` has their stand-ins.
     pub displaced: Vec<(usize, Column<'a>)>,
     /// Earlier stand-ins, so that a run of refused rows does not fill the arena.
@@ -53,9 +59,6 @@ pub(crate) struct Columns<'a> {
     index: NameIndex,
     /// What its last block had before its values, or else empty. The next mostly has the same.
     head: BlockHead,
-    /// Unique to this list, and renewed when a column leaves it. A cached position that carries
-    /// another generation is stale.
-    generation: u64,
 }
 
 /// A column's name, with the place where a handle caches its position.
@@ -85,6 +88,7 @@ impl CachedPosition {
         std::ptr::from_ref(self).addr()
     }
 
+    #[inline(always)]
     fn get(&self, generation: u64) -> Option<usize> {
         let cached = self.packed.load(Ordering::Relaxed);
         (cached >> 16 == generation).then_some(cached as u16 as usize)
@@ -135,6 +139,23 @@ impl<'a> Columns<'a> {
             && kind.is_none_or(|kind| column.kind == kind)
             && column.filled == self.rows;
         is_ready.then_some(column)
+    }
+
+    /// How many of `names`, from the first on, are those of the columns behind [`TIME`]. `last`
+    /// caches the position of the last such column, for as long as the names stay the same.
+    #[inline(always)]
+    pub fn count_in_order<'n>(
+        &self,
+        names: impl ExactSizeIterator<Item = &'n Label<String>>,
+        last: &CachedPosition,
+    ) -> usize {
+        if last.get(self.generation).is_some_and(|last| last >= TIME + names.len()) {
+            return names.len();
+        }
+        let pairs = self.list[TIME + 1..].iter().zip(names);
+        let count = pairs.take_while(|(column, name)| column.label.is_spelt_as(name)).count();
+        last.set(self.generation, TIME + count);
+        count
     }
 
     /// Finds or adds the column `name` and readies it for the open row's cell, or says why not.
@@ -373,6 +394,7 @@ impl<'a> Columns<'a> {
     }
 
     /// Drops the columns that are not `wanted`. They must be empty.
+    #[cold]
     pub fn retain(&mut self, wanted: impl Fn(&Column<'a>) -> bool) {
         let mut list = std::mem::take(&mut self.list);
         list.retain(|column| wanted(column) || column.label.as_str().is_empty());

@@ -40,8 +40,9 @@ impl Key {
     }
 }
 
-/// A table's or a column's name, as first spelt.
+/// A table's or a column's name, as first spelt. The key comes first, since most rows read no more.
 #[derive(Debug, Clone)]
+#[repr(C)]
 pub(crate) struct Label<Text = Box<str>> {
     key: Key,
     text: Text,
@@ -90,10 +91,7 @@ impl<Text: Deref<Target = str>> Label<Text> {
 
     #[inline(always)]
     pub fn is_spelt_as(&self, other: &Label<String>) -> bool {
-        self.key.head == other.key.head
-            && self.key.tail == other.key.tail
-            && self.key.len == other.key.len
-            && (self.key.len <= Key::EXACT_LEN || *self.text == *other.text)
+        self.has_key(other.key, &other.text)
     }
 
     #[inline]

@@ -8,33 +8,35 @@ use qwp_protocol::varint::Short;
 const SLOTS_PER_SYMBOL: usize = 8;
 const MOST_SLOTS: usize = 1 << 14;
 
-/// A symbol of up to [`Self::MAX_LEN`] bytes, as words, with its id. The text is in the entry, so
-/// a lookup touches nothing else.
+/// A symbol of up to [`Self::MAX_LEN`] bytes, as words, with its hash.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct ShortEntry {
+pub(crate) struct ShortSymbol {
     words: [u64; 3],
     len: u32,
-    id: Short,
+    hash: u32,
 }
 
-impl ShortEntry {
+impl ShortSymbol {
     pub const MAX_LEN: usize = 24;
-    const VACANT: Self = Self { words: [0; 3], len: u32::MAX, id: Short::new(0) };
 
     /// `None` for a long symbol.
     #[inline(always)]
     pub fn of(bytes: &[u8]) -> Option<Self> {
+        const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
         let len = bytes.len();
         let words = match (bytes.first_chunk(), bytes.last_chunk()) {
             (Some(_), _) if len > Self::MAX_LEN => return None,
             (Some(head), Some(tail)) => {
-                let middle = bytes[len / 2 - 4..].first_chunk().unwrap_or(head);
+                let middle = bytes[..len.min(16)].last_chunk().unwrap_or(head);
                 [u64::from_le_bytes(*head), u64::from_le_bytes(*middle), u64::from_le_bytes(*tail)]
             }
             // The length stands in for the tail, so that "1" and "11" hash apart.
             _ => [word_of(bytes), 0, len as u64],
         };
-        Some(Self { words, len: len as u32, id: Short::default() })
+        let [head, middle, tail] = words;
+        let mixed =
+            (head ^ middle.rotate_left(13) ^ tail.rotate_left(29)).wrapping_mul(GOLDEN_RATIO);
+        Some(Self { words, len: len as u32, hash: (mixed >> 32) as u32 })
     }
 
     #[inline(always)]
@@ -54,17 +56,11 @@ impl ShortEntry {
             }
             _ => {
                 room[..8].copy_from_slice(&head);
-                room[len / 2 - 4..][..8].copy_from_slice(&middle);
+                room[len.min(16) - 8..][..8].copy_from_slice(&middle);
                 room[len - 8..len].copy_from_slice(&tail);
             }
         }
         str::from_utf8(&room[..len]).unwrap_or_default()
-    }
-
-    #[inline(always)]
-    fn has_text_of(&self, other: &Self) -> bool {
-        let ([a, b, c], [x, y, z]) = (self.words, other.words);
-        a == x && b == y && c == z && self.len == other.len
     }
 }
 
@@ -79,21 +75,39 @@ fn word_of(bytes: &[u8]) -> u64 {
     select_unpredictable(bytes.len() < 4, three.into(), ends)
 }
 
-/// A direct-mapped cache. A slot stays with the first symbol to want it, so collisions, chance or
-/// crafted, cost only the lookup that would have been made without it.
+/// Each symbol has two slots that it may take. A slot stays with the first symbol to want it, so
+/// collisions, chance or crafted, cost only the lookup that would have been made without it.
 #[derive(Debug, Default)]
 pub(crate) struct SymbolCache {
-    slots: Vec<ShortEntry>,
+    slots: Vec<Slot>,
     shift: u32,
+}
+
+/// A symbol's text and its id, in one cache line, so that a lookup touches nothing else.
+#[derive(Debug, Clone, Copy)]
+#[repr(align(32))]
+struct Slot {
+    words: [u64; 3],
+    len: u32,
+    id: Short,
+}
+
+impl Slot {
+    const VACANT: Self = Self { words: [0; 3], len: u32::MAX, id: Short::new(0) };
+
+    #[inline(always)]
+    fn holds(&self, symbol: &ShortSymbol) -> bool {
+        let ([a, b, c], [x, y, z]) = (self.words, symbol.words);
+        a == x && b == y && c == z && self.len == symbol.len
+    }
 }
 
 impl SymbolCache {
     #[inline(always)]
-    pub fn find(&self, wanted: &ShortEntry) -> Option<Short> {
-        self.slots
-            .get(self.slot_of(wanted))
-            .filter(|entry| entry.has_text_of(wanted))
-            .map(|entry| entry.id)
+    pub fn find(&self, symbol: &ShortSymbol) -> Option<Short> {
+        let [first, second] = self.places_of(symbol);
+        let id_at = |at: usize| Some(self.slots.get(at).filter(|slot| slot.holds(symbol))?.id);
+        id_at(first).or_else(|| id_at(second))
     }
 
     /// Grows to suit `count` symbols. Says whether it has, and is empty.
@@ -102,7 +116,8 @@ impl SymbolCache {
         let slots = (count * SLOTS_PER_SYMBOL).next_power_of_two().clamp(256, MOST_SLOTS);
         let grows = slots > self.slots.len();
         if grows {
-            (self.slots, self.shift) = (vec![ShortEntry::VACANT; slots], u64::BITS - slots.ilog2());
+            self.slots = vec![Slot::VACANT; slots];
+            self.shift = u32::BITS - slots.ilog2();
         }
         grows
     }
@@ -110,31 +125,30 @@ impl SymbolCache {
     /// It must have made room for some.
     #[inline]
     pub fn offer(&mut self, text: &[u8], id: Short) {
-        let Some(entry) = ShortEntry::of(text) else { return };
-        let slot = self.slot_of(&entry);
-        if self.slots[slot].len == ShortEntry::VACANT.len {
-            self.slots[slot] = ShortEntry { id, ..entry };
+        let Some(symbol) = ShortSymbol::of(text) else { return };
+        let is_vacant = |&at: &usize| self.slots[at].len == Slot::VACANT.len;
+        if let Some(at) = self.places_of(&symbol).into_iter().find(is_vacant) {
+            self.slots[at] = Slot { words: symbol.words, len: symbol.len, id };
         }
     }
 
     pub fn remove(&mut self, text: &[u8]) {
-        let Some(entry) = ShortEntry::of(text) else { return };
-        let slot = self.slot_of(&entry);
-        if self.slots[slot].has_text_of(&entry) {
-            self.slots[slot] = ShortEntry::VACANT;
+        let Some(symbol) = ShortSymbol::of(text) else { return };
+        for at in self.places_of(&symbol) {
+            if self.slots[at].holds(&symbol) {
+                self.slots[at] = Slot::VACANT;
+            }
         }
     }
 
     pub fn clear(&mut self) {
-        self.slots.fill(ShortEntry::VACANT);
+        self.slots.fill(Slot::VACANT);
     }
 
     #[inline(always)]
-    fn slot_of(&self, entry: &ShortEntry) -> usize {
-        const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
-        let [head, middle, tail] = entry.words;
-        ((head ^ middle.rotate_left(13) ^ tail.rotate_left(29)).wrapping_mul(GOLDEN_RATIO)
-            >> self.shift) as usize
+    fn places_of(&self, symbol: &ShortSymbol) -> [usize; 2] {
+        let first = (symbol.hash >> self.shift) as usize;
+        [first, first ^ 1]
     }
 }
 
@@ -143,11 +157,34 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_entry_holds_every_byte_of_its_text() {
+    fn a_short_symbol_holds_every_byte_of_its_text() {
         const TEXT: &str = "\0bcdéfghijklmnopqrstuvw\0";
         for text in (0..=TEXT.len()).flat_map(|at| [TEXT.get(..at), TEXT.get(at..)]).flatten() {
-            let spelt = ShortEntry::of(text.as_bytes()).map(|it| it.spell(&mut [1; 24]).to_owned());
-            assert_eq!(spelt.as_deref(), (text.len() <= ShortEntry::MAX_LEN).then_some(text));
+            let short = ShortSymbol::of(text.as_bytes());
+            let spelt = short.map(|short| short.spell(&mut [1; 24]).to_owned());
+            assert_eq!(spelt.as_deref(), (text.len() <= ShortSymbol::MAX_LEN).then_some(text));
         }
+    }
+
+    #[test]
+    fn two_symbols_can_want_one_slot_and_each_can_be_removed() {
+        let mut cache = SymbolCache::default();
+        cache.make_room_for(2);
+        let short = |text: &str| ShortSymbol::of(text.as_bytes()).unwrap();
+        let collides =
+            |text: &String| cache.places_of(&short(text)) == cache.places_of(&short("a"));
+        let rival = (0..).map(|number| format!("b{number}")).find(collides).unwrap();
+        let found = |cache: &SymbolCache| {
+            ["a", &rival].map(|text| cache.find(&short(text)).map(Short::padded))
+        };
+        let [first, second] = [1, 2].map(Short::new);
+
+        cache.offer(b"a", first);
+        cache.offer(rival.as_bytes(), second);
+        assert_eq!(found(&cache), [Some(first.padded()), Some(second.padded())]);
+        cache.remove(b"a");
+        assert_eq!(found(&cache), [None, Some(second.padded())]);
+        cache.remove(rival.as_bytes());
+        assert_eq!(found(&cache), [None, None]);
     }
 }

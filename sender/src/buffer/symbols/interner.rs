@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use qwp_protocol::varint::Short;
 
-use super::cache::{ShortEntry, SymbolCache};
+use super::cache::{ShortSymbol, SymbolCache};
 use super::index::SymbolIndex;
 use super::remap::Remaps;
 use crate::frame::Epoch;
@@ -45,14 +45,14 @@ const HEADER: usize = 8;
 impl Interner {
     #[inline]
     pub fn find(&self, text: &str) -> Option<Short> {
-        ShortEntry::of(text.as_bytes())
+        ShortSymbol::of(text.as_bytes())
             .and_then(|it| self.find_cached(&it))
             .or_else(|| self.look_up(text))
     }
 
     /// Finds most short symbols, and no others.
     #[inline(always)]
-    pub fn find_cached(&self, wanted: &ShortEntry) -> Option<Short> {
+    pub fn find_cached(&self, wanted: &ShortSymbol) -> Option<Short> {
         self.cache.find(wanted)
     }
 

@@ -11,9 +11,9 @@ use qwp_protocol::{Kind, Timestamp};
 use super::{Cell, ColumnName, ColumnValue, Fields, Record, RowTime, RowWriter, SymbolValue};
 use crate::buffer::set::BufferSet;
 use crate::buffer::set::writer::{CellWriter, SYMBOL};
-use crate::buffer::storage::columns::Name;
+use crate::buffer::storage::columns::{CachedPosition, Name, TIME};
 use crate::buffer::storage::key::Label;
-use crate::buffer::symbols::cache::ShortEntry;
+use crate::buffer::symbols::cache::ShortSymbol;
 use crate::error::{Error, ErrorKind};
 
 /// A row in progress on a sender that is shared. It behaves as [`Row`](crate::Row) does.
@@ -75,6 +75,8 @@ pub(crate) struct Stage {
     /// mostly has the same, and then copies none.
     cells: Vec<StagedCell>,
     len: usize,
+    /// The last of the columns that have the names of its first cells, in their order.
+    last_in_order: CachedPosition,
     time: Option<Timestamp>,
     text: String,
     bytes: Vec<u8>,
@@ -92,7 +94,7 @@ type StagedCell = (Label<String>, Content);
 enum Content {
     #[default]
     Null,
-    ShortSymbol(ShortEntry),
+    ShortSymbol(ShortSymbol),
     Symbol(Range<usize>),
     /// A value of a fixed width, which this gives.
     Word(Kind, u8, [u8; 8]),
@@ -125,19 +127,21 @@ impl Stage {
 
     #[inline(always)]
     pub(super) fn symbol(&mut self, name: &str, text: &str) {
-        let Some(entry) = ShortEntry::of(text.as_bytes()) else {
-            let start = self.keep_text(text);
-            return self.push(name, Content::Symbol(start..start + text.len()));
-        };
-        self.push(name, Content::ShortSymbol(entry));
+        let index = self.len;
+        match ShortSymbol::of(text.as_bytes()) {
+            Some(symbol) => self.push(name, Content::ShortSymbol(symbol)),
+            None => self.long_symbol(name, text),
+        }
+        // As in `push`, this tells the compiler the index of the next cell.
+        self.len = index + 1;
     }
 
-    /// Says where it starts.
-    fn keep_text(&mut self, text: &str) -> usize {
+    #[inline(never)]
+    fn long_symbol(&mut self, name: &str, text: &str) {
         let start = self.text.len();
         self.text.push_str(text);
         self.is_spent |= self.text.len() > MOST_TO_KEEP;
-        start
+        self.push(name, Content::Symbol(start..self.text.len()));
     }
 
     /// Adds a value that is in wire form.
@@ -231,6 +235,7 @@ impl Stage {
         self.cells.resize_with(self.cells.len().max(index + 1), Default::default);
         let (label, content) = &mut self.cells[index];
         label.set(name);
+        self.last_in_order = CachedPosition::default();
         content
     }
 }
@@ -238,62 +243,79 @@ impl Stage {
 impl Fields for Stage {
     #[inline(always)]
     fn write_fields(&self, row: &mut RowWriter<'_>) {
-        let mut cells = &self.cells[..self.len];
-        while let [(label, content), rest @ ..] = write_predicted(&mut row.writer, cells) {
-            let writer = row.writer.reborrow();
-            writer.apart(|writer| self.write_by_name(writer, label.as_str(), content));
-            cells = rest;
+        let cells = &self.cells[..self.len];
+        let names = cells.iter().map(|(label, _)| label);
+        let in_order = row.writer.table.columns().count_in_order(names, &self.last_in_order);
+        let written = write_in_order(&mut row.writer, &cells[..in_order], 0);
+        if written < cells.len() {
+            row.writer.reborrow().apart(|writer| self.write_rest(writer, written, in_order));
         }
         row.at(self.time);
     }
 }
 
-/// Writes the first of `cells` for as long as each is a word or a cached symbol, and its column is
-/// the predicted one and has room. Returns the others.
+/// Writes `cells`, which are in the columns' order, from `start` on, for as long as each is a word or
+/// a cached symbol that its column is ready for. Returns the index of the first that it has left.
 #[inline(always)]
-fn write_predicted<'c>(writer: &mut CellWriter<'_>, cells: &'c [StagedCell]) -> &'c [StagedCell] {
+fn write_in_order(writer: &mut CellWriter<'_>, cells: &[StagedCell], start: usize) -> usize {
+    const FIRST: usize = TIME + 1;
     let CellWriter { table, symbols, cursor, .. } = writer;
-    let (mut cells, mut cursor_now) = (cells, **cursor);
+    let (mut index, mut bytes) = (start, 0);
     table.edit(
         #[inline(always)]
         |_, columns| {
-            let (rows, predicted) = (columns.rows, columns.list.get_mut(cursor_now.next..));
-            for column in predicted.unwrap_or_default() {
-                let [(label, content), rest @ ..] = cells else { return };
-                if !column.label.is_spelt_as(label) || column.filled != rows {
+            let rows = columns.rows;
+            let Some(list) = columns.list.get_mut(FIRST + start..FIRST + cells.len()) else {
+                return;
+            };
+            for (column, (_, content)) in list.iter_mut().zip(&cells[start..]) {
+                if column.filled != rows {
                     return;
                 }
-                cursor_now.bytes += if let Content::Word(kind, len, word) = content
+                bytes += if let Content::Word(kind, len, word) = content
                     && column.kind == *kind
                     && column.values.try_push(word, usize::from(*len))
                 {
                     usize::from(*len)
-                } else if let Content::ShortSymbol(entry) = content
+                } else if let Content::ShortSymbol(symbol) = content
                     && column.kind == SYMBOL
-                    && let Some((id, len)) = symbols.find_cached(entry).map(Short::padded)
+                    && let Some((id, len)) = symbols.find_cached(symbol).map(Short::padded)
                     && column.values.try_push(&id, len)
                 {
-                    1 + entry.len()
+                    1 + symbol.len()
                 } else {
                     return;
                 };
                 column.filled = rows + 1;
-                cursor_now.next += 1;
-                cells = rest;
+                index += 1;
             }
         },
     );
-    **cursor = cursor_now;
-    cells
+    cursor.next = cursor.next.max(FIRST + index);
+    cursor.bytes += bytes;
+    index
 }
 
 impl Stage {
+    /// Writes its cells from the one at `index` on. The first `in_order` are in the columns' order.
     #[inline(never)]
+    fn write_rest(&self, mut writer: CellWriter<'_>, mut index: usize, in_order: usize) {
+        let cells = &self.cells[..self.len];
+        while let Some((label, content)) = cells.get(index) {
+            self.write_by_name(writer.reborrow(), label.as_str(), content);
+            index += 1;
+            if index < in_order {
+                index = write_in_order(&mut writer, &cells[..in_order], index);
+            }
+        }
+    }
+
+    #[inline(always)]
     fn write_by_name(&self, writer: CellWriter<'_>, name: &str, content: &Content) {
         let name = Name { text: name, cache: None };
         match (content, &self.fault) {
-            (Content::ShortSymbol(entry), _) => {
-                writer.symbol(name, entry.spell(&mut Default::default()))
+            (Content::ShortSymbol(symbol), _) => {
+                writer.symbol(name, symbol.spell(&mut Default::default()))
             }
             (Content::Symbol(text), _) => writer.symbol(name, &self.text[text.clone()]),
             (Content::Word(kind, len, word), _) => {
