@@ -8,7 +8,7 @@ use super::core::{Core, Ending};
 use super::flush::{check_may_store, flush, rollback};
 use super::handle::Handle;
 use super::producer::Producer;
-use super::write::{Exclusive, Put, finish_write, try_write};
+use super::write::{Exclusive, Put, finish_write, put_record, try_write};
 use crate::buffer::{Batch, Record, Row, write_each};
 use crate::config::Builder;
 use crate::error::Error;
@@ -79,10 +79,7 @@ impl Sender {
     /// Writes a record as one row, with the outcomes of [`Row::at`].
     #[inline]
     pub fn write(&mut self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        let kept = self.put(
-            #[inline(always)]
-            |buffers| buffers.put(record),
-        );
+        let kept = self.put(put_record(record));
         kept.inspect_err(|error| self.core.queue().count_refused_row(error))
     }
 

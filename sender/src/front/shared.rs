@@ -10,7 +10,7 @@ use super::core::{Core, Ending};
 use super::flush::{check_may_store, flush, rollback};
 use super::handle::Handle;
 use super::locked::{Bulk, Locked, Source, put_alone};
-use super::write::{Put, finish_write};
+use super::write::{Put, finish_write, put_record};
 use crate::buffer::{Batch, Record, RowTime, Stage, StagedRow, write_each};
 use crate::config::Builder;
 use crate::error::Error;
@@ -77,12 +77,7 @@ impl SharedSender {
     /// Writes a record as one row. If the record's own code uses this sender, that call fails.
     #[inline]
     pub fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        let kept = self.put(
-            #[inline(always)]
-            |buffers| buffers.put(record),
-            Some(Caller::current()),
-            Duration::MAX,
-        );
+        let kept = self.put(put_record(record), Some(Caller::current()), Duration::MAX);
         kept.inspect_err(|error| self.queue().count_refused_row(error))
     }
 

@@ -13,7 +13,7 @@ use super::flush::{Access, Attempt, Deadline, Request, check_may_store, rollback
 use super::handle::Handle;
 use super::locked::{Bulk, Locked, Source, put_alone};
 use super::runtime::{OneThread, is_time_to_cooperate, off_thread, run_detached, until};
-use super::write::{Next, Put, finish_write, write_after_flush};
+use super::write::{Next, Put, finish_write, put_record, write_after_flush};
 use crate::buffer::{Batch, BufferSet, Record, RowTime, StagedRow};
 use crate::config::Builder;
 use crate::error::{Error, ErrorKind};
@@ -118,15 +118,12 @@ impl AsyncSender {
     /// `sf_append_deadline_millis`. If the record's own code uses this sender, that call fails.
     ///
     /// If it is cancelled, the row was not written.
-    pub async fn write(&self, record: &(impl Record + ?Sized)) -> Result<(), Error> {
-        if is_time_to_cooperate() {
-            consume_budget().await;
-        }
-        let writer = Some(Caller::current());
-        let mut put = |buffers: &mut BufferSet| buffers.put(record);
-        let Some(next) = self.0.producer.try_write(&mut put, writer) else { return Ok(()) };
-        let kept = self.finish_write(next, put, writer, Duration::MAX).await;
-        kept.inspect_err(|error| self.queue().count_refused_row(error))
+    #[inline(always)]
+    pub fn write(
+        &self,
+        record: &(impl Record + ?Sized),
+    ) -> impl Future<Output = Result<(), Error>> {
+        self.write_then(record, drop)
     }
 
     /// Writes a record, and waits until the server has that row. Other tasks' rows cannot fail it,
@@ -324,6 +321,32 @@ impl AsyncSender {
         self.finish_write(next, put, writer, timeout).await
     }
 
+    /// Writes `record`, and then gives it to `release`.
+    ///
+    /// It is a row's only future. An `async fn`, or a future around this one, would copy its arguments
+    /// in one piece just after they were stored apart, which stalls for an eighth of a record's time.
+    #[expect(clippy::manual_async_fn, reason = "see above")]
+    #[inline(always)]
+    fn write_then<R: Record>(
+        &self,
+        record: R,
+        release: impl FnOnce(R),
+    ) -> impl Future<Output = Result<(), Error>> {
+        async move {
+            if is_time_to_cooperate() {
+                consume_budget().await;
+            }
+            let writer = Some(Caller::current());
+            let Some(next) = self.0.producer.try_write(&mut put_record(&record), writer) else {
+                release(record);
+                return Ok(());
+            };
+            let kept = self.finish_write(next, put_record(&record), writer, Duration::MAX).await;
+            release(record);
+            kept.inspect_err(|error| self.queue().count_refused_row(error))
+        }
+    }
+
     /// Any waiting comes before the rows go in, never after, which makes it safe to cancel.
     async fn finish_write(
         &self,
@@ -399,16 +422,20 @@ impl StagedRow<'_, AsyncSender> {
     /// Ends the row with its designated timestamp, as [`AsyncSender::write`] does.
     ///
     /// If it is cancelled, the row was not written.
-    pub async fn at(self, time: impl RowTime) -> Result<(), Error> {
+    #[inline(always)]
+    pub fn at(self, time: impl RowTime) -> impl Future<Output = Result<(), Error>> {
         let (sender, stage) = self.end(time);
-        let kept = sender.write(&*stage).await;
-        stage.recycle();
-        kept
+        sender.write_then(
+            stage,
+            #[inline(always)]
+            |stage| stage.recycle(),
+        )
     }
 
     /// Ends the row with the server's clock. If it is cancelled, the row was not written.
-    pub async fn at_now(self) -> Result<(), Error> {
-        self.at(None::<Timestamp>).await
+    #[inline(always)]
+    pub fn at_now(self) -> impl Future<Output = Result<(), Error>> {
+        self.at(None::<Timestamp>)
     }
 }
 

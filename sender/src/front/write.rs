@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::flush::{Access, Deadline, Request};
 use super::producer::{Admission, Flusher};
-use crate::buffer::{BufferSet, RowObserver};
+use crate::buffer::{BufferSet, Record, RowObserver};
 use crate::error::{Error, ErrorKind};
 use crate::queue::Queue;
 use crate::sync::Caller;
@@ -14,6 +14,13 @@ use crate::sync::Caller;
 pub(super) trait Put: FnMut(&mut BufferSet) -> Result<(), Error> {}
 
 impl<F: FnMut(&mut BufferSet) -> Result<(), Error>> Put for F {}
+
+/// Adds `record` as one row.
+#[inline(always)]
+pub(super) fn put_record(record: &(impl Record + ?Sized)) -> impl Put {
+    #[inline(always)]
+    |buffers: &mut BufferSet| buffers.put(record)
+}
 
 /// What is left to do after one try at a write.
 pub(super) enum Next {
