@@ -7,8 +7,8 @@ use super::arena_vec::ArenaVec;
 use super::key::Label;
 use crate::schema::Target;
 
-/// All that a fluent row touches, up to its label's key, is in the first cache line. Rows in some
-/// dozens of tables outgrow a core's first cache, and then pay for each line.
+/// The fields that a fluent number or symbol needs, up to the label's key, fill the first cache line.
+/// Rows in some dozens of tables outgrow a core's first cache, and then pay for each line.
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub(crate) struct Column<'a> {

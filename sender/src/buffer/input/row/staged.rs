@@ -291,6 +291,7 @@ fn write_in_order(writer: &mut CellWriter<'_>, cells: &[StagedCell], start: usiz
             }
         },
     );
+    // A record that wraps this row may already have written a later column.
     cursor.next = cursor.next.max(FIRST + index);
     cursor.bytes += bytes;
     index
